@@ -1,0 +1,3 @@
+from cvqa.cli.main import main
+
+main()

@@ -1,0 +1,22 @@
+"""The `cvqa` command. Commands import their work when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from cvqa.errors import CvqaError
+
+app = typer.Typer(
+    help="Continual visual question answering with confidence that can be trusted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (CvqaError, OSError) as error:
+        sys.exit(f"error: {error}")

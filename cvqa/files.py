@@ -1,0 +1,85 @@
+"""Atomic, byte-stable writing, and reading that checks the format version."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cvqa.errors import CvqaError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        os.replace(scratch, path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        if source.is_dir():
+            shutil.copytree(source, scratch, copy_function=shutil.copyfile)
+        else:
+            shutil.copyfile(source, scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write a JSON object that cvqa will read again, stamped with the format version."""
+    write_json(path, {"format_version": FORMAT_VERSION, **record})
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with reading(path):
+        record = dict(json.loads(path.read_bytes()))
+    check_format(path, record.pop("format_version", None))
+    return record
+
+
+def check_format(path: Path, version: object) -> None:
+    if not str(version).isdecimal():
+        raise CvqaError(f"{path} has no format version: it is damaged, or not a cvqa file.")
+    if int(str(version)) > FORMAT_VERSION:
+        raise CvqaError(
+            f"{path} has format {version}, but this cvqa reads up to {FORMAT_VERSION}. "
+            "Upgrade cvqa."
+        )
+
+
+@contextmanager
+def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read `path` into an error that names it."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise CvqaError(f"{path} is missing.") from None
+    except (OSError, ValueError, TypeError, *damage) as error:
+        raise CvqaError(f"{path} is damaged or unreadable: {error}") from error

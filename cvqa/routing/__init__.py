@@ -1,0 +1,1 @@
+"""Memory, routers, pooling and calibration. Tables go in; no backbone is ever loaded."""
