@@ -1,0 +1,153 @@
+"""A backbone is a stack of layers, cut in two: a frozen trunk to cache, and a top to adapt."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from cvqa.backbones.device import choose_precision
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.pretrained import load_frozen, read_config
+from cvqa.backbones.sources import Source
+from cvqa.errors import CvqaError
+
+State = dict[str, Tensor]
+"""What passes between layers, batch first.
+
+`image` is the image's own states, which no question has touched. `tokens` and `text` run along
+the question, and `mask` is true where they are not padding. Other keys have a fixed shape.
+"""
+
+
+class Backbone(ABC):
+    """Layers that see the image alone come first; the joint layers after them see the question."""
+
+    model_class: ClassVar[str]
+
+    def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
+        self.source, self.params, self.device = source, params, device
+        self.precision = choose_precision(params.precision, device)
+        self.model, self.tokenizer = load_frozen(self.model_class, source)
+        self.model.to(device)
+        self._tokenizer_lock = threading.Lock()
+        preprocessing = read_config(source, "preprocessor_config.json")
+        self._mean = torch.tensor(preprocessing["image_mean"]).view(3, 1, 1)
+        self._std = torch.tensor(preprocessing["image_std"]).view(3, 1, 1)
+        self.max_tokens = min(params.max_tokens, self.text_config.max_position_embeddings)
+
+        self.image_layers, self.joint_layers = self.layers()
+        depth = len(self.image_layers) + len(self.joint_layers)
+        adapted = depth if params.adapted_layers == "all" else params.adapted_layers
+        if adapted > depth:
+            raise CvqaError(
+                f"backbone.adapted_layers is {adapted}, but {source.name} has {depth} layers."
+            )
+        self.frozen_image_layers = min(depth - adapted, len(self.image_layers))
+        self.frozen_joint_layers = depth - adapted - self.frozen_image_layers
+
+    @abstractmethod
+    def layers(self) -> tuple[list[Any], list[Any]]:
+        """The image layers and the joint layers, each in running order."""
+
+    @abstractmethod
+    def embed_image(self, pixels: Tensor) -> Tensor: ...
+
+    def run_image_layer(self, index: int, image: Tensor) -> Tensor:
+        return self.image_layers[index](image)[0]
+
+    @abstractmethod
+    def embed_question(self, image: Tensor, tokens: Tensor, mask: Tensor) -> State: ...
+
+    @abstractmethod
+    def run_joint_layer(self, index: int, state: State) -> State: ...
+
+    @abstractmethod
+    def read_out(self, state: State) -> Tensor:
+        """The feature that heads see, (batch, width), from the last layer's state."""
+
+    def feed_forward(self, layer: Any) -> nn.Module:
+        """The first linear map of a layer's feed-forward block, which LoRA wraps."""
+        return layer.intermediate.dense
+
+    @property
+    def text_config(self) -> Any:
+        return getattr(self.model.config, "text_config", self.model.config)
+
+    @property
+    def width(self) -> int:
+        return self.text_config.hidden_size
+
+    def lora_targets(self) -> list[str]:
+        adapted = self.image_layers[self.frozen_image_layers :]
+        adapted += self.joint_layers[self.frozen_joint_layers :]
+        targets = {self.feed_forward(layer) for layer in adapted}
+        return sorted(name for name, module in self.model.named_modules() if module in targets)
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        if size := self.params.lanczos_size:
+            image = image.resize((size, size), Image.Resampling.LANCZOS)
+        side = self.params.resolution
+        values = np.array(image.resize((side, side), Image.Resampling.BICUBIC))
+        return (torch.from_numpy(values).permute(2, 0, 1) / 255 - self._mean) / self._std
+
+    def tokenize(self, questions: Sequence[str]) -> tuple[list[Tensor], list[bool]]:
+        """Each question's token ids, and whether it had to be cut."""
+        with self._tokenizer_lock:
+            whole = self.tokenizer(list(questions), split_special_tokens=True)["input_ids"]
+        limit = self.max_tokens
+        kept = [torch.tensor(ids[:-1][: limit - 1] + ids[-1:]) for ids in whole]
+        return kept, [len(ids) > limit for ids in whole]
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != torch.float32
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=mixed)
+
+    def image_trunk(self, pixels: Tensor) -> Tensor:
+        with self.autocast():
+            image = self.embed_image(pixels)
+            for index in range(self.frozen_image_layers):
+                image = self.run_image_layer(index, image)
+        return image
+
+    def question_trunk(self, state: State) -> State:
+        """From `image`, `tokens` and `mask` to the state at the cut."""
+        return self._run(state, 0, self.frozen_joint_layers)
+
+    def top_state(self, state: State, stop: int | None = None) -> State:
+        """From the cut to the last joint layer, or to the one before `stop`."""
+        end = len(self.joint_layers) if stop is None else stop
+        return self._run(state, self.frozen_joint_layers, end)
+
+    def top(self, state: State) -> Tensor:
+        with self.autocast():
+            return self.read_out(self.top_state(state)).float()
+
+    def _run(self, state: State, start: int, stop: int) -> State:
+        with self.autocast():
+            if start == 0 < stop:
+                image = state["image"]
+                for index in range(self.frozen_image_layers, len(self.image_layers)):
+                    image = self.run_image_layer(index, image)
+                state = self.embed_question(image, state["tokens"], state["mask"])
+            for index in range(start, stop):
+                state = self.run_joint_layer(index, state)
+        return state
+
+
+def padding_bias(mask: Tensor, unmasked: int = 0) -> Tensor:
+    """The additive attention mask, (batch, 1, 1, keys), with `unmasked` more keys in front."""
+    bias = torch.zeros(mask.shape, device=mask.device).masked_fill(~mask, -torch.inf)
+    return nn.functional.pad(bias, (unmasked, 0))[:, None, None, :]
+
+
+def run_fused_layer(layer: Any, state: State) -> State:
+    """One self-attention layer over `patches` and `text` together."""
+    count = state["patches"].shape[1]
+    joined = torch.cat([state["patches"], state["text"]], dim=1)
+    joined = layer(joined, padding_bias(state["mask"], count))[0]
+    return {"patches": joined[:, :count], "text": joined[:, count:], "mask": state["mask"]}

@@ -1,0 +1,51 @@
+"""BLIP's text layers, computed from the stock weights in a cheaper order."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+Past = tuple[Tensor, Tensor]
+"""Self-attention keys and values of the tokens so far, each (batch, heads, tokens, head width)."""
+
+
+def self_attend(
+    block: Any, hidden: Tensor, bias: Tensor | None = None, past: Past | None = None
+) -> tuple[Tensor, Past]:
+    attention = block.self
+    query, key, value = (
+        project(hidden).unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+        for project in (attention.query, attention.key, attention.value)
+    )
+    if past:
+        key, value = torch.cat([past[0], key], dim=2), torch.cat([past[1], value], dim=2)
+    context = scaled_dot_product_attention(query, key, value, bias)
+    return block.output(context.transpose(1, 2).flatten(2), hidden), (key, value)
+
+
+def self_attend_alone(block: Any, hidden: Tensor) -> Tensor:
+    """A lone token attends only to itself, so its queries and keys are never needed."""
+    return block.output(block.self.value(hidden), hidden)
+
+
+def cross_attend(block: Any, hidden: Tensor, memory: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Attention of a few queries (batch, few, width) over a longer memory (batch, many, width).
+
+    Projecting the memory to keys and values is most of the stock cost. Since
+    softmax(q (M K)^T) M V = softmax((q K^T) M^T) M V, the queries can be projected instead.
+    The key bias shifts all scores alike, and the value bias passes through the average.
+    """
+    attention = block.self
+    heads, (batch, few, _) = attention.num_attention_heads, hidden.shape
+    keys = attention.key.weight.unflatten(0, (heads, -1))
+    values = attention.value.weight.unflatten(0, (heads, -1))
+    query = attention.query(hidden).view(batch * few, heads, -1) * keys.shape[1] ** -0.5
+    probes = torch.bmm(query.transpose(0, 1), keys).transpose(0, 1).reshape(batch, few * heads, -1)
+    scores = torch.bmm(probes, memory.transpose(1, 2))
+    if bias is not None:
+        scores = scores + bias[:, 0]
+    gathered = torch.bmm(scores.softmax(-1), memory).view(batch * few, heads, -1)
+    context = torch.bmm(gathered.transpose(0, 1), values.transpose(1, 2))
+    context = context.transpose(0, 1).reshape(batch, few, -1) + attention.value.bias
+    return block.output(context, hidden)

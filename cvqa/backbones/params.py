@@ -1,0 +1,46 @@
+"""Parameters of the backbone, of the features taken from it, and of where it runs."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from cvqa.section import Section
+
+
+class BackboneParams(Section):
+    name: str = Field(
+        "Salesforce/blip-vqa-base", description="hub name or folder of a BLIP-VQA, ViLT or FLAVA"
+    )
+    revision: str | None = Field(
+        None, description="hub commit; null takes the copy already downloaded, or else the newest"
+    )
+    adapted_layers: PositiveInt | Literal["all"] = Field(
+        12, description="the cut: layers from the top that hold LoRA (12 is BLIP's decoder), or all"
+    )
+    resolution: int = Field(224, ge=32, le=1024, description="images are squashed to this square")
+    lanczos_size: PositiveInt | None = Field(
+        None, description="squash to this square with Lanczos first, as the paper does"
+    )
+    max_tokens: int = Field(40, ge=4, description="longer questions are cut, and counted")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="auto is bfloat16 on CUDA and float32 elsewhere"
+    )
+
+
+class FeatureParams(Section):
+    proposals: int = Field(
+        4, ge=1, le=32, description="answers that an untrained BLIP generates for each question"
+    )
+    question_encoder: str = Field(
+        "google-bert/bert-base-uncased", description="text model that embeds questions for routers"
+    )
+    question_encoder_revision: str | None = Field(None, description="its hub commit")
+    question_pooling: Literal["first", "mean"] = Field(
+        "first", description="its first token, or the mean of its tokens"
+    )
+
+
+class ComputeParams(Section):
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = Field(
+        "auto", description="auto, cpu, mps, cuda or cuda:N; changing it reruns nothing"
+    )

@@ -1,0 +1,50 @@
+"""Loading frozen transformers models, strictly and quietly."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder
+from cvqa.backbones.tiny import tiny_folder
+from cvqa.errors import CvqaError
+from cvqa.files import reading
+
+
+def read_config(source: Source, filename: str) -> dict[str, Any]:
+    folder = _local_folder(source)
+    path = folder / filename if folder else hub_file(source.name, source.revision, filename)
+    with reading(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
+    """The model, in evaluation mode with no gradients, and its tokenizer."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = _local_folder(source)
+    location = str(folder or source.name)
+    pinned = {} if folder else {"revision": source.revision}
+    try:
+        model, report = getattr(transformers, class_name).from_pretrained(
+            location, dtype=torch.float32, output_loading_info=True, **pinned
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, **pinned)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise CvqaError(f"could not load {source.name}: {error}") from error
+    # A text encoder's pooler is never used, and checkpoints often leave it out.
+    unused = "pooler." if class_name == "AutoModel" else ()
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+        raise CvqaError(
+            f"{source.name} lacks {len(missing)} weights of {class_name}, such as {missing[0]}."
+        )
+    return model.eval().requires_grad_(False), tokenizer
+
+
+def _local_folder(source: Source) -> Path | None:
+    if source.name in TINY_MODELS:
+        return tiny_folder(source.name)
+    return Path(source.name) if is_folder(source.name) else None

@@ -1,0 +1,20 @@
+"""The backbones that cvqa knows, by the `model_type` in their configuration."""
+
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.blip import Blip
+from cvqa.backbones.device import choose_device
+from cvqa.backbones.flava import Flava
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.pretrained import read_config
+from cvqa.backbones.sources import Source
+from cvqa.backbones.vilt import Vilt
+from cvqa.errors import CvqaError
+
+BACKBONES: dict[str, type[Backbone]] = {"blip": Blip, "vilt": Vilt, "flava": Flava}
+
+
+def load_backbone(source: Source, params: BackboneParams, device: str) -> Backbone:
+    kind = read_config(source, "config.json").get("model_type")
+    if kind not in BACKBONES:
+        raise CvqaError(f"{source.name} is a {kind} model; a backbone is one of {list(BACKBONES)}.")
+    return BACKBONES[kind](source, params, choose_device(device))

@@ -1,0 +1,75 @@
+"""Tiny random models in the real architectures, for smoke runs and tests without a download."""
+
+import string
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from cvqa.files import atomic, write_json
+from cvqa.fingerprint import code_key
+from cvqa.hashing import derive_seed
+from cvqa.store import store_path
+
+_LETTERS = string.ascii_lowercase + string.digits
+_WORDS = "what which where how many is are there the of color shape yes no red blue left right"
+_TOKENS = [
+    *["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]"],
+    *_WORDS.split(),
+    *_LETTERS,
+    *(f"##{letter}" for letter in _LETTERS),
+    *"?,.'-",
+]
+_LAYERS = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
+_TEXT = {**_LAYERS, "vocab_size": len(_TOKENS), "max_position_embeddings": 64}
+_VISION = {**_LAYERS, "image_size": 32, "patch_size": 16}
+
+
+def tiny_folder(name: str) -> Path:
+    """The model as an ordinary checkpoint folder, so that it loads as real weights do."""
+    folder = store_path("tiny", code_key(__file__)[:16], name)
+    if not folder.is_dir():
+        # Another process may finish the same folder first.
+        with suppress(FileExistsError), atomic(folder) as scratch:
+            _build(name).save_pretrained(scratch)
+            vocabulary = {token: index for index, token in enumerate(_TOKENS)}
+            transformers.BertTokenizer(vocab=vocabulary).save_pretrained(scratch)
+            statistics = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+            write_json(scratch / "preprocessor_config.json", statistics)
+            if folder.is_dir():
+                raise FileExistsError
+    return folder
+
+
+def _build(name: str) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        model = _architecture(name)
+    for key, weight in model.named_parameters():
+        noise = np.random.default_rng(derive_seed(key)).normal(0, 0.15, tuple(weight.shape))
+        is_gain = "norm" in key.lower() and key.endswith("weight")
+        weight.data = torch.tensor(noise + is_gain, dtype=torch.float32)
+    return model
+
+
+def _architecture(name: str) -> Any:
+    if name == "tiny-blip":
+        text = {**_TEXT, "encoder_hidden_size": 32, "sep_token_id": 3, "bos_token_id": 5}
+        config = transformers.BlipConfig(text_config=text, vision_config=_VISION)
+        return transformers.BlipForQuestionAnswering(config)
+    if name == "tiny-vilt":
+        shapes = {**_TEXT, **_VISION, "max_position_embeddings": 40}
+        return transformers.ViltModel(transformers.ViltConfig(**shapes))
+    if name == "tiny-flava":
+        config = transformers.FlavaConfig(
+            text_config=_TEXT, image_config=_VISION, multimodal_config=_LAYERS, hidden_size=32
+        )
+        return transformers.FlavaModel(config)
+    return transformers.BertModel(transformers.BertConfig(**_TEXT))
