@@ -1,0 +1,94 @@
+"""Percentile bootstrap intervals, resampled by image.
+
+Questions on one image succeed and fail together, so resampling questions would give intervals that
+are too narrow. `images` names each row's image, [N]. Equal `images` and `seed` give the same
+resamples in every function here. With fewer than two images there is no interval: None.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cvqa.errors import CvqaError
+from cvqa.metrics.columns import Indices, number_groups, same_length
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def mean_interval(
+    values: ArrayLike,
+    images: ArrayLike,
+    *,
+    level: float = 0.95,
+    resamples: int = 2000,
+    seed: int = 0,
+) -> Interval | None:
+    """The mean of `values`, [N], over questions."""
+    values, image_of = np.asarray(values, dtype=np.float64), number_groups(images)
+    same_length(values=values, images=image_of)
+    totals, counts = np.bincount(image_of, values), np.bincount(image_of)
+    if len(counts) < 2:
+        return None
+    means = [
+        totals[drawn].sum() / counts[drawn].sum() for drawn in _draws(len(counts), resamples, seed)
+    ]
+    return _interval(float(values.mean()), means, level)
+
+
+def paired_interval(
+    a: ArrayLike,
+    b: ArrayLike,
+    images: ArrayLike,
+    *,
+    level: float = 0.95,
+    resamples: int = 2000,
+    seed: int = 0,
+) -> Interval | None:
+    """The mean of a - b, for two methods' values, each [N], on the same questions."""
+    a, b = np.asarray(a, dtype=np.float64), np.asarray(b, dtype=np.float64)
+    same_length(a=a, b=b)
+    return mean_interval(a - b, images, level=level, resamples=resamples, seed=seed)
+
+
+def statistic_interval(
+    statistic: Callable[[Indices], float | None],
+    images: ArrayLike,
+    *,
+    level: float = 0.95,
+    resamples: int = 2000,
+    seed: int = 0,
+) -> Interval | None:
+    """Any statistic, given as a function of row indices, in which rows repeat.
+
+    For example `lambda rows: brier_score(confidence[rows], score[rows])`. Return the difference
+    between two methods for a paired interval. Resamples that give None or NaN are left out.
+    """
+    image_of = number_groups(images)
+    rows, count = np.arange(len(image_of)), int(image_of.max(initial=-1)) + 1
+    if count < 2 or (estimate := statistic(rows)) is None:
+        return None
+    resampled = (
+        statistic(rows.repeat(np.bincount(drawn, minlength=count)[image_of]))
+        for drawn in _draws(count, resamples, seed)
+    )
+    return _interval(float(estimate), [value for value in resampled if value is not None], level)
+
+
+def _draws(images: int, resamples: int, seed: int) -> Iterator[Indices]:
+    random = np.random.default_rng(seed)
+    return (random.integers(images, size=images, dtype=np.intp) for _ in range(resamples))
+
+
+def _interval(estimate: float, resampled: list[float], level: float) -> Interval | None:
+    if not 0 < level < 1:
+        raise CvqaError(f"An interval's level must be between 0 and 1, not {level}.")
+    if np.isnan(estimate) or np.isnan(resampled).all():
+        return None
+    low, high = np.nanquantile(resampled, [(1 - level) / 2, (1 + level) / 2])
+    return Interval(estimate, float(low), float(high))
