@@ -113,8 +113,8 @@ def draw_scene(scene: Scene, size: int, random: Random) -> Image.Image:
         points = [(side * x, side * y) for x, y in _pose(figure.shape, figure.place, random)]
         if style.shadow:
             pen.polygon([(x + side / 70, y + side / 70) for x, y in points], style.shadow)
-        red, green, blue = (value + random.randint(-12, 12) for value in COLORS[figure.color])
-        pen.polygon(points, (min(red, 255), min(green, 255), min(blue, 255)))
+        brightness = random.uniform(0.88, 1.0)
+        pen.polygon(points, tuple(round(brightness * value) for value in COLORS[figure.color]))
         if style.edge:
             pen.line(points + points[:2], style.edge, max(1, side // 110), joint="curve")
     return image.reduce(_OVERSAMPLING)
