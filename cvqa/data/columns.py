@@ -1,0 +1,114 @@
+"""Which of a file's columns holds each field."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from cvqa.data.params import Columns
+from cvqa.data.readers.sheet import NotQuestions
+from cvqa.data.records import quote
+from cvqa.errors import CvqaError
+
+# Best first. Names are compared without case, spaces or punctuation.
+USUAL_NAMES = {
+    "image": "image image_path image_name image_file image_filename file_name file_path img "
+    "img_path img_name img_file picture photo file path image_id img_id",
+    "question": "question question_text sent query prompt q text",
+    "answers": "answers direct_answers gt_answers references",
+    "answer": "answer answer_text multiple_choice_answer gt_answer ground_truth label response",
+    "task": "task task_name task_id task_label category domain topic skill",
+    "split": "split data_split subset set partition",
+    "id": "question_id qid qa_id id",
+    "question_type": "question_type q_type",
+    "options": "options choices",
+}
+_NUMBERED = {
+    "answers": r"(?:answer|ans|annotator)\d+",
+    "options": r"(?:option|choice)(?:\d+|[a-z])",
+}
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+_USUAL = {field: [plain(name) for name in names.split()] for field, names in USUAL_NAMES.items()}
+
+
+@dataclass(frozen=True)
+class Column:
+    """The keys that hold a field: spellings of one name, or numbered columns read together."""
+
+    keys: list[str]
+    numbered: bool = False
+    inner: str | None = None  # the key inside a nested record, as in GQA's types.structural
+
+
+def header_score(columns: Columns, header: list[str]) -> int:
+    return sum(_find(field, getattr(columns, field), header) is not None for field in _USUAL)
+
+
+def match_columns(
+    path: Path, header: list[str], columns: Columns, needed: list[str], *, one_header: bool
+) -> dict[str, Column]:
+    """Find each field. JSON records have no `one_header`, and may spell a key in several ways."""
+    chosen = columns.model_dump()
+    # A column that the user gave to one field is not also guessed to be another.
+    taken = {plain(name) for name in chosen.values() if name}
+    free = [name for name in header if plain(name) not in taken]
+    found = {}
+    for field, name in chosen.items():
+        if column := _find(field, name, header if name or field == "question_type" else free):
+            found[field] = column
+    if chosen["answer"] and not chosen["answers"]:
+        found.pop("answers", None)
+
+    listing = ", ".join(map(quote, header[:30])) or "none"
+    present = {*found, "answer"} if "answers" in found else {*found}
+    for field in [*needed, *(field for field, name in chosen.items() if name and field in _USUAL)]:
+        if field in present or (
+            field not in needed and field in ("answer", "answers") and "answer" not in needed
+        ):
+            continue
+        error = CvqaError if present & {"question", "answer"} else NotQuestions
+        if chosen[field]:
+            raise error(
+                f"{path} has no column {quote(chosen[field])}, which stream.columns.{field} "
+                f"names. Its columns: {listing}."
+            )
+        raise error(
+            f"{path} has no {field} column. Its columns: {listing}. "
+            f"Call one {field!r}, or name it in stream.columns.{field}."
+        )
+    for field, column in found.items():
+        repeated = len(column.keys) > len({plain(key) for key in column.keys})
+        if one_header and repeated:
+            raise CvqaError(
+                f"{path} has several {field} columns ({', '.join(map(quote, column.keys))}). "
+                "Rename all but one; several answers go in answer1, answer2 and so on."
+            )
+    return found
+
+
+def _find(field: str, name: str | None, header: list[str]) -> Column | None:
+    if name == "":
+        return None
+    names = [plain(key) for key in header]
+    if name is not None and header.count(name) == 1:
+        return Column([name])
+    for wanted in _USUAL[field] if name is None else [plain(name)]:
+        if keys := [key for key, known in zip(header, names, strict=True) if known == wanted]:
+            return Column(keys)
+    if name is not None:
+        outer, _, inner = name.partition(".")
+        return Column([outer], inner=inner) if inner and outer in header else None
+    if pattern := _NUMBERED.get(field):
+        keys = [
+            key for key, known in zip(header, names, strict=True) if re.fullmatch(pattern, known)
+        ]
+        if keys:
+            single = [key for key in header if plain(key) == field.removesuffix("s")]
+            return Column(
+                sorted(single + keys, key=lambda key: (len(plain(key)), plain(key))), True
+            )
+    return None

@@ -1,0 +1,137 @@
+"""The `stream` block of params.yaml."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from cvqa.data.labels import SAFE_ID, task_id
+from cvqa.data.limits import MAX_TASKS
+from cvqa.data.scenes_params import ScenesParams
+from cvqa.data.sources import find_sources, image_files
+from cvqa.section import Section
+
+FormatName = Literal["auto", "table", "vqa_v2", "vqacl", "tdiuc", "okvqa", "gqa", "vizwiz"]
+TaskRule = Literal[
+    "auto", "column", "file", "wording", "image_map", "supercategory", "object_group"
+]
+
+
+class Columns(Section):
+    """The data's own names for each field. null finds a usual name; '' ignores the field."""
+
+    image: str | None = Field(None, description="Image file name, path or bytes")
+    question: str | None = Field(None, description="Question text")
+    answer: str | None = Field(None, description="One answer, never split")
+    answers: str | None = Field(None, description="Several answers, one per annotator")
+    task: str | None = Field(None, description="Task label, any text")
+    split: str | None = Field(None, description="train, val or test")
+    id: str | None = Field(None, description="Question id, unique within its task")
+    question_type: str | None = Field(None, description="Finer type, for per-type scores")
+    options: str | None = Field(None, description="Choices of a multiple-choice question")
+
+
+class Novel(Section):
+    """VQACL's novel-composition test."""
+
+    group: int | None = Field(
+        None, ge=1, le=5, description="Object group (1 to 5) kept out of training; needs image_map"
+    )
+    seen_in: list[str] = Field(["recognition"], description="Tasks that still train on that group")
+
+
+class StreamParams(Section):
+    data: str | list[str] | None = Field(
+        None, description="A file, a folder or a list of them; null generates scenes"
+    )
+    images: str | None = Field(None, description="Folder of images; null looks beside the data")
+    tasks: list[str] = Field(
+        ["exist", "color", "shape", "count", "position"],
+        description="Task ids, in the order they are learned; `cvqa check DATA` lists them",
+    )
+    format: FormatName = Field(
+        "auto", description="auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz"
+    )
+    columns: Columns = Field(Columns(), description="Column names, where not the usual ones")
+    encoding: str | None = Field(
+        None, description="Text encoding, if not UTF-8, UTF-16 or Windows-1252"
+    )
+    list_separator: str = Field(
+        "|", min_length=1, description="What parts several answers or options in one cell"
+    )
+    task_from: TaskRule = Field(
+        "auto", description="auto, column, file, wording, image_map, supercategory or object_group"
+    )
+    wording: dict[str, list[str]] | None = Field(
+        None, description="Task to the words that open its questions; null uses VQACL's ten tasks"
+    )
+    image_map: str | None = Field(
+        None, description="File that gives each image a domain or a COCO category"
+    )
+    novel: Novel = Field(Novel(), description="VQACL's novel-composition test")
+    resplit: bool = Field(False, description="Ignore the data's own splits and cut by image")
+    val_share: float = Field(0.15, gt=0, lt=1, description="Share of images for validation")
+    test_share: float = Field(0.25, gt=0, lt=1, description="Share of images for testing")
+    allow_shared_images: bool = Field(
+        False, description="Accept splits that share images; the report then says so"
+    )
+    skip_bad_rows: bool = Field(
+        False, description="Leave out and count bad rows and images, instead of stopping"
+    )
+    scenes: ScenesParams = Field(ScenesParams(), description="The generated scenes")
+
+    @property
+    def data_paths(self) -> list[Path]:
+        names = [self.data] if isinstance(self.data, str) else self.data or []
+        return [Path(name).expanduser() for name in names]
+
+    @property
+    def images_path(self) -> Path | None:
+        return Path(self.images).expanduser() if self.images else None
+
+    @property
+    def image_map_path(self) -> Path | None:
+        return Path(self.image_map).expanduser() if self.image_map else None
+
+    @field_validator("data")
+    @classmethod
+    def _names_something(cls, data: str | list[str] | None) -> str | list[str] | None:
+        if data is not None and not (data and all(data)):
+            raise ValueError("give a path, or null for the generated scenes")
+        return data
+
+    @field_validator("tasks")
+    @classmethod
+    def _safe_and_unique(cls, tasks: list[str]) -> list[str]:
+        if not 1 <= len(tasks) <= MAX_TASKS:
+            raise ValueError(f"list between 1 and {MAX_TASKS} tasks, not {len(tasks)}")
+        for task in tasks:
+            if not SAFE_ID.fullmatch(task):
+                raise ValueError(
+                    f"{task!r} is not a task id (up to 64 of a-z, 0-9, _ and -, not starting "
+                    f"with -). Data with that label has the id {task_id(task)!r}"
+                )
+            if tasks.count(task) > 1:
+                raise ValueError(f"{task!r} is listed twice")
+        return tasks
+
+    @model_validator(mode="after")
+    def _shares_leave_training_images(self) -> Self:
+        if self.val_share + self.test_share >= 1:
+            raise ValueError("val_share and test_share leave nothing to train on")
+        return self
+
+
+def source_paths(params: StreamParams) -> list[Path]:
+    """Every file that the stream can depend on.
+
+    Files, not their folders: a folder may hold the project itself, whose outputs would then count
+    as changes to the data.
+    """
+    sources = find_sources(params.data_paths, params.images_path, params.format).sources
+    paths = [path for source in sources for path in source.files]
+    if params.image_map_path:
+        paths.append(params.image_map_path)
+    for root in dict.fromkeys(source.image_root for source in sources):
+        paths.extend(image_files(root))
+    return list(dict.fromkeys(paths))

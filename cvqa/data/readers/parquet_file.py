@@ -1,0 +1,40 @@
+"""Parquet, read in batches because a file in the hub's layout holds its images."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.files import reading
+
+_BATCH_ROWS = 256
+
+
+def parquet_sheet(path: Path) -> Sheet:
+    with reading(path, pa.ArrowException):
+        schema = pq.read_schema(path)
+        classes = _class_names(schema)
+
+    def rows() -> Iterator[Cells]:
+        with reading(path, pa.ArrowException, IndexError), pq.ParquetFile(path) as file:
+            for batch in file.iter_batches(_BATCH_ROWS):
+                for row in batch.to_pylist():
+                    for column, names in classes.items():
+                        known = row[column] is not None and row[column] >= 0
+                        row[column] = names[row[column]] if known else None
+                    yield row
+
+    return Sheet(path, schema.names, enumerate(rows(), 1))
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The hub stores a class as a number, and its name in the file's metadata."""
+    notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    return {
+        column: feature["names"]
+        for column, feature in notes.get("info", {}).get("features", {}).items()
+        if column in schema.names and isinstance(feature, dict) and "names" in feature
+    }

@@ -1,0 +1,71 @@
+"""VQA's two-file layout, which VQA-CP, TDIUC, OK-VQA and converted VizWiz share."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from cvqa.data.readers.json_text import parse_json, records_sheet
+from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.data.readers.text import read_text
+from cvqa.data.records import BadRow, Log, quote
+from cvqa.errors import CvqaError
+
+
+def pair_sheet(questions: Path, annotations: Path, encoding: str | None, log: Log) -> Sheet:
+    """Join the files on `question_id`. Rows are numbered as in the questions file."""
+    notes: dict[str, Cells] = {}
+    places: dict[str, int] = {}
+    for number, note in enumerate(_load(annotations, "annotations", encoding)[1], 1):
+        key = _key(note)
+        if key is None or key in notes:
+            cause = "has no question_id" if key is None else f"repeats question_id {quote(key)}"
+            log.reject(annotations, number, "record", BadRow("bad annotation", cause))
+        else:
+            notes[key], places[key] = note, number
+    subtype, asked = _load(questions, "questions", encoding)
+    rows = [
+        (number, _join(question, notes, subtype, annotations))
+        for number, question in enumerate(asked, 1)
+    ]
+    unasked = places.keys() - {_key(question) for question in asked}
+    if len(unasked) == len(places):
+        raise CvqaError(f"{questions} and {annotations} have no question_id in common.")
+    for key in unasked:
+        cause = f"question_id {quote(key)} is not in {questions.name}"
+        log.reject(annotations, places[key], "record", BadRow("annotation without question", cause))
+    return records_sheet(questions, rows)
+
+
+def _load(path: Path, key: str, encoding: str | None) -> tuple[Any, list[Any]]:
+    document = parse_json(path, read_text(path, encoding))
+    if isinstance(document, list):
+        return None, document
+    if isinstance(document, dict) and isinstance(document.get(key), list):
+        return document.get("data_subtype"), document[key]
+    raise CvqaError(
+        f"{path} has no list of {key}. If it is not in VQA's two-file layout, "
+        "set stream.format=table."
+    )
+
+
+def _key(record: Any) -> str | None:
+    key = record.get("question_id") if isinstance(record, dict) else None
+    return None if key is None else str(key).removesuffix(".0")
+
+
+def _join(question: Any, notes: dict[str, Cells], subtype: Any, annotations: Path) -> Any:
+    key = _key(question)
+    if key is None:
+        return BadRow("no annotation", "has no question_id")
+    if key not in notes:
+        return BadRow("no annotation", f"question_id {quote(key)} is not in {annotations.name}")
+    note = notes[key]
+    image = question.get("image_id")
+    if image is not None and str(note.get("image_id", image)) != str(image):
+        cause = f"is about image {quote(image)}, but its annotation about {quote(note['image_id'])}"
+        return BadRow("bad annotation", cause)
+    note.update(question)
+    folder = note.get("coco_split") or subtype
+    if type(image) is int and re.fullmatch(r"(train|val|test)201[45]", str(folder)):
+        note["image_id"] = f"COCO_{folder}_{image:012d}.jpg"
+    return note

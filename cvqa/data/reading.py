@@ -1,0 +1,136 @@
+"""From the files that a data path stands for to records, with every bad row logged."""
+
+import hashlib
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cvqa.data.cells import RowReader
+from cvqa.data.columns import header_score, match_columns
+from cvqa.data.formats import FORMATS, recognise
+from cvqa.data.params import Columns, StreamParams
+from cvqa.data.readers.any_file import open_sheet
+from cvqa.data.readers.sheet import Cells, NotQuestions, Sheet
+from cvqa.data.readers.vqa_pair import pair_sheet
+from cvqa.data.records import BadRow, Log, Record, quote
+from cvqa.data.sources import Source, find_sources, split_name
+from cvqa.errors import CvqaError
+from cvqa.progress import track
+
+
+@dataclass
+class DataFile:
+    source: Source
+    format: str
+    has_task_column: bool
+    records: list[Record]
+
+
+def read_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
+    """Read every data file. Images held in the files are written to `unpack_to`, if given."""
+    found = find_sources(params.data_paths, params.images_path, params.format)
+    for path in found.unanswered:
+        log.warn(f"{path.name} was not read: it has no annotations file.")
+    files, refusals = [], []
+    for source in found.sources:
+        try:
+            files.append(_read_file(source, params, log, unpack_to))
+        except NotQuestions as error:
+            if not source.in_folder:
+                raise
+            refusals.append(str(error))
+            log.warn(f"{source.path.name} was not read: it has no question or answer column.")
+    if not files:
+        raise CvqaError("\n".join(refusals))
+    return files
+
+
+def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:
+    if source.annotations:
+        sheet = pair_sheet(source.path, source.annotations, params.encoding, log)
+    else:
+        sheet = open_sheet(source.path, partial(header_score, params.columns), params.encoding)
+    name = recognise(source, sheet) if params.format == "auto" else params.format
+    columns = match_columns(
+        source.path,
+        sheet.header,
+        _with_format_columns(params, name, source, sheet),
+        ["question", "image", "answer"],
+        one_header=sheet.unit == "row",
+    )
+    reader = RowReader(columns, sheet.untyped, params.list_separator)
+    file_split = None if params.resplit or "split" in columns else source.split
+    records, bad_before = [], len(log.problems)
+    for number, row in track(sheet.rows, f"Reading {source.path.name}", "row"):
+        try:
+            if isinstance(row, BadRow):
+                raise row
+            image_name, data = reader.image(row)
+            record = Record(
+                source=source,
+                row=number,
+                unit=sheet.unit,
+                id=reader.text(row, "id"),
+                image_name=sys.intern(image_name),
+                question=reader.required(row, "question"),
+                answers=reader.answers(row),
+                label=reader.text(row, "task"),
+                split=file_split or _split(reader, row),
+                question_type=reader.text(row, "question_type"),
+                options=reader.texts(row, "options") or None,
+            )
+        except BadRow as error:
+            log.reject(source.path, number, sheet.unit, error)
+            continue
+        if data is not None:
+            _unpack(record, data, unpack_to)
+        records.append(record)
+    if not records and len(log.problems) == bad_before:
+        raise CvqaError(f"{source.path} has no rows under its header.")
+    _warn_of_unsplit_answers(source, reader, records, log)
+    return DataFile(source, name, "task" in columns, records)
+
+
+def _with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
+    """The user's column names, then those that the format is known to have."""
+    known = FORMATS[name]
+    tasks = () if source.partition_task else known.task_columns
+    update = {"split": ""} if params.resplit else {}
+    for field, candidates in (("task", tasks), ("question_type", known.type_columns)):
+        present = [column for column in candidates if column.partition(".")[0] in sheet.header]
+        if present and getattr(params.columns, field) is None:
+            update[field] = present[0]
+    return params.columns.model_copy(update=update)
+
+
+def _split(reader: RowReader, row: Cells) -> str | None:
+    text = reader.text(row, "split")
+    if text is None:
+        return None
+    if split := split_name(text):
+        return split
+    raise BadRow("unknown split", f"its split is {quote(text)}, not train, val or test")
+
+
+def _unpack(record: Record, data: bytes, folder: Path | None) -> None:
+    record.image = sys.intern(hashlib.sha256(data).hexdigest())
+    record.image_name = record.image_name or record.image[:16]
+    if folder:
+        record.path = folder / record.image
+        if not record.path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            record.path.write_bytes(data)
+
+
+def _warn_of_unsplit_answers(
+    source: Source, reader: RowReader, records: list[Record], log: Log
+) -> None:
+    if "answers" not in reader.columns or any(len(record.answers) > 1 for record in records):
+        return
+    for mark in ";,":
+        if sum(mark in record.answers[0] for record in records) > len(records) / 2:
+            log.warn(
+                f"Most answers in {source.path.name} hold {mark!r} and were each read as one. If "
+                f"it parts annotators' answers, set stream.list_separator to {mark!r}."
+            )

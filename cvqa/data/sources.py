@@ -1,0 +1,184 @@
+"""Which files a data path stands for, and what their names say. No data is read here."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cvqa.errors import CvqaError
+
+DATA_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet"}
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".tif", ".tiff", ".gif"),
+    *(".bmp", ".heic", ".heif", ".hif", ".avif", ".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".ico", ".tga", ""),
+}
+_SPLIT_WORD = re.compile(
+    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?|dev)|(?P<test>test(?:ing|dev)?))"
+    r"(?:set|data|\d{4})?"
+)
+_PARTITION = re.compile(r"(?:karpathy_(?:train|val|test)_q|qian_(?:train|val|test))_(.+)\.json")
+_ROLE = re.compile(r"questions|annotat[a-z]*")
+_PLAIN_WORDS = re.compile(r"questions?|annotations?|(?:meta)?data|(?:data)?set|vqa|qa|all|split")
+_SEARCH_DEPTH = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    image_root: Path
+    annotations: Path | None = None
+    in_folder: bool = False  # found in a folder, not named by the user
+    alone: bool = False  # the one file that the user named
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, self.annotations] if self.annotations else [self.path]
+
+    @property
+    def split(self) -> str | None:
+        """The split that the file's name states, or the name of the folder it was found in."""
+        stated = {split_name(word) for word in _words(self.path)} - {None}
+        if not stated and not self.alone:
+            return split_name(self.path.parent.name)
+        return stated.pop() if len(stated) == 1 else None
+
+    @property
+    def partition_task(self) -> str | None:
+        match = _PARTITION.match(self.path.name)
+        return match[1] if match else None
+
+    @property
+    def label(self) -> str | None:
+        """The task that the file's name states: `color` for color_train.csv, none for train.csv."""
+        stem = re.sub(r"-\d{5}-of-\d{5}.*", "", _stem(self.path))
+        words = [word for word in re.split(r"[_\s.-]+", stem) if word]
+        kept = [word for word in words if not split_name(word)]
+        if all(_PLAIN_WORDS.fullmatch(word.lower()) for word in kept):
+            return None
+        return self.partition_task or (stem if kept == words else "_".join(kept))
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    unanswered: list[Path] = field(default_factory=list)
+
+
+def split_name(word: str) -> str | None:
+    match = _SPLIT_WORD.fullmatch(word.lower())
+    return match.lastgroup if match else None
+
+
+def inner_suffix(path: Path) -> str:
+    """The suffix under any gzip suffix."""
+    return Path(re.sub(r"\.(gz|gzip)$", "", path.name.lower())).suffix
+
+
+def find_sources(data: list[Path], images: Path | None, format_name: str = "auto") -> Found:
+    if images and not images.is_dir():
+        raise CvqaError(f"The image folder {images} is missing, or not a folder.")
+    found = Found()
+    paired = format_name not in ("table", "vqacl", "gqa")
+    for path in data:
+        if path.is_dir():
+            _add_folder(found, path, images or path, paired)
+        elif path.is_file():
+            questions, annotations = (paired and _pair_beside(path)) or (path, None)
+            root = images or _default_root(path)
+            found.sources.append(Source(questions, root, annotations, alone=len(data) == 1))
+        else:
+            raise CvqaError(f"{path} is missing.")
+    found.sources = list({source.path.resolve(): source for source in found.sources}.values())
+    return found
+
+
+def image_files(root: Path) -> Iterator[Path]:
+    for path in _walk(root):
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            yield path
+
+
+def _add_folder(found: Found, folder: Path, root: Path, paired: bool) -> None:
+    files = [path for path in _walk(folder, _SEARCH_DEPTH) if _is_data(path)]
+    if not files:
+        raise CvqaError(f"{folder} holds no data file ({', '.join(sorted(DATA_SUFFIXES))}).")
+    if paired and (pairs := _pairs(files)):
+        found.sources += [Source(one, root, other, in_folder=True) for one, other in pairs.items()]
+        found.unanswered += [f for f in files if _role(f) == "questions" and f not in pairs]
+        return
+    partitions = [f for f in files if _PARTITION.match(f.name) and "2label" not in f.name]
+    # A hub data set keeps notes at the top and its rows further down.
+    shards = [f for f in files if re.search(r"-\d{5}-of-\d{5}", f.name)]
+    files = partitions or shards or files
+    top = min(len(path.parts) for path in files)
+    found.sources += [Source(f, root, in_folder=True) for f in files if len(f.parts) == top]
+
+
+def _walk(root: Path, depth: int | None = None) -> Iterator[Path]:
+    """Files in name order, following links, outside hidden folders and cvqa's own outputs."""
+    seen = {os.path.realpath(name) for name in ("reports",) if Path("dvc.yaml").exists()}
+    for place, folders, names in os.walk(root, followlinks=True):
+        real, here = os.path.realpath(place), Path(place)
+        if real in seen or "pyvenv.cfg" in names or {"images.parquet", "summary.json"} <= {*names}:
+            folders.clear()
+            continue
+        seen.add(real)
+        deeper = depth is None or len(here.parts) - len(root.parts) < depth
+        folders[:] = sorted(name for name in folders if deeper and not _hidden(name))
+        yield from (here / name for name in sorted(names) if not _hidden(name))
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "~$", "__MACOSX", "__pycache__"))
+
+
+def _is_data(path: Path) -> bool:
+    suffix = inner_suffix(path)
+    return suffix in DATA_SUFFIXES or (not suffix and path.suffix.lower() in (".gz", ".gzip"))
+
+
+def _stem(path: Path) -> str:
+    return Path(re.sub(r"\.(gz|gzip)$", "", path.name, flags=re.IGNORECASE)).stem
+
+
+def _words(path: Path) -> list[str]:
+    return re.findall(r"[^\W_]+", _stem(path).lower())
+
+
+def _role(path: Path) -> str | None:
+    """Whether the name is that of a questions file or an annotations file in VQA's layout."""
+    roles = [word for word in _words(path) if _ROLE.fullmatch(word)]
+    if len(roles) != 1 or inner_suffix(path) not in (".json", ""):
+        return None
+    return "questions" if roles == ["questions"] else "annotations"
+
+
+def _pairs(files: list[Path]) -> dict[Path, Path]:
+    """Questions files with the annotations files whose names otherwise match."""
+
+    def key(path: Path) -> tuple[str, ...]:
+        place = [part for part in path.parent.parts if not _ROLE.search(part.lower())]
+        words = [w for w in _words(path) if w != "openended" and not _ROLE.fullmatch(w)]
+        return (*place, *words)
+
+    annotations = {key(path): path for path in files if _role(path) == "annotations"}
+    pairs = {f: annotations.get(key(f)) for f in files if _role(f) == "questions"}
+    ordered = sorted(pairs, key=lambda path: "train" not in path.name)
+    return {path: partner for path in ordered if (partner := pairs[path])}
+
+
+def _pair_beside(path: Path) -> tuple[Path, Path] | None:
+    if not _role(path):
+        return None
+    apart = _ROLE.fullmatch(path.parent.name.lower())
+    nearby = _walk(path.parent.parent, 1) if apart else _walk(path.parent, 0)
+    pairs = _pairs([file for file in nearby if _is_data(file)])
+    return next((pair for pair in pairs.items() if path in pair), None)
+
+
+def _default_root(path: Path) -> Path:
+    """Published sets keep their text in a folder beside the images."""
+    beside = re.fullmatch(r"questions|annotations|partition_[qv]", path.parent.name.lower())
+    return path.parent.parent if beside else path.parent
