@@ -55,14 +55,15 @@ class RowReader:
 
     def image(self, row: Cells) -> tuple[str, bytes | None]:
         """The image's name, and its bytes if the file holds them."""
-        value, data = self.cell(row, "image"), None
+        value = self.cell(row, "image")
+        data: Any = None
         if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
-            value, data = value.get("path"), value.get("bytes")
+            data, value = value.get("bytes"), value.get("path")
         elif isinstance(value, bytes):
             value, data = None, value
         elif isinstance(value, str) and (opening := _BASE64.match(value)):
             try:
-                value, data = None, base64.b64decode(value[opening.end() :])
+                data, value = base64.b64decode(value[opening.end() :]), None
             except (binascii.Error, ValueError):
                 raise BadRow("broken image", "its image is not valid base64") from None
         name = self._text(value, "image").strip('"').replace("\\", "/")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cvqa.data.params import Columns
-from cvqa.data.readers.sheet import NotQuestions
+from cvqa.data.readers.sheet import NoAnswers, NotQuestions, Sheet
 from cvqa.data.records import quote
 from cvqa.errors import CvqaError
 
@@ -45,13 +45,13 @@ class Column:
 
 
 def header_score(columns: Columns, header: list[str]) -> int:
-    return sum(_find(field, getattr(columns, field), header) is not None for field in _USUAL)
+    """How many fields the names cover; at most 1 without the question, as ids are everywhere."""
+    found = [field for field in _USUAL if _find(field, getattr(columns, field), header)]
+    return len(found) if "question" in found else min(len(found), 1)
 
 
-def match_columns(
-    path: Path, header: list[str], columns: Columns, needed: list[str], *, one_header: bool
-) -> dict[str, Column]:
-    """Find each field. JSON records have no `one_header`, and may spell a key in several ways."""
+def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str, Column]:
+    path, header = sheet.path, sheet.header
     chosen = columns.model_dump()
     # A column that the user gave to one field is not also guessed to be another.
     taken = {plain(name) for name in chosen.values() if name}
@@ -63,26 +63,11 @@ def match_columns(
     if chosen["answer"] and not chosen["answers"]:
         found.pop("answers", None)
 
-    listing = ", ".join(map(quote, header[:30])) or "none"
-    present = {*found, "answer"} if "answers" in found else {*found}
-    for field in [*needed, *(field for field, name in chosen.items() if name and field in _USUAL)]:
-        if field in present or (
-            field not in needed and field in ("answer", "answers") and "answer" not in needed
-        ):
-            continue
-        error = CvqaError if present & {"question", "answer"} else NotQuestions
-        if chosen[field]:
-            raise error(
-                f"{path} has no column {quote(chosen[field])}, which stream.columns.{field} "
-                f"names. Its columns: {listing}."
-            )
-        raise error(
-            f"{path} has no {field} column. Its columns: {listing}. "
-            f"Call one {field!r}, or name it in stream.columns.{field}."
-        )
+    _require(path, header, chosen, {*found}, needed)
     for field, column in found.items():
         repeated = len(column.keys) > len({plain(key) for key in column.keys})
-        if one_header and repeated:
+        # JSON records may each spell a key their own way, but a table has one header.
+        if repeated and sheet.unit == "row":
             raise CvqaError(
                 f"{path} has several {field} columns ({', '.join(map(quote, column.keys))}). "
                 "Rename all but one; several answers go in answer1, answer2 and so on."
@@ -90,11 +75,39 @@ def match_columns(
     return found
 
 
+def _require(
+    path: Path, header: list[str], chosen: dict[str, str | None], found: set[str], needed: list[str]
+) -> None:
+    """Every needed field must be there, and every column that the user named."""
+    named = [field for field, name in chosen.items() if name and field not in found]
+    lacking = [field for field in needed if field not in found]
+    if "answers" in found and "answer" in lacking:
+        lacking.remove("answer")
+    if not (named or lacking):
+        return
+    field = (named or lacking)[0]
+    error: type[CvqaError] = NoAnswers if field.startswith("answer") else CvqaError
+    if not found & {"question", "answer", "answers"}:
+        error = NotQuestions
+    listing = ", ".join(map(quote, header[:30])) or "none"
+    if named:
+        raise error(
+            f"{path} has no column {quote(chosen[field])}, which stream.columns.{field} names. "
+            f"Its columns: {listing}."
+        )
+    if lacking == ["answer"] and {"question_id", "image_id"} <= {*header}:
+        raise error(f"{path} has questions but no answers. Put its annotations file beside it.")
+    raise error(
+        f"{path} has no {' or '.join(lacking)} column. Its columns: {listing}. "
+        f"Call one {field!r}, or name it in stream.columns.{field}."
+    )
+
+
 def _find(field: str, name: str | None, header: list[str]) -> Column | None:
     if name == "":
         return None
     names = [plain(key) for key in header]
-    if name is not None and header.count(name) == 1:
+    if name is not None and header.count(name) == 1 and names.count(plain(name)) > 1:
         return Column([name])
     for wanted in _USUAL[field] if name is None else [plain(name)]:
         if keys := [key for key, known in zip(header, names, strict=True) if known == wanted]:

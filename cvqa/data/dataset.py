@@ -7,11 +7,11 @@ from pathlib import Path
 from cvqa.data.formats import FORMATS
 from cvqa.data.image_check import attach_images
 from cvqa.data.params import StreamParams
+from cvqa.data.published import VQACL_TASK_OF_TYPE
 from cvqa.data.reading import read_files
-from cvqa.data.records import BadRow, Log, count, quote
+from cvqa.data.records import BadRow, Log, Record, count, quote
 from cvqa.data.splits import assign_splits, describe_shared, shared_images, why_unusable
 from cvqa.data.tasks import Task, group_by_task, withhold_novel_group
-from cvqa.errors import CvqaError
 
 
 @dataclass
@@ -19,33 +19,46 @@ class Dataset:
     tasks: dict[str, Task]
     log: Log
     formats: list[str]
-    questions: int  # sound rows, whether or not a task took them
+    records: list[Record]  # every sound row, whether or not a task took it
     shared_images: int
+    absent: str | None  # says which wanted tasks the data lacks
+    overlap: str | None  # says that splits share images, unless that was allowed
     unusable: dict[str, str]  # task id to the reason
-    faults: list[str]  # what else stops the stream from being built, bad rows aside
 
     @property
     def vqa_v2(self) -> bool:
-        return any(FORMATS[name].vqa_v2 for name in self.formats)
+        """Whether the questions are VQA v2's, in its own files or copied into a table."""
+        return any(FORMATS[name].vqa_v2 for name in self.formats) or any(
+            record.question_type in VQACL_TASK_OF_TYPE and record.image_name.startswith("COCO_")
+            for record in self.records
+        )
 
 
 def load_dataset(
-    params: StreamParams, wanted: list[str] | None, *, scratch: Path | None
+    params: StreamParams, wanted: list[str] | None, scratch: Path, *, open_images: bool = True
 ) -> Dataset:
-    """Read the `wanted` tasks, or all. Images are opened only if there is a `scratch` folder,
-    which receives those that data files hold."""
+    """Read the `wanted` tasks, or all. Generated and embedded images go into `scratch`."""
+    if not params.data:
+        from cvqa.data.scenes import write_scenes
+
+        questions = write_scenes(params.scenes, scratch)
+        params = params.model_copy(update={"data": str(questions), "images": None})
     log = Log()
-    files = read_files(params, log, scratch)
+    files = read_files(params, log, scratch if open_images else None)
     tasks = group_by_task(files, params, log)
-    faults = []
+    absent = None
     if wanted is not None:
-        faults += _select(tasks, wanted, log)
+        absent = _account_for_others(tasks, wanted, log)
         tasks = {name: tasks[name] for name in wanted if name in tasks}
+    records = [record for task in tasks.values() for record in task.records]
+    if open_images:
+        attach_images(records, log)
+    else:
+        _name_images(records)
     for task in tasks.values():
+        task.drop_rejected()
         _reject_repeated_ids(task, log)
-    _identify_images(tasks, log, opened=scratch is not None)
-    stated = {name for name, task in tasks.items() if any(r.split for r in task.records)}
-    assign_splits(tasks, params, log)
+    cut = assign_splits(tasks, params, log)
     withhold_novel_group(tasks, params, log)
 
     shared = shared_images(tasks)
@@ -54,67 +67,63 @@ def load_dataset(
             f"The data's own splits share {count(len(shared), 'image')}, so scores are higher "
             "than they would be on new images."
         )
-    elif shared:
-        faults.append(describe_shared(shared))
-    reasons = {name: why_unusable(name, task, name not in stated) for name, task in tasks.items()}
+    reasons = {name: why_unusable(name, task, name in cut) for name, task in tasks.items()}
     return Dataset(
         tasks=tasks,
         log=log,
         formats=list(dict.fromkeys(file.format for file in files)),
-        questions=sum(len(task.records) for task in tasks.values()) + log.left_out.total(),
+        records=[record for file in files for record in file.records if not record.rejected],
         shared_images=len(shared),
+        absent=absent,
+        overlap=describe_shared(shared) if shared and not params.allow_shared_images else None,
         unusable={name: reason for name, reason in reasons.items() if reason},
-        faults=faults,
     )
 
 
-def require_usable(dataset: Dataset, params: StreamParams) -> None:
-    """Raise everything that is wrong at once."""
+def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:
+    """Everything that keeps the stream from being built."""
+    found = [dataset.absent, dataset.overlap]
     if dataset.log.problems and not params.skip_bad_rows:
-        raise CvqaError("\n".join([*dataset.faults, str(dataset.log.bad_rows_error())]))
-    if reasons := [*dataset.faults, *dataset.unusable.values()]:
-        raise CvqaError("\n".join(reasons))
+        found.append(dataset.log.bad_rows_message())
+    else:  # With bad rows mended, a task might be large enough.
+        found += dataset.unusable.values()
+    return [message for message in found if message]
 
 
-def _select(tasks: dict[str, Task], wanted: list[str], log: Log) -> list[str]:
+def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> str | None:
     for name, task in tasks.items():
         if name not in wanted:
             log.left_out[f"task {name} is not in stream.tasks"] += len(task.records)
     absent = [name for name in wanted if name not in tasks]
     if not absent:
-        return []
+        return None
     present = ", ".join(
         name if name == task.label else f"{name} ({quote(task.label)})"
         for name, task in tasks.items()
     )
-    return [
+    return (
         f"stream.tasks lists {', '.join(absent)}, but the data has no such rows. "
         f"Its tasks are: {present or 'none'}."
-    ]
+    )
 
 
 def _reject_repeated_ids(task: Task, log: Log) -> None:
     """Reject every row that shares its id, since keeping the first would depend on row order."""
     uses = Counter(record.id for record in task.records)
-    kept = []
     for record in task.records:
-        if record.id is None or uses[record.id] == 1:
-            kept.append(record)
-        else:
+        if record.id is not None and uses[record.id] > 1:
             cause = (
                 f"its id {quote(record.id)} is used {uses[record.id]} times in its task "
                 "(to ignore the data's ids, set stream.columns.id to '')"
             )
             log.reject_record(record, BadRow("repeated id", cause))
-    task.records = kept
+    task.drop_rejected()
 
 
-def _identify_images(tasks: dict[str, Task], log: Log, *, opened: bool) -> None:
-    records = [record for task in tasks.values() for record in task.records]
-    if not opened:
-        for record in records:
-            record.image = record.image or record.image_name
-        return
-    sound = set(map(id, attach_images(records, log)))
-    for task in tasks.values():
-        task.records = [record for record in task.records if id(record) in sound]
+def _name_images(records: list[Record]) -> None:
+    """Without opening images, their names must do for their content."""
+    for record in records:
+        source = record.source
+        # In the hub's image folders, names start again in each split's folder.
+        folder = source.place if source.path.name.startswith("metadata.") else ""
+        record.image = record.image or folder + record.image_name

@@ -1,6 +1,5 @@
 """Find, hash and decode every image before any training, remembering the sound ones."""
 
-import hashlib
 import os
 import sqlite3
 import time
@@ -19,12 +18,13 @@ from cvqa.progress import progress_bar
 from cvqa.store import store_path
 
 _BATCH = 512
+_FEW = 100  # rows worth listing one by one when all their images are missing
 # File clocks are coarse: a file written just now could change again and keep its times.
 _SETTLED_SECONDS = 2
 
 
-def attach_images(records: list[Record], log: Log) -> list[Record]:
-    """The records whose image is sound, now with its path and hash. The others are logged."""
+def attach_images(records: list[Record], log: Log) -> None:
+    """Give each record its image's path and hash, or reject it."""
     finder = cache(ImageFinder)
 
     @cache
@@ -38,8 +38,13 @@ def attach_images(records: list[Record], log: Log) -> list[Record]:
         record.path or locate(record.source.image_root, record.source.path, record.image_name)
         for record in records
     ]
+    if len(records) > _FEW and all(isinstance(place, BadRow) for place in places):
+        first = records[0]
+        raise CvqaError(
+            f"No image was found for any of the {len(records):,} rows. {first.source.path}, "
+            f"{first.unit} {first.row}: {places[0]}. Give their folder as stream.images (--images)."
+        )
     outcomes = dict(verify([place for place in dict.fromkeys(places) if isinstance(place, Path)]))
-    sound = []
     for record, place in zip(records, places, strict=True):
         if isinstance(place, BadRow):
             log.reject_record(record, place)
@@ -49,8 +54,6 @@ def attach_images(records: list[Record], log: Log) -> list[Record]:
         else:
             record.image_name = base_name(record.image_name) if record.path else place.name
             record.path, record.image = place, outcome
-            sound.append(record)
-    return sound
 
 
 def verify(paths: list[Path]) -> Iterator[tuple[Path, str | CvqaError]]:
@@ -106,8 +109,8 @@ class _Memory:
     """Hashes of sound images, by file stamp and by content. Any failure is only a miss."""
 
     def __init__(self) -> None:
-        loader = hashlib.sha256(Path(images.__file__).read_bytes()).hexdigest()[:16]
-        path = store_path("images", f"{loader}.sqlite")
+        loader = file_digest(Path(images.__file__))[:16]
+        path = store_path("sound-images", f"{loader}.sqlite")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = self._connect(path)

@@ -32,9 +32,14 @@ class ImageFinder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._root_parts = _parts(os.path.abspath(root))  # noqa: PTH100 (links stay as named)
-        self._by_key: dict[str, list[Path]] = defaultdict(list)
+        self._by_key: dict[str, set[Path]] = defaultdict(set)
+        # Some sets give every image one name, in a folder of its own.
+        self._by_folder: dict[tuple[str, str], set[Path]] = defaultdict(set)
+        self._written_in: dict[Path, str] = {}
         for path in image_files(root):
-            self._by_key[image_key(path.name)].append(path)
+            key, folder = image_key(path.name), path.parent
+            self._by_key[key].add(path)
+            self._by_folder[key, "" if folder == root else _fold(folder.name)].add(path)
 
     def find(self, name: str, beside: Path) -> Path:
         """`beside` is the data file's folder, against which a relative name is tried first."""
@@ -43,13 +48,24 @@ class ImageFinder:
         elif re.match(r"[a-z]+://", name):
             cause = f"image {quote(name)} is an address; download it and give the file's name"
             raise BadRow("missing image", cause)
-        files = self._by_key.get(image_key(name), [])
+        key = image_key(name)
+        files = self._by_key[key]
         for exact in (beside / name, self.root / name):
             if exact in files:
                 return exact
+        folders = _parts(name)[:-1]
+        if folders:
+            files = self._by_folder[key, folders[-1]] | self._by_folder[key, ""]
         fits = {path: fit for path in files if (fit := self._fit(name, path))}
-        best = [path for path, fit in fits.items() if fit == max(fits.values())]
+        top = max(fits.values(), default=None)
+        best = sorted(path for path, fit in fits.items() if fit == top)
         if len(best) == 1:
+            if folders and self._written_in.setdefault(best[0], folders[-1]) != folders[-1]:
+                cause = (
+                    f"image {quote(name)} and its namesake in {quote(self._written_in[best[0]])} "
+                    f"would both be {best[0]}; put the images in the folders that the data names"
+                )
+                raise BadRow("ambiguous image", cause)
             return best[0]
         if best:
             cause = f"image {quote(name)} could be {best[0]} or {best[1]}; give its folder too"
@@ -79,7 +95,9 @@ class ImageFinder:
                 f"image {quote(name)} is hidden, or outside {self.root}; "
                 "give a folder that holds it as stream.images (--images)"
             )
-        return f"image {quote(name)} is not in {self.root}"
+        near = next(iter(self._by_key[image_key(name)]), None)
+        hint = f", though {near} is" if near and len(self._by_key[image_key(name)]) == 1 else ""
+        return f"image {quote(name)} is not in {self.root}{hint}"
 
 
 def _fold(text: str) -> str:

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from cvqa.errors import CvqaError
 
@@ -17,15 +17,14 @@ _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "JPEG2000", "PPM", "AVI
 def load_image(source: Path | bytes) -> Image.Image:
     """Decode the first frame: upright, 8-bit sRGB, with transparent parts on white."""
     name = source if isinstance(source, Path) else "The image"
+    # Pillow warns of odd metadata and of sizes checked below. catch_warnings is not thread-safe.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        with warnings.catch_warnings():
-            # Pillow warns about odd metadata, and about sizes that are checked just below.
-            warnings.simplefilter("ignore")
-            with _open(source) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                image.load()
-                return _to_rgb(_upright(image))
+        with _open(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            return _to_rgb(_upright(image), _white_is_zero(image))
     except FileNotFoundError:
         raise CvqaError(f"{name} is missing.") from None
     except Image.DecompressionBombError:
@@ -57,10 +56,16 @@ def _upright(image: Image.Image) -> Image.Image:
         return image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _white_is_zero(image: Image.Image) -> bool:
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+
+
+def _to_rgb(image: Image.Image, white_is_zero: bool) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
+        if white_is_zero:  # Pillow honours this TIFF tag only up to 8 bits.
+            image = ImageOps.invert(image)
     alpha = None
     if image.has_transparency_data:
         grey = image.mode in ("1", "L", "LA")

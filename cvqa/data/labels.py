@@ -18,7 +18,8 @@ def fold(label: str) -> str:
 def task_id(label: str) -> str:
     """The id depends on the label alone, so it stays when other tasks come and go."""
     folded = fold(label)
-    plain = folded.replace(" ", "_")
+    # VQA's answer type "yes/no" is common enough to deserve a name that can be typed.
+    plain = "yes_no" if folded == "yes/no" else folded.replace(" ", "_")
     if SAFE_ID.fullmatch(plain):
         return plain
     letters = "".join(

@@ -6,6 +6,7 @@ MAX_JSON_DEPTH = 64
 MAX_UNPACKED_BYTES = 4 * 2**30
 # A small archive that unpacks to this many times its size is a mistake or a trap.
 MAX_UNPACK_RATIO = 200
+MAX_PARQUET_ROWS = 20_000_000
 MAX_TASKS = 500
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from cvqa.data.labels import SAFE_ID, task_id
 from cvqa.data.limits import MAX_TASKS
 from cvqa.data.scenes_params import ScenesParams
-from cvqa.data.sources import find_sources, image_files
+from cvqa.data.sources import Found, find_sources, image_files
 from cvqa.section import Section
 
 FormatName = Literal["auto", "table", "vqa_v2", "vqacl", "tdiuc", "okvqa", "gqa", "vizwiz"]
@@ -20,65 +20,78 @@ TaskRule = Literal[
 class Columns(Section):
     """The data's own names for each field. null finds a usual name; '' ignores the field."""
 
-    image: str | None = Field(None, description="Image file name, path or bytes")
-    question: str | None = Field(None, description="Question text")
-    answer: str | None = Field(None, description="One answer, never split")
-    answers: str | None = Field(None, description="Several answers, one per annotator")
-    task: str | None = Field(None, description="Task label, any text")
-    split: str | None = Field(None, description="train, val or test")
-    id: str | None = Field(None, description="Question id, unique within its task")
-    question_type: str | None = Field(None, description="Finer type, for per-type scores")
-    options: str | None = Field(None, description="Choices of a multiple-choice question")
+    image: str | None = Field(default=None, description="Image file name, path or bytes")
+    question: str | None = Field(default=None, description="Question text")
+    answer: str | None = Field(default=None, description="One answer, never split")
+    answers: str | None = Field(default=None, description="Several answers, one per annotator")
+    task: str | None = Field(default=None, description="Task label, any text")
+    split: str | None = Field(default=None, description="train, val or test")
+    id: str | None = Field(default=None, description="Question id, unique within its task")
+    question_type: str | None = Field(default=None, description="Finer type, for per-type scores")
+    options: str | None = Field(default=None, description="Choices of a multiple-choice question")
 
 
 class Novel(Section):
     """VQACL's novel-composition test."""
 
     group: int | None = Field(
-        None, ge=1, le=5, description="Object group (1 to 5) kept out of training; needs image_map"
+        default=None,
+        ge=1,
+        le=5,
+        description="Object group (1 to 5) kept out of training; needs image_map",
     )
-    seen_in: list[str] = Field(["recognition"], description="Tasks that still train on that group")
+    seen_in: list[str] = Field(
+        default=["recognition"], description="Tasks that still train on that group"
+    )
 
 
 class StreamParams(Section):
     data: str | list[str] | None = Field(
-        None, description="A file, a folder or a list of them; null generates scenes"
+        default=None, description="A file, a folder or a list of them; null generates scenes"
     )
-    images: str | None = Field(None, description="Folder of images; null looks beside the data")
+    images: str | None = Field(
+        default=None, description="Folder of images; null looks beside the data"
+    )
     tasks: list[str] = Field(
-        ["exist", "color", "shape", "count", "position"],
+        default=["exist", "color", "shape", "count", "position"],
         description="Task ids, in the order they are learned; `cvqa check DATA` lists them",
     )
     format: FormatName = Field(
-        "auto", description="auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz"
+        default="auto", description="auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz"
     )
-    columns: Columns = Field(Columns(), description="Column names, where not the usual ones")
+    columns: Columns = Field(
+        default=Columns(), description="Column names, where not the usual ones"
+    )
     encoding: str | None = Field(
-        None, description="Text encoding, if not UTF-8, UTF-16 or Windows-1252"
+        default=None, description="Text encoding, if not UTF-8, UTF-16 or Windows-1252"
     )
     list_separator: str = Field(
-        "|", min_length=1, description="What parts several answers or options in one cell"
+        default="|", min_length=1, description="What parts several answers or options in one cell"
     )
     task_from: TaskRule = Field(
-        "auto", description="auto, column, file, wording, image_map, supercategory or object_group"
+        default="auto",
+        description="auto, column, file, wording, image_map, supercategory or object_group",
     )
     wording: dict[str, list[str]] | None = Field(
-        None, description="Task to the words that open its questions; null uses VQACL's ten tasks"
+        default=None,
+        description="Task to the words that open its questions; null uses VQACL's ten tasks",
     )
     image_map: str | None = Field(
-        None, description="File that gives each image a domain or a COCO category"
+        default=None, description="File that gives each image a domain or a COCO category"
     )
-    novel: Novel = Field(Novel(), description="VQACL's novel-composition test")
-    resplit: bool = Field(False, description="Ignore the data's own splits and cut by image")
-    val_share: float = Field(0.15, gt=0, lt=1, description="Share of images for validation")
-    test_share: float = Field(0.25, gt=0, lt=1, description="Share of images for testing")
+    novel: Novel = Field(default=Novel(), description="VQACL's novel-composition test")
+    resplit: bool = Field(
+        default=False, description="Ignore the data's own splits and cut by image"
+    )
+    val_share: float = Field(default=0.15, gt=0, lt=1, description="Share of images for validation")
+    test_share: float = Field(default=0.25, gt=0, lt=1, description="Share of images for testing")
     allow_shared_images: bool = Field(
-        False, description="Accept splits that share images; the report then says so"
+        default=False, description="Accept splits that share images; the report then says so"
     )
     skip_bad_rows: bool = Field(
-        False, description="Leave out and count bad rows and images, instead of stopping"
+        default=False, description="Leave out and count bad rows and images, instead of stopping"
     )
-    scenes: ScenesParams = Field(ScenesParams(), description="The generated scenes")
+    scenes: ScenesParams = Field(default=ScenesParams(), description="The generated scenes")
 
     @property
     def data_paths(self) -> list[Path]:
@@ -86,12 +99,13 @@ class StreamParams(Section):
         return [Path(name).expanduser() for name in names]
 
     @property
-    def images_path(self) -> Path | None:
-        return Path(self.images).expanduser() if self.images else None
-
-    @property
     def image_map_path(self) -> Path | None:
         return Path(self.image_map).expanduser() if self.image_map else None
+
+    def find_sources(self) -> Found:
+        images = Path(self.images).expanduser() if self.images else None
+        paired = self.format not in ("table", "vqacl", "gqa")
+        return find_sources(self.data_paths, images, paired=paired, besides=self.image_map_path)
 
     @field_validator("data")
     @classmethod
@@ -128,7 +142,7 @@ def source_paths(params: StreamParams) -> list[Path]:
     Files, not their folders: a folder may hold the project itself, whose outputs would then count
     as changes to the data.
     """
-    sources = find_sources(params.data_paths, params.images_path, params.format).sources
+    sources = params.find_sources().sources
     paths = [path for source in sources for path in source.files]
     if params.image_map_path:
         paths.append(params.image_map_path)

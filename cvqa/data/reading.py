@@ -11,10 +11,10 @@ from cvqa.data.columns import header_score, match_columns
 from cvqa.data.formats import FORMATS, recognise
 from cvqa.data.params import Columns, StreamParams
 from cvqa.data.readers.any_file import open_sheet
-from cvqa.data.readers.sheet import Cells, NotQuestions, Sheet
+from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
 from cvqa.data.readers.vqa_pair import pair_sheet
 from cvqa.data.records import BadRow, Log, Record, quote
-from cvqa.data.sources import Source, find_sources, split_name
+from cvqa.data.sources import Source, split_name
 from cvqa.errors import CvqaError
 from cvqa.progress import track
 
@@ -29,18 +29,21 @@ class DataFile:
 
 def read_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
     """Read every data file. Images held in the files are written to `unpack_to`, if given."""
-    found = find_sources(params.data_paths, params.images_path, params.format)
-    for path in found.unanswered:
-        log.warn(f"{path.name} was not read: it has no annotations file.")
+    found = params.find_sources()
+    for path in found.unpaired:
+        log.warn(f"{path.name} was not read: it is not one of a questions and annotations pair.")
     files, refusals = [], []
     for source in found.sources:
         try:
             files.append(_read_file(source, params, log, unpack_to))
-        except NotQuestions as error:
-            if not source.in_folder:
+        except (NotQuestions, NoAnswers) as error:
+            unanswered = isinstance(error, NoAnswers)
+            published_test = source.split == "test" and source.path.suffix == ".json"
+            if not source.in_folder or (unanswered and not published_test):
                 raise
             refusals.append(str(error))
-            log.warn(f"{source.path.name} was not read: it has no question or answer column.")
+            lacks = "answers" if unanswered else "question or answer column"
+            log.warn(f"{source.path.name} was not read: it has no {lacks}.")
     if not files:
         raise CvqaError("\n".join(refusals))
     return files
@@ -52,13 +55,8 @@ def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path |
     else:
         sheet = open_sheet(source.path, partial(header_score, params.columns), params.encoding)
     name = recognise(source, sheet) if params.format == "auto" else params.format
-    columns = match_columns(
-        source.path,
-        sheet.header,
-        _with_format_columns(params, name, source, sheet),
-        ["question", "image", "answer"],
-        one_header=sheet.unit == "row",
-    )
+    names = _with_format_columns(params, name, source, sheet)
+    columns = match_columns(sheet, names, ["question", "image", "answer"])
     reader = RowReader(columns, sheet.untyped, params.list_separator)
     file_split = None if params.resplit or "split" in columns else source.split
     records, bad_before = [], len(log.problems)
@@ -87,7 +85,7 @@ def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path |
             _unpack(record, data, unpack_to)
         records.append(record)
     if not records and len(log.problems) == bad_before:
-        raise CvqaError(f"{source.path} has no rows under its header.")
+        raise CvqaError(f"{source.path} has no questions.")
     _warn_of_unsplit_answers(source, reader, records, log)
     return DataFile(source, name, "task" in columns, records)
 
@@ -97,6 +95,8 @@ def _with_format_columns(params: StreamParams, name: str, source: Source, sheet:
     known = FORMATS[name]
     tasks = () if source.partition_task else known.task_columns
     update = {"split": ""} if params.resplit else {}
+    if params.task_from not in ("auto", "column"):
+        update["task"], tasks = "", ()
     for field, candidates in (("task", tasks), ("question_type", known.type_columns)):
         present = [column for column in candidates if column.partition(".")[0] in sheet.header]
         if present and getattr(params.columns, field) is None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvqa.data.sources import Source
-from cvqa.errors import CvqaError
 
 
 class BadRow(Exception):
@@ -13,7 +12,7 @@ class BadRow(Exception):
 
     def __init__(self, kind: str, cause: str | None = None) -> None:
         super().__init__(cause or kind)
-        self.kind = kind
+        self.kind = kind  # what skipped rows are counted under
 
 
 @dataclass(slots=True)
@@ -32,6 +31,7 @@ class Record:
     image: str = ""  # content hash; the name stands in while images are not opened
     path: Path | None = None
     novel: bool = False
+    rejected: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Log:
         self.problems.append(Problem(str(file), row, unit, error.kind, str(error)))
 
     def reject_record(self, record: Record, error: BadRow) -> None:
+        record.rejected = True
         self.reject(record.source.path, record.row, record.unit, error)
 
     def warn(self, sentence: str) -> None:
@@ -68,9 +69,9 @@ class Log:
     def sorted_problems(self) -> list[Problem]:
         return sorted(self.problems, key=lambda problem: (problem.file, problem.row))
 
-    def bad_rows_error(self) -> CvqaError:
+    def bad_rows_message(self) -> str:
         listing = "\n".join(f"  {problem}" for problem in self.sorted_problems())
-        return CvqaError(
+        return (
             f"{count(len(self.problems), 'row')} cannot be used:\n{listing}\n"
             "Mend them, or set stream.skip_bad_rows=true to leave them out."
         )

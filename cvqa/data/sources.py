@@ -21,6 +21,8 @@ _SPLIT_WORD = re.compile(
 _PARTITION = re.compile(r"(?:karpathy_(?:train|val|test)_q|qian_(?:train|val|test))_(.+)\.json")
 _ROLE = re.compile(r"questions|annotat[a-z]*")
 _PLAIN_WORDS = re.compile(r"questions?|annotations?|(?:meta)?data|(?:data)?set|vqa|qa|all|split")
+_SHARD = re.compile(r"-\d{5}-of-\d{5}.*")
+_GQA_BALANCED = re.compile(r"(train|val|testdev)_balanced_questions\.json")
 _SEARCH_DEPTH = 2
 
 
@@ -31,6 +33,7 @@ class Source:
     annotations: Path | None = None
     in_folder: bool = False  # found in a folder, not named by the user
     alone: bool = False  # the one file that the user named
+    place: str = ""  # its folder's name, if that sets it apart from the other data files
 
     @property
     def files(self) -> list[Path]:
@@ -38,11 +41,9 @@ class Source:
 
     @property
     def split(self) -> str | None:
-        """The split that the file's name states, or the name of the folder it was found in."""
+        """The split that the file's name states, or else its folder's."""
         stated = {split_name(word) for word in _words(self.path)} - {None}
-        if not stated and not self.alone:
-            return split_name(self.path.parent.name)
-        return stated.pop() if len(stated) == 1 else None
+        return stated.pop() if len(stated) == 1 else split_name(self.place)
 
     @property
     def partition_task(self) -> str | None:
@@ -52,18 +53,14 @@ class Source:
     @property
     def label(self) -> str | None:
         """The task that the file's name states: `color` for color_train.csv, none for train.csv."""
-        stem = re.sub(r"-\d{5}-of-\d{5}.*", "", _stem(self.path))
-        words = [word for word in re.split(r"[_\s.-]+", stem) if word]
-        kept = [word for word in words if not split_name(word)]
-        if all(_PLAIN_WORDS.fullmatch(word.lower()) for word in kept):
-            return None
-        return self.partition_task or (stem if kept == words else "_".join(kept))
+        stem = _SHARD.sub("", _stem(self.path))
+        return self.partition_task or _label_in(stem) or _label_in(self.place)
 
 
 @dataclass
 class Found:
     sources: list[Source] = field(default_factory=list)
-    unanswered: list[Path] = field(default_factory=list)
+    unpaired: list[Path] = field(default_factory=list)
 
 
 def split_name(word: str) -> str | None:
@@ -76,22 +73,38 @@ def inner_suffix(path: Path) -> str:
     return Path(re.sub(r"\.(gz|gzip)$", "", path.name.lower())).suffix
 
 
-def find_sources(data: list[Path], images: Path | None, format_name: str = "auto") -> Found:
-    if images and not images.is_dir():
-        raise CvqaError(f"The image folder {images} is missing, or not a folder.")
+def find_sources(
+    data: list[Path], images: Path | None, *, paired: bool, besides: Path | None
+) -> Found:
+    """The data files, leaving out `besides`. If `paired`, look for VQA's two-file layout first."""
     found = Found()
-    paired = format_name not in ("table", "vqacl", "gqa")
+    scattered = len({path.parent if path.is_file() else path for path in data}) > 1
     for path in data:
+        root = image_root(path, images)
         if path.is_dir():
-            _add_folder(found, path, images or path, paired)
+            for file, annotations in _choose_files(path, paired, besides, found).items():
+                place = file.parent.name if scattered or file.parent != path else ""
+                source = Source(file, root, annotations, in_folder=True, place=place)
+                found.sources.append(source)
         elif path.is_file():
-            questions, annotations = (paired and _pair_beside(path)) or (path, None)
-            root = images or _default_root(path)
-            found.sources.append(Source(questions, root, annotations, alone=len(data) == 1))
+            file, annotations = (paired and _pair_beside(path)) or (path, None)
+            place = file.parent.name if scattered else ""
+            found.sources.append(Source(file, root, annotations, alone=len(data) == 1, place=place))
         else:
-            raise CvqaError(f"{path} is missing.")
+            raise CvqaError(f"{path} is missing, or is not a file or a folder.")
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
     return found
+
+
+def image_root(data: Path, images: Path | None) -> Path:
+    """The folder in which a data path's images are looked for."""
+    if images and not images.is_dir():
+        raise CvqaError(f"The image folder {images} is missing, or not a folder.")
+    if images or data.is_dir():
+        return images or data
+    # Published sets keep their text in a folder beside the images.
+    beside = re.fullmatch(r"questions|annotations|partition_[qv]", data.parent.name.lower())
+    return data.parent.parent if beside else data.parent
 
 
 def image_files(root: Path) -> Iterator[Path]:
@@ -100,25 +113,37 @@ def image_files(root: Path) -> Iterator[Path]:
             yield path
 
 
-def _add_folder(found: Found, folder: Path, root: Path, paired: bool) -> None:
+def _choose_files(
+    folder: Path, paired: bool, besides: Path | None, found: Found
+) -> dict[Path, Path | None]:
+    """A published layout if the folder has one, else its uppermost data files."""
     files = [path for path in _walk(folder, _SEARCH_DEPTH) if _is_data(path)]
+    files = [path for path in files if not (besides and path.resolve() == besides.resolve())]
     if not files:
         raise CvqaError(f"{folder} holds no data file ({', '.join(sorted(DATA_SUFFIXES))}).")
     if paired and (pairs := _pairs(files)):
-        found.sources += [Source(one, root, other, in_folder=True) for one, other in pairs.items()]
-        found.unanswered += [f for f in files if _role(f) == "questions" and f not in pairs]
-        return
-    partitions = [f for f in files if _PARTITION.match(f.name) and "2label" not in f.name]
-    # A hub data set keeps notes at the top and its rows further down.
-    shards = [f for f in files if re.search(r"-\d{5}-of-\d{5}", f.name)]
-    files = partitions or shards or files
+        used = {*pairs, *pairs.values()}
+        found.unpaired += [file for file in files if _role(file) and file not in used]
+        return {**pairs}
+    for layout in (_PARTITION, _GQA_BALANCED, _SHARD):
+        if named := [f for f in files if layout.search(f.name) and "2label" not in f.name]:
+            files = named
+            break
     top = min(len(path.parts) for path in files)
-    found.sources += [Source(f, root, in_folder=True) for f in files if len(f.parts) == top]
+    return {file: None for file in files if len(file.parts) == top}
+
+
+def _label_in(name: str) -> str | None:
+    words = [word for word in re.split(r"[_\s.-]+", name) if word]
+    kept = [word for word in words if not split_name(word)]
+    if all(_PLAIN_WORDS.fullmatch(word.lower()) for word in kept):
+        return None
+    return name if kept == words else "_".join(kept)
 
 
 def _walk(root: Path, depth: int | None = None) -> Iterator[Path]:
     """Files in name order, following links, outside hidden folders and cvqa's own outputs."""
-    seen = {os.path.realpath(name) for name in ("reports",) if Path("dvc.yaml").exists()}
+    seen = {os.path.realpath("reports")} if Path("dvc.yaml").exists() else set()
     for place, folders, names in os.walk(root, followlinks=True):
         real, here = os.path.realpath(place), Path(place)
         if real in seen or "pyvenv.cfg" in names or {"images.parquet", "summary.json"} <= {*names}:
@@ -136,7 +161,8 @@ def _hidden(name: str) -> bool:
 
 def _is_data(path: Path) -> bool:
     suffix = inner_suffix(path)
-    return suffix in DATA_SUFFIXES or (not suffix and path.suffix.lower() in (".gz", ".gzip"))
+    packed = not suffix and path.suffix.lower() in (".gz", ".gzip")
+    return (suffix in DATA_SUFFIXES or packed) and not path.is_fifo()
 
 
 def _stem(path: Path) -> str:
@@ -176,9 +202,3 @@ def _pair_beside(path: Path) -> tuple[Path, Path] | None:
     nearby = _walk(path.parent.parent, 1) if apart else _walk(path.parent, 0)
     pairs = _pairs([file for file in nearby if _is_data(file)])
     return next((pair for pair in pairs.items() if path in pair), None)
-
-
-def _default_root(path: Path) -> Path:
-    """Published sets keep their text in a folder beside the images."""
-    beside = re.fullmatch(r"questions|annotations|partition_[qv]", path.parent.name.lower())
-    return path.parent.parent if beside else path.parent

@@ -11,30 +11,42 @@ from cvqa.hashing import fraction
 SPLITS = ("train", "val", "test")
 
 
-def assign_splits(tasks: dict[str, Task], params: StreamParams, log: Log) -> None:
-    """Keep the splits that a task has, and make those that it lacks."""
+def assign_splits(tasks: dict[str, Task], params: StreamParams, log: Log) -> set[str]:
+    """Keep the splits that a task has, make those it lacks, and name the tasks cut wholly here.
+
+    Other tasks never change a row's split. They only decide whether a task that lacks a split was
+    published that way, or is too small to have any of its rows.
+    """
     stated = {name: _stated_splits(task, log) for name, task in tasks.items()}
     anywhere = set().union(*stated.values())
+    settled = {r.image for name in tasks if "val" in stated[name] for r in tasks[name].records}
     train_share = 1 - params.val_share - params.test_share
+    cut = set()
     for name, task in tasks.items():
         own = stated[name]
-        # Where other tasks have test rows, a task without any is too small, not differently made.
-        if not own or own == anywhere == {"train"}:
+        if not own or len(anywhere) == 1:
             if own:
-                log.warn("The data is all marked train, so it was cut into splits by image.")
+                log.warn(f"The data is all {min(own)} data, so it was cut into splits by image.")
+            cut.add(name)
             for record in task.records:
                 draw = _draw(record.image)
                 held_out = "val" if draw < 1 - params.test_share else "test"
                 record.split = "train" if draw < train_share else held_out
-        elif own == {"train", "test"} or (own == {"train", "val"} and "test" not in anywhere):
-            if "val" in own:
-                log.warn("The data has no test split, so its val split is used for testing.")
-            log.warn("Validation rows were taken out of the train split, by image.")
-            for record in task.records:
-                if record.split != "train":
-                    record.split = "test"
-                elif _draw(record.image) >= train_share / (1 - params.test_share):
-                    record.split = "val"
+        elif own == {"train", "val"} and "test" not in anywhere:
+            log.warn("The data has no test split, so its val split is used for testing.")
+            _carve_val(task, train_share / (1 - params.test_share), log)
+        elif own == {"train", "test"} and settled.isdisjoint(r.image for r in task.records):
+            _carve_val(task, train_share / (1 - params.test_share), log)
+    return cut
+
+
+def _carve_val(task: Task, kept_share: float, log: Log) -> None:
+    log.warn("Validation rows were taken out of the train split, by image.")
+    for record in task.records:
+        if record.split != "train":
+            record.split = "test"
+        elif _draw(record.image) >= kept_share:
+            record.split = "val"
 
 
 def split_sizes(task: Task) -> dict[str, int]:
@@ -47,11 +59,11 @@ def why_unusable(name: str, task: Task, cut_by_image: bool) -> str | None:
     if not empty:
         return None
     images = len({record.image for record in task.records})
-    advice = "Give it more images" if cut_by_image else "Add such rows, set stream.resplit=true"
+    advice = "Give it more images" if cut_by_image else "Add such rows or set stream.resplit=true"
     return (
-        f"Task {name} is too small to split: its {count(len(task.records), 'question')} on "
-        f"{count(images, 'image')} leave no {' or '.join(empty)} rows. "
-        f"{advice}, or take it out of stream.tasks."
+        f"Task {name} is too small to split: with {count(len(task.records), 'question')} on "
+        f"{count(images, 'image')}, it has no {' or '.join(empty)} rows. "
+        f"{advice}, or learn the stream without it."
     )
 
 
@@ -88,5 +100,5 @@ def _stated_splits(task: Task, log: Log) -> set[str]:
             if record.split is None:
                 cause = "has no split, though other rows of its task have one"
                 log.reject_record(record, BadRow("no split", cause))
-        task.records = [record for record in task.records if record.split]
+        task.drop_rejected()
     return stated

@@ -7,36 +7,48 @@ from typing import Any
 
 import pyarrow as pa
 
-from cvqa.data.dataset import Dataset, load_dataset, require_usable
+from cvqa.data.dataset import Dataset, load_dataset, obstacles
 from cvqa.data.params import StreamParams
 from cvqa.data.records import Record
 from cvqa.data.rows import TASK_SCHEMA
 from cvqa.data.splits import split_sizes
-from cvqa.files import atomic, remove, write_record
+from cvqa.errors import CvqaError
+from cvqa.files import remove, write_record
 from cvqa.hashing import digest
 from cvqa.parquet import write_table
 
+# In the order they are put in place: a folder that has its summary is complete.
+_OUTPUTS = ("images", "tasks", "images.parquet", "summary.json")
+
 
 def build_stream(params: StreamParams, folder: Path) -> None:
-    """Replace `folder` with the stream of `params.tasks`, or raise and leave it as it was."""
-    with atomic(folder) as draft:
-        scratch = draft / "scratch"
-        source = params if params.data else with_scenes(params, scratch)
-        dataset = load_dataset(source, params.tasks, scratch=scratch)
-        require_usable(dataset, params)
+    """Write the stream of `params.tasks` into `folder`, or raise and leave it as it was."""
+    for source in params.find_sources().sources:
+        for path in (source.path, source.image_root):
+            if path.resolve().is_relative_to(folder.resolve()):
+                raise CvqaError(f"{path} is in {folder}, which cvqa overwrites. Move it elsewhere.")
+    draft = folder / ".draft"
+    remove(draft)
+    try:
+        dataset = load_dataset(params, params.tasks, draft / "scratch")
+        if reasons := obstacles(dataset, params):
+            raise CvqaError("\n".join(reasons))
         for name, task in dataset.tasks.items():
             write_table(draft / "tasks" / f"{name}.parquet", _task_table(task.records))
         write_table(draft / "images.parquet", _image_table(dataset, draft, folder))
         write_record(draft / "summary.json", _summary(dataset, generated=not params.data))
-        remove(scratch)
+        _publish(draft, folder)
+    finally:
+        remove(draft)
 
 
-def with_scenes(params: StreamParams, folder: Path) -> StreamParams:
-    """Generate the scenes in `folder`, and return parameters that read them."""
-    from cvqa.data.scenes import write_scenes
-
-    questions = write_scenes(params.scenes, folder)
-    return params.model_copy(update={"data": str(questions), "images": None})
+def _publish(draft: Path, folder: Path) -> None:
+    outputs = [folder / name for name in _OUTPUTS]
+    for output in reversed(outputs):
+        remove(output)
+    for output in outputs:
+        if (draft / output.name).exists():
+            os.replace(draft / output.name, output)
 
 
 def _task_table(records: list[Record]) -> pa.Table:

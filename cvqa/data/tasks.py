@@ -29,6 +29,9 @@ class Task:
     label: str
     records: list[Record] = field(default_factory=list)
 
+    def drop_rejected(self) -> None:
+        self.records = [record for record in self.records if not record.rejected]
+
 
 Rule = Callable[[Record], str]
 Value = TypeVar("Value")
@@ -63,6 +66,11 @@ def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict
             spellings[name][label] += 1
     for name, labels in spellings.items():
         tasks[name].label = _one_label(name, labels, log)
+    if len(tasks) == 1:
+        log.warn(
+            f"The data has one task, {min(tasks)}. For a stream, add a file for each further "
+            "task, a task column, or stream.task_from=wording."
+        )
     ranked = sorted(tasks, key=lambda name: order.index(name) if name in order else len(order))
     return {name: tasks[name] for name in ranked}
 

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from cvqa.data.readers.sheet import HEADER_SEARCH_ROWS, HeaderScore, Sheet, best_header, grid_sheet
+from cvqa.data.sources import IMAGE_SUFFIXES
 from cvqa.errors import CvqaError
 
 _SEPARATORS = ",\t;|"
@@ -52,16 +53,30 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
         number += 1
         taken.clear()
         try:
-            yield next(reader)
+            row = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             if len(taken) > 1 or "expected after" not in str(error):
-                raise CvqaError(
-                    f'{path}, row {number}: a quote (") opens a cell and is not closed. '
-                    'Close it, and double any quote inside the cell ("").'
-                ) from None
-            yield _loose_row(taken[0], separator)
+                raise _open_quote(path, number) from None
+            row = _loose_row(taken[0], separator)
+        # Two stray quotes make valid CSV in which one cell holds whole rows.
+        if len(taken) > 1 and all(_is_whole_row(line, len(row), separator) for line in taken):
+            raise _open_quote(path, number)
+        yield row
+
+
+def _open_quote(path: Path, number: int) -> CvqaError:
+    return CvqaError(
+        f'{path}, row {number}: a quote (") opens a cell and is not closed in that row. '
+        'Close it, and double any quote inside the cell ("").'
+    )
+
+
+def _is_whole_row(line: str, width: int, separator: str) -> bool:
+    cells = [cell.strip() for cell in line.split(separator)]
+    suffixes = {Path(cell).suffix.lower() for cell in cells} - {""}
+    return len(cells) >= width and not suffixes.isdisjoint(IMAGE_SUFFIXES)
 
 
 def _loose_row(line: str, separator: str) -> list[str]:

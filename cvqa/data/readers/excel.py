@@ -1,20 +1,25 @@
 """xlsx workbooks: the one visible sheet that holds questions."""
 
 import io
+import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils.cell import range_boundaries
 
 from cvqa.data.limits import unpack_allowance
 from cvqa.data.readers.sheet import HEADER_SEARCH_ROWS, HeaderScore, Sheet, best_header, grid_sheet
 from cvqa.data.readers.text import too_big_unpacked
 from cvqa.data.records import BadRow, quote
 from cvqa.errors import CvqaError
+
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def excel_sheet(path: Path, score: HeaderScore) -> Sheet:
@@ -25,10 +30,10 @@ def excel_sheet(path: Path, score: HeaderScore) -> Sheet:
             unpacked = sum(member.file_size for member in archive.infolist())
         if unpacked > unpack_allowance(path.stat().st_size):
             raise too_big_unpacked(path)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # openpyxl warns about styles that it does not keep.
-            book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
-        grid = list(_grid(_question_sheet(path, book, score)))
+        with warnings.catch_warnings(action="ignore"):  # about styles, which are not needed
+            content = io.BytesIO(path.read_bytes())  # Given a path, openpyxl judges by its suffix.
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            grid = list(_grid(_question_sheet(path, book, score)))
     except CvqaError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
@@ -50,14 +55,27 @@ def _question_sheet(path: Path, book: Any, score: HeaderScore) -> Any:
 
 
 def _grid(sheet: Any) -> Iterator[list[Any]]:
-    # A cell merged down a column shows its value beside every row that it spans.
-    merged = {
-        (row, area.min_col): area.start_cell
-        for area in sheet.merged_cells.ranges
-        for row in range(area.min_row, area.max_row + 1)
-    }
-    for row in sheet.iter_rows():
-        yield [_shown(merged.get((cell.row, cell.column), cell)) for cell in row]
+    """The rows, in which a cell merged down a column fills every row that it spans."""
+    sheet.reset_dimensions()  # Some programs state a wrong size, which would cut rows off.
+    with sheet._get_source() as source:  # openpyxl reports merges only if it loads every cell.
+        merges = _MERGE.findall(source.read())
+    starts: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for area in merges:
+        column, first, _, last = range_boundaries(area.decode())
+        starts[first].append((column - 1, last))
+    carried: dict[int, tuple[int, Any]] = {}
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        row = [_shown(cell) for cell in cells]
+        for index, last in starts.get(number, []):
+            carried[index] = last, row[index] if index < len(row) else None
+        if any(value is not None for value in row):
+            for index, (last, value) in carried.items():
+                if number <= last:
+                    row += [None] * (index + 1 - len(row))
+                    row[index] = value
+        while row and row[-1] is None:
+            row.pop()
+        yield row
 
 
 def _shown(cell: Any) -> Any:

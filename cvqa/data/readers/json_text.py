@@ -122,10 +122,9 @@ def _from_columns(document: dict[str, Any]) -> list[Cells] | None:
 
 
 def _is_json_lines(text: str) -> bool:
-    """True if one of the first lines is a whole object at the margin, and more text follows."""
-    return (
-        re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{|\s*\{[^\r\n]+[\r\n]+\{.*\}\s", text) is not None
-    )
+    """Whether the first line holds an object, whole or cut short, and the next opens another."""
+    start = re.match(r"\s*+(\{[^\r\n]*+)\s++\{", text)
+    return start is not None and not start[1].rstrip().endswith(("[", ",", ":"))
 
 
 def _line(line: str) -> Any:
@@ -133,7 +132,7 @@ def _line(line: str) -> Any:
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
         return BadRow("bad JSON", f"is not valid JSON: {error.msg} at column {error.colno}")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         return BadRow("bad JSON", str(error))
 
 
@@ -144,7 +143,7 @@ def _decode(path: Path, text: str) -> Any:
         raise CvqaError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}."
         ) from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CvqaError(f"{path}: {error}.") from None
 
 

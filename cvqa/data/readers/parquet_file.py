@@ -7,16 +7,24 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cvqa.data.limits import MAX_PARQUET_ROWS, unpack_allowance
 from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.data.readers.text import too_big_unpacked
+from cvqa.errors import CvqaError
 from cvqa.files import reading
 
 _BATCH_ROWS = 256
 
 
 def parquet_sheet(path: Path) -> Sheet:
-    with reading(path, pa.ArrowException):
-        schema = pq.read_schema(path)
+    with reading(path, pa.ArrowException, AttributeError):
+        schema, metadata = pq.read_schema(path), pq.read_metadata(path)
         classes = _class_names(schema)
+    if metadata.num_rows > MAX_PARQUET_ROWS:
+        raise CvqaError(f"{path} has over {MAX_PARQUET_ROWS:,} rows. Split it into parts.")
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    if max((g.total_byte_size for g in groups), default=0) > unpack_allowance(path.stat().st_size):
+        raise too_big_unpacked(path)
 
     def rows() -> Iterator[Cells]:
         with reading(path, pa.ArrowException, IndexError), pq.ParquetFile(path) as file:

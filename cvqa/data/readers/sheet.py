@@ -19,6 +19,10 @@ class NotQuestions(CvqaError):
     """The file is sound, but holds something other than questions."""
 
 
+class NoAnswers(CvqaError):
+    """The file holds questions without answers, as published test sets do."""
+
+
 @dataclass
 class Sheet:
     path: Path

@@ -29,15 +29,15 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except LookupError:
         raise CvqaError(f"stream.encoding: {encoding!r} is not a known encoding.") from None
     except UnicodeDecodeError as error:
-        western = None if stated else _western(data)
-        if western is None and b"\0" not in data[:4096]:
+        if not stated and b"\0" in data[:4096]:
+            raise _not_text(path) from None
+        text = "" if stated else _western(data)
+        if not text:
             line = data.count(b"\n", 0, error.start) + 1
-            raise CvqaError(
-                f"{path}, line {line}: the text is not {stated or 'UTF-8 or Windows-1252'}. {_ADVICE}"
-            ) from None
-        text = western or "\0"
-    if "\0" in text[:4096]:
-        raise CvqaError(f"{path} is not a text, xlsx or Parquet file, or it is damaged.")
+            tried = stated or "UTF-8 or Windows-1252"
+            raise CvqaError(f"{path}, line {line}: the text is not {tried}. {_ADVICE}") from None
+    if "\0" in text[:64]:
+        raise _not_text(path)
     return text.removeprefix("\ufeff")
 
 
@@ -62,6 +62,10 @@ def too_big_unpacked(path: Path) -> CvqaError:
     return CvqaError(f"{path} unpacks to over {limit:,} MiB, the limit for a file of its size.")
 
 
+def _not_text(path: Path) -> CvqaError:
+    return CvqaError(f"{path} is not a text, xlsx or Parquet file, or it is damaged.")
+
+
 def _unmarked_utf16(data: bytes) -> str | None:
     start = data[:64]
     for name, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
@@ -70,12 +74,12 @@ def _unmarked_utf16(data: bytes) -> str | None:
     return None
 
 
-def _western(data: bytes) -> str | None:
-    """Windows-1252 decodes nearly anything, so believe it only if the result looks Western."""
+def _western(data: bytes) -> str:
+    """Windows-1252 decodes nearly anything, so return nothing unless the result looks Western."""
     try:
         text = data.decode("cp1252")
     except UnicodeDecodeError:
-        return None
+        return ""
     other_script = re.search(r"[\xa1-\xff]{4}", text)
     partly_utf8 = re.search(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]", data)
-    return None if other_script or partly_utf8 else text
+    return "" if other_script or partly_utf8 else text

@@ -1,0 +1,46 @@
+"""`cvqa check`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def check(
+    data: Annotated[list[Path], typer.Argument(help="Data files, or a folder of them.")],
+    images: Annotated[
+        Path | None, typer.Option(help="Folder of images. Without it, no image is opened.")
+    ] = None,
+    presets: Annotated[
+        list[str] | None, typer.Option("--preset", help="Read the data as this preset does.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", help="A parameter, as stream.key=value.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what would be learned from a data set, and list every bad row."""
+    from cvqa.data.params import StreamParams
+    from cvqa.data.survey import survey
+    from cvqa.data.survey_text import format_survey
+    from cvqa.errors import CvqaError
+    from cvqa.project.presets import merge, resolve
+    from cvqa.project.sections import validate
+
+    if others := resolve([], settings or []).keys() - {"stream"}:
+        raise CvqaError(f"only stream.* settings change how data is read, not {min(others)}.")
+    values = resolve(presets or [], settings or [])
+    paths = {"data": [str(path) for path in data], **({"images": str(images)} if images else {})}
+    merge(values, {"stream": paths})
+    params = validate(StreamParams, values["stream"], "stream")
+    wanted = params.tasks if "tasks" in params.model_fields_set else None
+    result = survey(params, wanted, open_images=params.images is not None)
+    if as_json:
+        print(json.dumps(result, indent=2))
+        for message in result["obstacles"]:
+            typer.echo(message, err=True)
+    else:
+        print(format_survey(result))
+    if not result["valid"]:
+        raise typer.Exit(1)

@@ -1,0 +1,103 @@
+"""What a data set would teach: the figures behind `cvqa check`."""
+
+from collections import Counter
+from dataclasses import asdict
+from functools import cache
+from itertools import chain, combinations
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cvqa.answers import normalize_answer
+from cvqa.data.dataset import load_dataset, obstacles
+from cvqa.data.image_names import image_key
+from cvqa.data.params import StreamParams
+from cvqa.data.records import Record
+from cvqa.data.splits import split_sizes
+from cvqa.data.tasks import Task
+
+RARE_BELOW = 5  # training questions
+
+
+def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool) -> dict[str, Any]:
+    """Read the `wanted` tasks, or all, as the pipeline would. The result is plain JSON."""
+    with TemporaryDirectory(prefix="cvqa-") as scratch:
+        dataset = load_dataset(params, wanted, Path(scratch), open_images=open_images)
+    log, records = dataset.log, dataset.records
+    answers = Counter(chain.from_iterable(record.answers for record in records))
+    plain = {answer: normalize_answer(answer) for answer in answers}
+    known = {name: _training_answers(task, plain) for name, task in dataset.tasks.items()}
+    stops = obstacles(dataset, params)
+    bad_rows = bool(log.problems) and not params.skip_bad_rows
+    return {
+        "format": "+".join(dataset.formats),
+        "questions": len(records),
+        "images": _count_images(records),
+        "images_opened": open_images,
+        "tasks": {name: len(task.records) for name, task in dataset.tasks.items()},
+        "task_details": {
+            name: _describe(task, known[name], plain) for name, task in dataset.tasks.items()
+        },
+        "answer_overlap": _overlap(known),
+        "shared_images": dataset.shared_images,
+        "left_out": dict(log.left_out),
+        "warnings": log.warnings,
+        "bad_rows": [asdict(problem) for problem in log.sorted_problems()],
+        "obstacles": stops,
+        "valid": not (bad_rows or dataset.absent or not dataset.tasks),
+        "ready": not stops and bool(dataset.tasks),
+        "answers": dict(sorted(answers.items(), key=lambda item: (-item[1], item[0]))),
+    }
+
+
+def _count_images(records: list[Record]) -> int:
+    """Rows in no task were never given an image hash, so theirs are known by name only."""
+    key = cache(image_key)
+    named = {key(record.image_name) for record in records if record.image}
+    others = {key(record.image_name) for record in records if not record.image}
+    return len({record.image for record in records if record.image}) + len(others - named)
+
+
+def _training_answers(task: Task, plain: dict[str, str]) -> Counter[str]:
+    """How many training questions have each answer as their most common reference."""
+    return Counter(
+        _most_common([plain[answer] for answer in record.answers])
+        for record in task.records
+        if record.split == "train"
+    )
+
+
+def _most_common(answers: list[str]) -> str:
+    return max(sorted(set(answers)), key=answers.count)
+
+
+def _describe(task: Task, known: Counter[str], plain: dict[str, str]) -> dict[str, Any]:
+    tests = [record for record in task.records if record.split == "test"]
+    covered = sum(any(plain[answer] in known for answer in record.answers) for record in tests)
+    top = min(known, key=lambda answer: (-known[answer], answer), default=None)
+    return {
+        "label": task.label,
+        **split_sizes(task),
+        "images": len({record.image for record in task.records}),
+        "novel": sum(record.novel for record in tests),
+        "training_answers": len(known),
+        "coverage": _share(covered, len(tests)),
+        "top_answer": top,
+        "top_share": _share(max(known.values(), default=0), known.total()),
+        "rare_share": _share(sum(uses < RARE_BELOW for uses in known.values()), len(known)),
+    }
+
+
+def _overlap(known: dict[str, Counter[str]]) -> list[dict[str, Any]]:
+    """Pairs of tasks by the Jaccard index of their training answers, highest first."""
+    pairs = []
+    for one, other in combinations(known, 2):
+        if shared := len(known[one].keys() & known[other].keys()):
+            jaccard = _share(shared, len(known[one]) + len(known[other]) - shared)
+            pairs.append({"tasks": [one, other], "answers": shared, "jaccard": jaccard})
+    return sorted(pairs, key=itemgetter("jaccard"), reverse=True)
+
+
+def _share(part: int, whole: int) -> float | None:
+    return round(part / whole, 4) if whole else None

@@ -1,0 +1,71 @@
+"""The survey of a data set, as text for a terminal."""
+
+from typing import Any
+
+from cvqa.data.records import count, quote
+from cvqa.data.survey import RARE_BELOW
+
+_PAIRS_SHOWN = 5
+_LEGEND = f"""\
+answers   distinct training answers
+covered   test questions with an answer that the task's training rows have
+rare      training answers with under {RARE_BELOW} questions: the long tail"""
+
+
+def format_survey(survey: dict[str, Any]) -> str:
+    details = survey["task_details"]
+    opening = (
+        f"{count(survey['questions'], 'question')} on {count(survey['images'], 'image')}, "
+        f"in {count(len(details), 'task')} (format: {survey['format']})"
+    )
+    overlap = [
+        f"  {' and '.join(pair['tasks'])}: {count(pair['answers'], 'answer')}, "
+        f"{_percent(pair['jaccard'])} of those in either"
+        for pair in survey["answer_overlap"][:_PAIRS_SHOWN]
+    ]
+    notes = [
+        f"Images shared between splits: {survey['shared_images']:,}",
+        *(f"Left out {count(rows, 'row')}: {why}." for why, rows in survey["left_out"].items()),
+        *survey["warnings"],
+    ]
+    if not survey["images_opened"]:
+        notes.append(
+            "Images were not opened, so the sizes of splits that cvqa cuts are estimates. "
+            "Add --images to check them."
+        )
+    if survey["valid"] and survey["bad_rows"]:
+        notes.append(f"Skipped {count(len(survey['bad_rows']), 'bad row')}:")
+        notes += ["  {file}, {unit} {row}: {cause}".format(**row) for row in survey["bad_rows"]]
+    blocks = [
+        [opening],
+        [_table(details), "", _LEGEND] if details else [],
+        ["Tasks whose answers overlap most:", *overlap] if overlap else [],
+        notes,
+        ["Ready to learn." if survey["ready"] else "Not ready to learn.", *survey["obstacles"]],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _table(details: dict[str, dict[str, Any]]) -> str:
+    counts = ("train", "val", "test", "images", "training_answers")
+    rows = [["task", *counts[:-1], "answers", "covered", "rare", "most common answer"]]
+    for name, task in details.items():
+        top = task["top_answer"]
+        rows.append(
+            [
+                name if name == task["label"] else f"{name} ({quote(task['label'], 30)})",
+                *(f"{task[key]:,}" for key in counts),
+                _percent(task["coverage"]),
+                _percent(task["rare_share"]),
+                "-" if top is None else f"{quote(top, 30)} ({_percent(task['top_share'])})",
+            ]
+        )
+    first, *middle, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:-1], middle), row[-1]])
+        for row in rows
+    )
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"

@@ -1,0 +1,4 @@
+# TDIUC CL-LS: five question types
+stream:
+  format: tdiuc
+  tasks: [color, scene_recognition, object_recognition, counting, positional_reasoning]
