@@ -69,8 +69,9 @@ def ece_if_calibrated(
     if not len(score):
         return None
     bin_of = _bin_of(confidence, bins)
-    mean = np.bincount(bin_of, score)[bin_of] / np.bincount(bin_of)[bin_of]
-    coin_variance = np.sum(mean * (1 - mean))
+    size = np.bincount(bin_of)[bin_of]
+    mean = np.bincount(bin_of, score)[bin_of] / size
+    coin_variance = np.sum(mean * (1 - mean), where=size > 1)  # A lone row shows no spread.
     rho = np.sum((score - mean) ** 2) / coin_variance if coin_variance > 0 else 1.0
     random = np.random.default_rng(seed)
     coin_errors = [
