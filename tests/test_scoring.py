@@ -1,0 +1,168 @@
+import gzip
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from cvqa.cli.score import score
+from cvqa.errors import CvqaError
+
+
+def annotation(question_id, question_type, answer_type, answers):
+    votes = [{"answer": text, "answer_id": number} for number, text in enumerate(answers, 1)]
+    return {
+        "question_id": question_id,
+        "question_type": question_type,
+        "answer_type": answer_type,
+        "answers": votes,
+    }
+
+
+ANNOTATIONS = {
+    "annotations": [
+        annotation(1, "is the", "yes/no", ["yes"] * 10),
+        annotation(2, "how many", "number", ["none"] + ["1"] * 9),
+        annotation(3, "how many", "number", ["2"] * 3 + ["3"] * 7),
+    ]
+}
+RESULTS = [
+    {"question_id": 3, "answer": "Two.", "confidence": 0.9},
+    {"question_id": 1, "answer": "Yes", "confidence": 1.0},
+    {"question_id": 2, "answer": "None", "confidence": 0.0},
+]
+
+
+def run(results, annotations, *options):
+    app = typer.Typer()
+    app.command()(score)
+    arguments = [str(results), "--annotations", str(annotations), *options]
+    output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    return json.loads(output) if "--json" in options else output
+
+
+@pytest.fixture
+def scored(tmp_path):
+    def write_and_run(results, *options, annotations=ANNOTATIONS, name="results.json"):
+        content = results if isinstance(results, bytes) else json.dumps(results).encode()
+        (tmp_path / name).write_bytes(content)
+        (tmp_path / "annotations.json").write_text(json.dumps(annotations))
+        return run(tmp_path / name, tmp_path / "annotations.json", *options)
+
+    return write_and_run
+
+
+def test_a_worked_example(scored):
+    report = scored(RESULTS, "--json", "--per-question")
+    assert report["per_question"] == {"1": 0, "2": 30, "3": 90}
+    assert report["accuracy"] == 40
+    assert report["per_answer_type"] == {"number": 60, "yes/no": 0}
+    assert report["per_question_type"] == {"how many": 60, "is the": 0}
+    assert report["ece"] == pytest.approx(1.3 / 3)
+    assert report["brier"] == pytest.approx(1.09 / 3)
+    text = scored(RESULTS)
+    assert "Accuracy: 40.00% on 3 questions" in text
+    assert "ECE: 0.4333" in text
+    assert "60.00  how many" in text
+
+
+@pytest.mark.parametrize(("rule", "accuracy"), [("legacy", 63.33), ("normalized", 73.33)])
+def test_other_rules(scored, rule, accuracy):
+    assert scored(RESULTS, "--json", "--rule", rule)["accuracy"] == accuracy
+
+
+def test_a_subset_without_confidences(scored):
+    report = scored([{"question_id": "3", "answer": 3}], "--json", "--subset")
+    assert (report["accuracy"], report["questions"], report["unanswered"]) == (100, 1, 2)
+    assert "ece" not in report
+
+
+def test_both_ways_to_store_an_accent_match(scored):
+    annotations = [annotation(1, "what", "other", ["caf\u00e9"] * 10)]
+    results = [{"question_id": 1, "answer": "cafe\u0301"}]
+    assert scored(results, "--json", annotations=annotations)["accuracy"] == 100
+
+
+def test_an_empty_answer_is_wrong_and_still_counts(scored):
+    assert scored([RESULTS[0] | {"answer": ""}, *RESULTS[1:]], "--json")["accuracy"] == 10
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("bom.json", json.dumps(RESULTS).encode("utf-8-sig")),
+        ("packed.json.gz", gzip.compress(json.dumps(RESULTS).encode("utf-16"), mtime=0)),
+        ("lines.jsonl", "\r\n".join(map(json.dumps, RESULTS)).encode()),
+        ("sheet.csv", b"Question ID;Prediction;Confidence\n3.0;Two.;0,9\n1;Yes;1\n2;None;0\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_file_type_changes_nothing(scored, name, content):
+    assert scored(content, "--json", name=name) == scored(RESULTS, "--json")
+
+
+def test_single_references_keyed_by_image_get_means_per_type(scored):
+    rows = [("a", "count", "two", "2"), ("b", "count", "one", "2"), ("c", "color", "red", "Red")]
+    annotations = [
+        {"image": image, "question_type": kind, "answers": [{"answer": reference}]}
+        for image, kind, reference, _ in rows
+    ]
+    results = [{"image": image, "answer": answer} for image, _, _, answer in rows]
+    means = scored(results, "--json", annotations=annotations)["mean_per_type"]
+    assert (means["arithmetic"], means["harmonic"]) == (75, 66.67)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"question_id": 3}, "record 3: question '3' is also in record 1"),
+        ({"question_id": 7}, "record 3: question '7' is not in the annotations"),
+        ({"question_id": None}, "record 3: has no id"),
+        ({"answer": None}, "record 3: has no answer"),
+        ({"answer": ["a", "b"]}, "record 3: its answer is not text"),
+        ({"confidence": 87}, "record 3: its confidence '87' is not a number from 0 to 1"),
+        ({"confidence": -0.1}, "record 3: its confidence '-0.1'"),
+        ({"confidence": "high"}, "record 3: its confidence 'high'"),
+        ({"confidence": True}, "record 3: its confidence 'True'"),
+        ({"confidence": float("nan")}, "record 3: its confidence 'nan'"),
+        ({"confidence": None}, "none for these questions: '2'"),
+    ],
+)
+def test_a_bad_record_is_named(scored, change, message):
+    with pytest.raises(CvqaError, match=rf"(?s)results\.json.*{message}"):
+        scored([*RESULTS[:2], RESULTS[2] | change])
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        (RESULTS[:1], "no answer to 2 of the 3 questions.*'1', '2'.*--subset"),
+        ([], "holds no answers"),
+        ([row | {"answer": " "} for row in RESULTS], "every answer is empty"),
+        ([{"answer": "yes"}], "no question_id field"),
+        ([{"question_id": 1, "question": "Why?"}], "no answer field"),
+        ([{"question_id": n, "answer": ""} for n in range(10, 40)], "30 records.*and 10 more"),
+        (b'[{"question_id": 1,', "line 1"),
+        (b"[" * 5000, "nested"),
+    ],
+    ids=["missing", "empty", "blank", "no ids", "no answers", "many", "cut", "deep"],
+)
+def test_a_bad_file_is_named(scored, results, message):
+    with pytest.raises(CvqaError, match=rf"(?s)results\.json.*{message}"):
+        scored(results)
+
+
+def test_an_annotation_without_answers_is_named(scored):
+    with pytest.raises(CvqaError, match=r"(?s)annotations\.json.*record 1: has no answer"):
+        scored(RESULTS, annotations=[annotation(1, "is the", "yes/no", [])])
+
+
+def test_parity_with_the_official_scorer(real_data):
+    folder = real_data / "scorer_parity"
+    annotations = real_data / "vqa_v2" / "v2_mscoco_val2014_annotations.json"
+    report = run(folder / "results.json", annotations, "--json", "--per-question")
+    expected = json.loads((folder / "expected.json").read_text())
+    assert len(expected["per_question"]) == 333
+    for key in ("per_question", "accuracy", "per_answer_type"):
+        assert report[key] == expected[key]
+    assert report["ece"] == pytest.approx(expected["ece"], abs=1e-6)
