@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+
+from cvqa.errors import CvqaError
+from cvqa.routing.abstention import Threshold, choose_threshold, images_needed
+
+
+def calibrated(images, questions=1, seed=0):
+    """Uniform confidence that is the chance of being right: threshold t has risk (1 - t) / 2."""
+    random = np.random.default_rng(seed)
+    confidence = random.random(images * questions)
+    score = random.random(len(confidence)) < confidence
+    return confidence, score, np.arange(images).repeat(questions)
+
+
+def test_the_guarantee_holds_and_is_of_use():
+    found = [choose_threshold(*calibrated(200, seed=seed), 0.3, 0.1).value for seed in range(150)]
+    coverage = np.array([0 if value is None else 1 - value for value in found])
+    assert np.mean(coverage / 2 > 0.3) <= 0.1
+    assert coverage.mean() > 0.3  # Knowing the true risk would allow 0.6.
+
+
+def test_the_guarantee_holds_when_questions_on_an_image_fail_together():
+    images = np.arange(30).repeat(8)
+
+    def share_certified(units):
+        # Every threshold has a risk of 0.31, so any that is returned breaks the promise.
+        random = np.random.default_rng(0)
+        draws = ((random.random(240), (random.random(30) > 0.31)[images]) for _ in range(100))
+        return np.mean([choose_threshold(*rows, units, 0.3, 0.1).reason is None for rows in draws])
+
+    assert share_certified(images) <= 0.1 < share_certified(np.arange(240))
+
+
+def test_a_large_hold_out_comes_close_to_the_true_limit():
+    assert 0.6 < choose_threshold(*calibrated(4000, 3), 0.2, 0.01).value < 0.65
+
+
+def test_only_the_order_of_confidences_matters():
+    confidence, score, images = calibrated(200, 3)
+    value = choose_threshold(confidence, score, images, 0.3, 0.1).value
+    assert choose_threshold(confidence**4, score, images, 0.3, 0.1).value == pytest.approx(value**4)
+
+
+def test_the_order_of_rows_does_not_matter():
+    columns = calibrated(200, 3)
+    order = np.random.default_rng(0).permutation(600)
+    threshold = choose_threshold(*columns, 0.3, 0.1)
+    assert threshold.value is not None
+    assert choose_threshold(*(column[order] for column in columns), 0.3, 0.1) == threshold
+
+
+def test_equal_confidences_are_answered_together():
+    confidence = np.repeat([0.9, 0.5], 200)
+    score = np.arange(400) < 220  # Answering a part of the 0.5s would be safe; all of them is not.
+    assert choose_threshold(confidence, score, np.arange(400), 0.1, 0.1).value == 0.9
+
+
+def test_an_image_counts_once_however_many_questions_it_has():
+    images = np.concatenate([np.arange(100), np.full(500, 100)])
+    assert choose_threshold(np.ones(600), images < 100, images, 0.1, 0.1).value == 1
+
+
+def test_soft_scores_count_in_part():
+    rows = np.ones(300), np.full(300, 0.9), np.arange(300)
+    assert choose_threshold(*rows, 0.12, 0.1).value == 1
+    assert "do not certify" in choose_threshold(*rows, 0.09, 0.1).reason
+
+
+@pytest.mark.parametrize(("risk", "delta"), [(0.05, 0.1), (0.1, 0.05), (0.3, 0.1)])
+def test_the_stated_number_of_images_is_what_a_perfect_model_needs(risk, delta):
+    def perfect(images):
+        confidence, _, names = calibrated(images, 4)
+        return choose_threshold(confidence, np.ones(4 * images), names, risk, delta)
+
+    needed = images_needed(risk, delta)
+    assert needed > np.log(delta) / np.log(1 - risk)  # No valid method can do with fewer.
+    assert perfect(needed).value is not None
+    short = perfect(needed - 1)
+    assert (short.value, short.rows, short.images) == (None, 4 * (needed - 1), needed - 1)
+    assert f"at least {needed} images" in short.reason
+    assert "Too few" in perfect(0).reason
+
+
+def test_json_round_trip():
+    for threshold in (choose_threshold(*calibrated(n), 0.3, 0.1) for n in (5, 400)):
+        record = json.loads(json.dumps(threshold.to_json(), allow_nan=False))
+        assert Threshold.from_json(record) == threshold
+    for damaged in ({}, record | {"value": 7}):
+        with pytest.raises(CvqaError, match="damaged"):
+            Threshold.from_json(damaged)
+
+
+@pytest.mark.parametrize(("risk", "delta", "name"), [(0, 0.1, "risk"), (0.1, 1, "delta")])
+def test_bad_levels(risk, delta, name):
+    with pytest.raises(CvqaError, match=name):
+        choose_threshold(*calibrated(50), risk, delta)
