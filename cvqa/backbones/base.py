@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cvqa.backbones.device import choose_precision
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen, read_config
+from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.sources import Source
 from cvqa.errors import CvqaError
 
@@ -126,6 +127,11 @@ class Backbone(ABC):
     def top(self, state: State) -> Tensor:
         with self.autocast():
             return self.read_out(self.top_state(state)).float()
+
+    def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
+        """The untrained feature of each question, and its answers if the model can generate."""
+        features = self.top(state)
+        return features, [[] for _ in features]
 
     def _run(self, state: State, start: int, stop: int) -> State:
         with self.autocast():

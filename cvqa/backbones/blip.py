@@ -1,6 +1,5 @@
 """BLIP-VQA: an image tower, a question encoder that attends to it, and an answer decoder."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,18 +7,9 @@ from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone, State, padding_bias
 from cvqa.backbones.blip_layers import Past, cross_attend, self_attend, self_attend_alone
+from cvqa.backbones.proposal import Proposal
 
 _MAX_ANSWER_TOKENS = 20  # as in the stock `generate`
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """An answer that the untrained model generated."""
-
-    text: str
-    first_token: int
-    rest_log_prob: float
-    """Log-probability of everything after the first token, the end mark included."""
 
 
 class Blip(Backbone):
@@ -71,10 +61,7 @@ class Blip(Backbone):
         return [ids or [self.tokenizer.unk_token_id] for ids in tokens]
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
-        """The untrained feature, and the `count` likeliest first tokens each continued greedily.
-
-        The first proposal is the answer of the stock `generate`.
-        """
+        """Continue the `count` likeliest first tokens greedily. The first is stock `generate`."""
         state = self.top_state(state, stop=self.text_config.num_hidden_layers)
         batch, end = len(state["text"]), self.text_config.sep_token_id
         owner = torch.arange(batch, device=self.device)

@@ -4,6 +4,10 @@ import sys
 
 import typer
 
+from cvqa.cli.check import check
+from cvqa.cli.download import download
+from cvqa.cli.project import init, preset
+from cvqa.cli.score import score
 from cvqa.errors import CvqaError
 
 app = typer.Typer(
@@ -13,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (init, preset, check, download, score):
+    app.command()(command)
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from cvqa.errors import CvqaError
 from cvqa.files import reading
@@ -58,3 +59,8 @@ def _explain(block: type[BaseModel], details: ErrorDetails) -> tuple[str, str]:
     if details["type"] == "value_error":
         return ".".join(keys), details["msg"].removeprefix("Value error, ")
     return ".".join(keys), f"{details['msg']}, not {details['input']!r}"
+
+
+def read_tasks() -> list[str]:
+    """`stream.tasks`, which the `inputs` stage has checked. Never list a folder in its place."""
+    return list(read_yaml(PARAMS_FILE)["stream"]["tasks"])

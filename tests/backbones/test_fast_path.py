@@ -50,7 +50,9 @@ def cached_state(backbone, images, questions):
 
 def check_against_stock(backbone, tolerance):
     images = pictures()
-    stock = torch.stack([stock_feature(backbone, *row) for row in zip(images, QUESTIONS, strict=True)])
+    stock = torch.stack(
+        [stock_feature(backbone, *row) for row in zip(images, QUESTIONS, strict=True)]
+    )
     text = backbone.tokenizer(QUESTIONS, padding=True, return_tensors="pt")
     state = {
         "image": backbone.image_trunk(torch.stack([backbone.pixels(image) for image in images])),

@@ -1,0 +1,44 @@
+"""`cvqa init` and `cvqa preset`."""
+
+import shlex
+from pathlib import Path
+
+import typer
+
+
+def init(
+    folder: Path = typer.Argument(metavar="DIR", help="Where to make the project."),
+    preset: list[str] = typer.Option([], help="A preset to apply; may be repeated."),
+    data: list[str] = typer.Option([], help="A data file or folder; may be repeated."),
+    images: str | None = typer.Option(None, help="The folder of images."),
+    settings: list[str] = typer.Option([], "--set", help="key=value; may be repeated."),
+) -> None:
+    """Make a Git and DVC project in which `dvc repro` works."""
+    from cvqa.project.create import create_project
+    from cvqa.project.presets import merge, resolve
+
+    overlay = resolve(preset, settings)
+    if data:
+        merge(overlay, {"stream": {"data": data if len(data) > 1 else data[0]}})
+    if images:
+        merge(overlay, {"stream": {"images": images}})
+    params = create_project(folder, overlay)
+    typer.echo(f"Made {folder}, with the tasks {', '.join(params.stream.tasks)}.")
+    typer.echo(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def preset(
+    names: list[str] | None = typer.Argument(None, help="Presets to apply, in order."),
+) -> None:
+    """Write presets into this project's params.yaml, or list them."""
+    from cvqa.project.params_file import update_params
+    from cvqa.project.presets import describe_presets, resolve
+    from cvqa.project.sections import PARAMS_FILE
+
+    if names:
+        update_params(PARAMS_FILE, resolve(names, []))
+        typer.echo(f"Updated {PARAMS_FILE}. `dvc params diff` shows how; `dvc repro` runs it.")
+        return
+    described = describe_presets()
+    for name, description in described.items():
+        typer.echo(f"{name:<{max(map(len, described))}}  {description}")

@@ -1,0 +1,1 @@
+"""Answering held-out rows from the tables at every step, and summing that up."""

@@ -1,0 +1,96 @@
+"""Heads: from the backbone's feature to a logit for each of an expert's columns."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.blip import Blip
+from cvqa.backbones.proposal import Proposal
+from cvqa.errors import CvqaError
+from cvqa.experts.vocabulary import UNUSED, Vocabulary
+
+Proposals = Sequence[Sequence[Proposal]]
+
+# Adam moves every weight by about the learning rate. A row of weights moves its logit hundreds
+# of times further than a lone offset can, so offsets are amplified to keep up.
+_OFFSET_GAIN = 100.0
+
+
+class Head(nn.Module):
+    """Called with features (batch, width) and each question's proposals."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+
+
+class ScratchHead(Head):
+    """The paper's head."""
+
+    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+        super().__init__(vocabulary)
+        width = backbone.width
+        hidden, output = nn.Linear(width, 2 * width), nn.Linear(2 * width, len(vocabulary))
+        for layer, gain in ((hidden, 1.0), (output, 0.1)):
+            nn.init.xavier_uniform_(layer.weight, gain)
+            nn.init.zeros_(layer.bias)
+        self.layers = nn.Sequential(hidden, nn.LayerNorm(2 * width), nn.GELU(), output)
+
+    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+        return self.layers(features)
+
+
+class PretrainedHead(Head):
+    """Scores an answer by BLIP's logit for its first token, and learns corrections to that.
+
+    The first token cannot tell `tennis` from `tennis racket`. So longer answers start with a
+    handicap, unless BLIP proposed them, and proposals start with a bonus. Before training, the
+    best column is therefore exactly what BLIP generates.
+    """
+
+    longer: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+        super().__init__(vocabulary)
+        if not isinstance(backbone, Blip):
+            raise CvqaError(
+                f"{backbone.source.name} has no answer layer to start from: "
+                "set expert.head to scratch, or use the preset paper-vilt or paper-flava."
+            )
+        self._frozen = (backbone.output_layer.weight.detach(), backbone.output_layer.bias.detach())
+        tokens = backbone.answer_tokens(vocabulary.answers)
+        first = [ids[0] for ids in tokens]
+        self.weight = nn.Parameter(self._frozen[0][first].clone())
+        self.bias = nn.Parameter(self._frozen[1][first].clone())
+        self.register_buffer("longer", torch.tensor([len(ids) > 1 for ids in tokens]).float())
+        self.offsets = nn.Parameter(torch.zeros(len(vocabulary)))
+        # The handicap, then a proposal's bonus: a constant, and weights for how likely its later
+        # tokens are, for being BLIP's own choice, and for being new to the vocabulary.
+        self.handicap = nn.Parameter(torch.tensor(2.0) / _OFFSET_GAIN)
+        self.bonus = nn.Parameter(torch.tensor([0.5, 0.0, 0.0, 0.0]) / _OFFSET_GAIN)
+
+    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+        known = nn.functional.linear(features, self.weight, self.bias + _OFFSET_GAIN * self.offsets)
+        handicap = _OFFSET_GAIN * self.handicap * self.longer
+        if not proposals[0]:
+            return known - handicap
+        device, size = features.device, len(self.vocabulary)
+        columns = torch.tensor([self.vocabulary.place([p.text for p in row]) for row in proposals])
+        columns = columns.to(device)
+        first = torch.tensor([[p.first_token for p in row] for row in proposals], device=device)
+        rest = torch.tensor([[p.rest_log_prob for p in row] for row in proposals], device=device)
+        is_new, is_best = columns >= size, torch.zeros_like(rest)
+        is_best[:, 0] = 1
+        clues = torch.stack([torch.ones_like(rest), rest.clamp(min=-5), is_best, is_new], dim=-1)
+        bonus = clues @ (_OFFSET_GAIN * self.bonus)
+
+        weight, bias = self._frozen
+        slots = torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first] + bonus
+        is_known, places = (columns != UNUSED) & ~is_new, columns.clamp(0, size - 1)
+        lift = torch.zeros_like(known).scatter_add(1, places, (bonus + handicap[places]) * is_known)
+        return torch.cat([known - handicap + lift, slots.masked_fill(~is_new, -torch.inf)], dim=1)
+
+
+HEADS = {"pretrained": PretrainedHead, "scratch": ScratchHead}

@@ -1,0 +1,45 @@
+"""Parameters of the experts and of their tables."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from cvqa.section import Section
+
+
+class ExpertParams(Section):
+    head: Literal["pretrained", "scratch"] = Field(
+        "pretrained", description="start from BLIP's own output layer, or the paper's random MLP"
+    )
+    use_proposals: bool = Field(
+        True, description="a pretrained head may also give the answers that BLIP generated"
+    )
+    loss: Literal["softmax", "binary"] = Field(
+        "softmax", description="cross-entropy over the answers, or the paper's binary one"
+    )
+    min_answer_count: PositiveInt = Field(
+        2, description="training questions that an answer needs to enter the vocabulary"
+    )
+    max_answers: PositiveInt = Field(3129, description="the vocabulary keeps the most frequent")
+    answer_list: str | None = Field(
+        None, description="JSON list of the only answers that a vocabulary may hold"
+    )
+    rank: PositiveInt = Field(8, description="of LoRA")
+    alpha: PositiveInt = Field(32, description="LoRA's update is scaled by alpha / rank")
+    learning_rate: NonNegativeFloat = Field(1e-3, description="of LoRA")
+    head_learning_rate: NonNegativeFloat = Field(1e-4, description="of the head")
+    weight_decay: NonNegativeFloat = Field(0.01, description="of AdamW")
+    batch_size: PositiveInt = Field(32, description="questions in a training step")
+    epochs: PositiveInt = Field(4, description="at most")
+    patience: PositiveInt = Field(2, description="epochs without a gain before training stops")
+    stop_on: Literal["loss", "score"] = Field("loss", description="what early stopping watches")
+    reserved_share: float = Field(
+        0.5, ge=0, lt=1, description="of validation images, kept unseen for the final calibration"
+    )
+    seed: int = Field(0, description="combined with the task's id")
+
+
+class TableParams(Section):
+    train_rows: PositiveInt | None = Field(
+        5000, description="training rows of each task that get utilities; null for all"
+    )

@@ -1,0 +1,85 @@
+"""An expert on disk: a standard PEFT folder, with its head and vocabulary beside the adapter."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.sources import Source
+from cvqa.errors import CvqaError
+from cvqa.experts.heads import HEADS, Head
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.files import atomic, read_record, reading, write_json, write_record, write_text
+
+_CARD = """\
+---
+library_name: peft
+tags: [lora, visual-question-answering]
+---
+# The cvqa expert for `{task}`
+
+A LoRA adapter, which `peft.PeftModel.from_pretrained` loads. `head.safetensors` turns the adapted
+model's feature into answers. `expert.json` names the base model and lists those answers.
+"""
+
+
+@dataclass(frozen=True)
+class Expert:
+    head: Head
+    lora: dict[str, tuple[Tensor, Tensor]]
+    """For each adapted module: A (rank, in), and B (out, rank) times alpha / rank."""
+
+
+def save_expert(
+    folder: Path,
+    adapted: Any,
+    head: Head,
+    base: Source,
+    task: str,
+    head_kind: str,
+    history: dict[str, Any],
+) -> None:
+    with atomic(folder) as scratch:
+        adapted.save_pretrained(scratch, save_embedding_layers=False)
+        config = json.loads((scratch / "adapter_config.json").read_bytes())
+        # PEFT writes the targets in set order, which differs between runs.
+        config["target_modules"] = sorted(config["target_modules"])
+        config["base_model_name_or_path"], config["revision"] = base.name, base.revision
+        write_json(scratch / "adapter_config.json", config)
+        write_text(scratch / "README.md", _CARD.format(task=task))
+        save_file(head.state_dict(), scratch / "head.safetensors")
+        record = {"task": task, "base": asdict(base), "head": head_kind, "training": history}
+        write_record(scratch / "expert.json", {**record, "answers": head.vocabulary.answers})
+
+
+def load_expert(folder: Path, backbone: Backbone) -> Expert:
+    record = read_record(folder / "expert.json")
+    with reading(folder / "expert.json", KeyError):
+        revision, head_class = record["base"]["revision"], HEADS[record["head"]]
+        vocabulary = Vocabulary(record["answers"])
+    if revision != backbone.source.revision:
+        raise CvqaError(
+            f"{folder} was trained on revision {revision} of its backbone, "
+            f"not on {backbone.source.revision}."
+        )
+    head = head_class(vocabulary, backbone)
+    with reading(path := folder / "head.safetensors", SafetensorError, RuntimeError):
+        head.load_state_dict(load_file(path))
+    with reading(path := folder / "adapter_config.json", KeyError):
+        config = json.loads(path.read_bytes())
+        scale = config["lora_alpha"] / config["r"]
+    with reading(path := folder / "adapter_model.safetensors", SafetensorError, KeyError):
+        tensors = load_file(path, device=str(backbone.device))
+        lora = {
+            name: (
+                tensors[f"base_model.model.{name}.lora_A.weight"],
+                tensors[f"base_model.model.{name}.lora_B.weight"] * scale,
+            )
+            for name in backbone.lora_targets()
+        }
+    return Expert(head.to(backbone.device).requires_grad_(False), lora)

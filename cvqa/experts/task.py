@@ -1,0 +1,57 @@
+"""One task as experts see it: its rows, their cached states and the backbone's proposals."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.proposal import Proposal
+from cvqa.errors import CvqaError
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.hashing import fraction
+
+
+class Task:
+    def __init__(
+        self,
+        name: str,
+        rows: pa.Table,
+        features: pa.Table,
+        cache: FeatureCache,
+        params: ExpertParams,
+    ) -> None:
+        if not rows["id"].equals(features["id"]):
+            raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
+        images = rows["image"].to_pylist()
+        self.name = name
+        self.ids: list[str] = rows["id"].to_pylist()
+        self.references: list[list[str]] = rows["answers"].to_pylist()
+        self.splits: list[str] = [
+            "reserved"
+            if split == "val" and fraction("reserved", image) < params.reserved_share
+            else split
+            for split, image in zip(rows["split"].to_pylist(), images, strict=True)
+        ]
+        use_proposals = params.use_proposals and params.head == "pretrained"
+        self.proposals = [
+            [Proposal(**proposal) for proposal in row] if use_proposals else []
+            for row in features["proposals"].to_pylist()
+        ]
+        self.states = cache.states(images, rows["question"].to_pylist(), name)
+
+    def rows(self, split: str) -> list[int]:
+        return [row for row, found in enumerate(self.splits) if found == split]
+
+    def proposed(self, rows: Sequence[int]) -> list[list[Proposal]]:
+        return [self.proposals[row] for row in rows]
+
+    def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
+        """What each of an expert's columns would score, (rows, columns)."""
+        scores = torch.zeros(len(rows), len(vocabulary) + len(self.proposals[0]))
+        for position, row in enumerate(rows):
+            earned = vocabulary.scores(self.references[row], [p.text for p in self.proposals[row]])
+            scores[position, list(earned)] = torch.tensor(list(earned.values()))
+        return scores

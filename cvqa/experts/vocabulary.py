@@ -1,0 +1,83 @@
+"""The answers that one expert can give.
+
+Its columns are its vocabulary, then one slot for each answer that the backbone proposed for the
+question at hand. A slot is live only if the vocabulary lacks that answer.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from cvqa.answers import trim_answer
+from cvqa.errors import CvqaError
+from cvqa.files import reading
+from cvqa.metrics.accuracy import match_key, vqa_score
+
+UNUSED = -1
+
+
+class Vocabulary:
+    def __init__(self, answers: Sequence[str]) -> None:
+        self.answers = list(answers)
+        self._exact = {answer: column for column, answer in enumerate(answers)}
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for column, answer in enumerate(answers):
+            self._alike[match_key(answer)].append(column)
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def place(self, proposals: Sequence[str]) -> list[int]:
+        """The column of each proposal, or UNUSED if it repeats an earlier one."""
+        keys = [match_key(text) for text in proposals]
+        columns = []
+        for slot, (text, key) in enumerate(zip(proposals, keys, strict=True)):
+            alike = self._alike.get(key, [len(self) + slot])
+            columns.append(UNUSED if key in keys[:slot] else self._exact.get(text, alike[0]))
+        return columns
+
+    def scores(self, references: Sequence[str], proposals: Sequence[str]) -> dict[int, float]:
+        """The VQA score of each column that can earn one."""
+        keys = {match_key(reference) for reference in references}
+        texts = {
+            column: self.answers[column] for key in keys for column in self._alike.get(key, [])
+        }
+        for column, text in zip(self.place(proposals), proposals, strict=True):
+            if column >= len(self):
+                texts[column] = text
+        return {column: vqa_score(text, references) for column, text in texts.items()}
+
+
+def build_vocabulary(
+    references: Sequence[Sequence[str]], min_count: int, size: int, allowed: Iterable[str] | None
+) -> Vocabulary:
+    """The most frequent answers of a task's training rows, each in its commonest spelling."""
+    questions: Counter[str] = Counter()
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for answers in references:
+        questions.update({match_key(answer) for answer in answers})
+        for answer in answers:
+            spellings[match_key(answer)][trim_answer(answer)] += 1
+    if allowed is not None:
+        questions = Counter({k: questions[k] for k in map(match_key, allowed) if k in questions})
+        if not questions:
+            raise CvqaError("expert.answer_list holds none of this task's training answers.")
+    ranked = sorted(questions, key=lambda key: (-questions[key], key))
+    kept = ([key for key in ranked if questions[key] >= min_count] or ranked)[:size]
+    chosen = {key: min(spellings[key].items(), key=lambda s: (-s[1], s[0]))[0] for key in kept}
+    # Unanimous annotators are matched letter for letter, so their spelling must stay on offer.
+    required = {
+        trim_answer(answers[0])
+        for answers in references
+        if (usual := chosen.get(match_key(answers[0]))) and not vqa_score(usual, answers)
+    }
+    return Vocabulary([*chosen.values(), *sorted(required)])
+
+
+def read_answer_list(path: Path) -> list[str]:
+    with reading(path):
+        answers = json.loads(path.read_bytes())
+    if not isinstance(answers, list | dict) or not all(isinstance(a, str) for a in answers):
+        raise CvqaError(f'{path} must be a JSON list of answers, such as ["yes", "no", "2"].')
+    return list(answers)

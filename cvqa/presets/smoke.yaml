@@ -1,0 +1,7 @@
+# A tiny random backbone on tiny generated data: offline, quick, and with meaningless figures
+stream:
+  scenes: {images: 40, size: 32}
+backbone: {name: tiny-blip, adapted_layers: 2, resolution: 32}
+features: {question_encoder: tiny-bert}
+expert: {epochs: 2, head_learning_rate: 0.001}
+router: {buffer: 50, min_steps: 20}

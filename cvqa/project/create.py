@@ -1,0 +1,72 @@
+"""Making a Git and DVC project outside the checkout."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.sources import is_folder
+from cvqa.data.discover import find_tasks
+from cvqa.errors import CvqaError
+from cvqa.files import copy
+from cvqa.project.params import Params
+from cvqa.project.params_file import write_params
+from cvqa.project.sections import PARAMS_FILE, validate
+from cvqa.project.stages import TEMPLATE
+
+COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+_PATH_KEYS = (
+    ("stream", "data"),
+    ("stream", "images"),
+    ("stream", "image_map"),
+    ("expert", "answer_list"),
+)
+_MODEL_KEYS = (("backbone", "name"), ("features", "question_encoder"))
+
+
+def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
+    """Paths in `overlay` are relative to the working directory. Nothing is overwritten."""
+    if not shutil.which("git"):
+        raise CvqaError("DVC needs Git, which is not installed.")
+    written = [*COPIED, str(PARAMS_FILE)]
+    if taken := [name for name in written if (folder / name).exists()]:
+        raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    params = validate(Params, overlay)
+    values = params.model_dump()
+    if params.stream.data and "tasks" not in params.stream.model_fields_set:
+        values["stream"]["tasks"] = find_tasks(params.stream)
+    models = [(block, key) for block, key in _MODEL_KEYS if is_folder(values[block][key])]
+    for block, key in (*_PATH_KEYS, *models):
+        values[block][key] = _seen_from(folder, values[block][key])
+    params = validate(Params, values)
+
+    for name in COPIED:
+        copy(TEMPLATE / name, folder / name)
+    write_params(folder / PARAMS_FILE, params)
+    if not (folder / ".git").exists():
+        _start_repository(folder, written)
+    return params
+
+
+def _seen_from(project: Path, value: str | list[str] | None) -> Any:
+    """Relative inside the project; absolute outside, as experiments run in a temporary folder."""
+    if not isinstance(value, str):
+        return value and [_seen_from(project, item) for item in value]
+    path, root = Path(value).expanduser().resolve(), project.resolve()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _start_repository(folder: Path, files: list[str]) -> None:
+    """Commit too, since `dvc exp run` needs a first commit."""
+
+    def git(*arguments: str, check: bool = True) -> bool:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+        if check and done.returncode:
+            raise CvqaError(f"git failed in {folder}: {done.stderr.strip()}")
+        return done.returncode == 0
+
+    git("init", "--initial-branch=main")
+    git("add", "--force", *files)
+    known = git("var", "GIT_COMMITTER_IDENT", check=False)
+    identity = [] if known else ["-c", "user.name=cvqa init", "-c", "user.email=cvqa@localhost"]
+    git(*identity, "commit", "--message", "Start a cvqa project")

@@ -1,0 +1,63 @@
+"""What each stage depends on that DVC cannot be told in dvc.yaml.
+
+That is the code and libraries that it imports, wherever they are installed, and the user's files,
+which may be a list, a folder that holds the project, or absent.
+"""
+
+import json
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.sources import is_folder, model_files
+from cvqa.data.params import source_paths
+from cvqa.files import write_json
+from cvqa.fingerprint import fingerprint
+from cvqa.hashing import digest, file_digest
+from cvqa.progress import track
+from cvqa.project.params import Params
+from cvqa.project.stages import stage_files
+from cvqa.store import store_path
+
+# File clocks are coarse: a file written just now could change again and keep its times.
+_SETTLED_SECONDS = 2
+
+
+def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
+    models = (params.backbone.name, params.features.question_encoder)
+    files = {
+        "stream": source_paths(params.stream),
+        "features": [
+            path for name in models if is_folder(name) for path in model_files(Path(name))
+        ],
+        "expert": [Path(params.expert.answer_list)] if params.expert.answer_list else [],
+    }
+    return {
+        stage: {"code": fingerprint(source), "files": _files_digest(stage, files.get(stage, []))}
+        for stage, source in stage_files().items()
+        if stage != "inputs"
+    }
+
+
+def _files_digest(stage: str, paths: Iterable[Path]) -> str | None:
+    """Hash by content, but read only the files whose size or times have changed."""
+    if not (paths := sorted(paths)):
+        return None
+    memory = store_path("hashes", f"{digest(str(Path.cwd()), stage)}.json")
+    known: dict[str, str] = {}
+    with suppress(OSError, ValueError):
+        known = json.loads(memory.read_bytes())
+    settled, contents = {}, {}
+    for path in track(paths, "Hashing files", "file"):
+        if not path.is_file():  # Its reader reports it, with the rows that it affects.
+            continue
+        stat = path.stat()
+        stamp = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {path}"
+        contents[path.as_posix()] = content = known.get(stamp) or file_digest(path)
+        if time.time() - stat.st_ctime > _SETTLED_SECONDS:
+            settled[stamp] = content
+    if settled != known:
+        write_json(memory, settled)
+    return digest(contents)

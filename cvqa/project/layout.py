@@ -1,0 +1,43 @@
+"""Where a project keeps its files, relative to its root."""
+
+from pathlib import Path
+
+INPUTS = Path("data/inputs")
+STREAM = Path("data/stream")
+FEATURES = Path("data/features")
+EMBEDDINGS = Path("data/embeddings")
+EXPERTS = Path("data/experts")
+TABLES = Path("data/tables")
+STEPS = Path("data/steps")
+ROUTERS = Path("data/routers")
+CALIBRATION = Path("data/calibration.json")
+PREDICTIONS = Path("data/predictions.parquet")
+MODEL = Path("data/model")
+REPORTS = Path("reports")
+METRICS = REPORTS / "metrics.json"
+PLOTS = REPORTS / "plots"
+RESULTS = REPORTS / "results.md"
+
+
+def task_file(task: str) -> Path:
+    return STREAM / "tasks" / f"{task}.parquet"
+
+
+def features_file(task: str) -> Path:
+    return FEATURES / f"{task}.parquet"
+
+
+def embeddings_file(task: str) -> Path:
+    return EMBEDDINGS / f"{task}.parquet"
+
+
+def cell_file(expert: str, task: str) -> Path:
+    return TABLES / expert / f"{task}.parquet"
+
+
+def step_file(task: str) -> Path:
+    return STEPS / f"{task}.parquet"
+
+
+def router_file(task: str) -> Path:
+    return ROUTERS / f"{task}.safetensors"

@@ -1,0 +1,32 @@
+"""The backbone and its cache for the project in the working directory, loaded only if needed."""
+
+from functools import cached_property
+
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.params import BackboneParams, ComputeParams
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import Source
+from cvqa.data.rows import read_image_paths
+from cvqa.project.layout import STREAM
+from cvqa.project.sections import read_section
+
+
+class Workbench:
+    def __init__(self, revision: str) -> None:
+        self.params = read_section("backbone", BackboneParams)
+        self.source = Source(self.params.name, revision)
+
+    @property
+    def identity(self) -> list[object]:
+        """All that decides what the backbone computes."""
+        return [self.source.revision, self.params.model_dump(exclude={"revision"})]
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        device = read_section("compute", ComputeParams).device
+        return load_backbone(self.source, self.params, device)
+
+    @cached_property
+    def cache(self) -> FeatureCache:
+        return FeatureCache(self.backbone, read_image_paths(STREAM))

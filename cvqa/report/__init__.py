@@ -1,0 +1,1 @@
+"""Tables and figures from metric files. No backbone is ever loaded."""

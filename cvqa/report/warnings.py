@@ -1,0 +1,71 @@
+"""What a reader must know before trusting the figures."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.sources import TINY_MODELS
+from cvqa.files import read_record
+from cvqa.parquet import read_table
+from cvqa.project import layout
+
+_FEW_QUESTIONS = 30
+
+
+def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
+    stream = read_record(root / layout.STREAM / "summary.json")
+    return [
+        *_about_data(root, stream, backbone),
+        *_about_memory(stream, list(metrics["tasks"]), buffer),
+        *_about_tasks(metrics["tasks"]),
+        *_about_calibration(read_record(root / layout.CALIBRATION)["steps"]),
+    ]
+
+
+def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterator[str]:
+    if backbone in TINY_MODELS:
+        yield "The backbone is a tiny random model: the figures only show that the pipeline runs."
+    if stream["generated"]:
+        yield "The data is generated, with simulated annotators."
+    if stream["vqa_v2"] and "blip-vqa" in backbone.lower():
+        yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
+    yield from stream["warnings"]
+    for reason, count in stream["left_out"].items():
+        yield f"Left out of the stream: {count:,} ({reason})."
+    flags = (
+        read_table(root / layout.features_file(task), ["truncated"]) for task in stream["tasks"]
+    )
+    if cut := sum(sum(table["truncated"].to_pylist()) for table in flags):
+        yield f"Questions cut to the backbone's token limit: {cut:,}."
+
+
+def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> Iterator[str]:
+    past = sum(stream["tasks"][task][split] for task in tasks[:-1] for split in ("train", "val"))
+    if past and buffer > past / 2:
+        yield (
+            f"The memory of {buffer:,} rows can hold over half of the {past:,} rows of earlier "
+            "tasks, so this is closer to joint training than to continual learning."
+        )
+
+
+def _about_tasks(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    if few := [task for task, found in tasks.items() if found["questions"] < _FEW_QUESTIONS]:
+        yield (
+            f"Tasks with under {_FEW_QUESTIONS} test questions make macro accuracy and "
+            f"forgetting noisy: {', '.join(few)}."
+        )
+    for task, found in tasks.items():
+        if found["oracle_accuracy"] <= found["common_accuracy"]:
+            yield (
+                f"The expert for {task} may be dead: on its own task it scores "
+                f"{found['oracle_accuracy']:.1f}, and the most common answer "
+                f"{found['common_accuracy']:.1f}."
+            )
+
+
+def _about_calibration(steps: Mapping[str, Any]) -> Iterator[str]:
+    if bounded := [task for task, step in steps.items() if step["scaling"]["at_bound"]]:
+        yield f"The fitted temperature stopped at its limit for: {', '.join(bounded)}."
+    threshold = list(steps.values())[-1]["threshold"]
+    if threshold and threshold["reason"]:
+        yield f"The model abstains on every question. {threshold['reason']}"

@@ -1,0 +1,49 @@
+"""The rows that a step may remember from earlier tasks.
+
+Each row has a fixed random priority, and memory keeps the lowest. That is a uniform sample, and
+as memory is shared among more tasks it only loses rows: none comes back once dropped.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cvqa.hashing import fraction
+from cvqa.routing.params import RouterParams
+from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
+
+_SPLITS = {"train": ["train"], "val": ["val"], "both": ["train", "val"]}
+
+
+def router_rows(tables: Tables, seen: Sequence[str], params: RouterParams) -> dict[str, Rows]:
+    """All of the last task's rows, and an equal share of the replay buffer for each before it."""
+    quota = params.replay_rows // max(len(seen) - 1, 1)
+    chosen = {}
+    for name in seen:
+        rows = tables[name].rows(*_SPLITS[params.rows])
+        rows = rows[np.argsort(_priorities(tables[name], rows, params.seed))]
+        chosen[name] = rows if name == seen[-1] else rows[:quota]
+    return chosen
+
+
+def calibration_rows(
+    tables: Tables, seen: Sequence[str], params: RouterParams
+) -> tuple[dict[str, Rows], float]:
+    """All of the last task's reserved rows and a uniform sample of earlier ones, with its rate."""
+    reserved = {name: tables[name].rows("reserved") for name in seen}
+    priorities = {
+        name: _priorities(tables[name], reserved[name], params.seed) for name in seen[:-1]
+    }
+    ranked = np.sort(np.concatenate([[], *priorities.values()]))
+    rate = float(ranked[params.calibration_rows]) if len(ranked) > params.calibration_rows else 1.0
+    kept = {name: reserved[name][priority < rate] for name, priority in priorities.items()}
+    return {**reserved, **kept}, rate
+
+
+def thinned(task: TaskTables, rows: Rows, rate: float, seed: int) -> Rows:
+    """Those of `rows` that a sample at this rate holds."""
+    return rows[_priorities(task, rows, seed) < rate]
+
+
+def _priorities(task: TaskTables, rows: Rows, seed: int) -> Floats:
+    return np.array([fraction("memory", seed, task.name, task.ids[row]) for row in rows])

@@ -1,0 +1,59 @@
+"""Parameters of everything that works from the tables."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from cvqa.section import Section
+
+RouterInput = Literal["question", "fused"]
+
+
+class RouterParams(Section):
+    kind: Literal["utility", "task_id"] = Field(
+        "utility", description="utility, or task_id for a classifier of tasks"
+    )
+    entropy: NonNegativeFloat = Field(0.1, description="lambda: the weight of the entropy bonus")
+    buffer: NonNegativeInt = Field(500, description="all the rows kept from earlier tasks")
+    calibration_share: float = Field(
+        0.4, ge=0, le=1, description="of the buffer, set aside for calibration and abstention"
+    )
+    utility: Literal["expected", "top"] = Field(
+        "expected", description="an expert's expected score, or the score of its top answer"
+    )
+    rows: Literal["train", "val", "both"] = Field("train", description="the rows it learns from")
+    anchor: NonNegativeFloat = Field(0.1, description="weight of a task-ID cross-entropy")
+    inputs: list[RouterInput] = Field(
+        ["question"],
+        min_length=1,
+        description="question (its text embedding) and/or fused (the backbone's own feature)",
+    )
+    hidden: list[PositiveInt] = Field([64, 64], description="widths of the hidden layers")
+    learning_rate: PositiveFloat = Field(1e-3, description="of Adam")
+    batch_size: PositiveInt = Field(128, description="rows of the task, and as many of the buffer")
+    epochs: PositiveInt = Field(5, description="over the task's rows")
+    min_steps: NonNegativeInt = Field(100, description="small tasks train for at least this long")
+    seed: int = Field(0, description="of the router's weights and of the buffer's sample")
+
+    @property
+    def calibration_rows(self) -> int:
+        return round(self.buffer * self.calibration_share)
+
+    @property
+    def replay_rows(self) -> int:
+        return self.buffer - self.calibration_rows
+
+
+class AggregateParams(Section):
+    top_k: PositiveInt = Field(3, description="experts pooled for each question")
+    scaling: Literal["none", "temperature", "vector"] = Field(
+        "none", description="of each expert's logits: none, temperature or vector"
+    )
+    calibrate: bool = Field(True, description="map the pooled probability to an expected score")
+
+
+class AbstainParams(Section):
+    risk: float | None = Field(
+        None, gt=0, lt=1, description="the error rate to accept among answers; null never abstains"
+    )
+    delta: float = Field(0.1, gt=0, lt=1, description="the chance that this guarantee fails")

@@ -1,0 +1,51 @@
+"""All that the router may read at one step: the newest task's rows, and the buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from cvqa.parquet import column_matrix, matrix_column, read_notes, read_table, write_table
+from cvqa.routing.buffer import router_rows
+from cvqa.routing.params import RouterParams
+from cvqa.routing.tables import Floats, Rows, Tables
+
+
+@dataclass(frozen=True)
+class Step:
+    seen: list[str]
+    """The tasks so far, which are also the experts. The last is the one being learned."""
+    task: Rows
+    """(rows,): each row's place in `seen`."""
+    inputs: Floats
+    """(rows, width)"""
+    utilities: Floats
+    """(rows, experts)"""
+
+    @classmethod
+    def gather(cls, tables: Tables, seen: Sequence[str], params: RouterParams) -> Self:
+        chosen = [(tables[name], rows) for name, rows in router_rows(tables, seen, params).items()]
+        return cls(
+            list(seen),
+            np.repeat(np.arange(len(seen)), [len(rows) for _, rows in chosen]),
+            np.vstack([task.inputs(params.inputs, rows) for task, rows in chosen]),
+            np.vstack([task.utilities(seen, params.utility)[rows] for task, rows in chosen]),
+        )
+
+    def write(self, path: Path, earlier: Sequence[str]) -> None:
+        """`earlier` holds the hashes of the steps before, since the router starts from theirs."""
+        columns = {
+            "task": self.task,
+            "inputs": matrix_column(self.inputs),
+            "utilities": matrix_column(self.utilities),
+        }
+        write_table(path, pa.table(columns), seen=self.seen, earlier=list(earlier))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        table = read_table(path)
+        matrices = map(column_matrix, (table["inputs"], table["utilities"]))
+        return cls(read_notes(path)["seen"], table["task"].to_numpy(), *matrices)

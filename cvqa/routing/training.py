@@ -1,0 +1,81 @@
+"""Training the router at one step of the stream."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from cvqa.hashing import derive_seed
+from cvqa.routing.params import RouterParams
+from cvqa.routing.router import Router
+from cvqa.routing.step import Step
+
+_WARM_UP = 100
+_MAX_GRADIENT_NORM = 1.0
+
+
+def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
+    """Mean over rows of -sum_t w_t U_t - lambda H(w), with w = softmax(logits) (Eq. 7).
+
+    It is least at w = softmax(E[U | input] / lambda). Both tensors are (rows, experts).
+    """
+    log_weights = logits.log_softmax(-1)
+    return -(log_weights.exp() * (utilities - entropy * log_weights)).sum(-1).mean()
+
+
+def train_router(step: Step, earlier: Router | None, params: RouterParams) -> Router:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(derive_seed(params.seed, step.seen[-1]))
+        router = Router(step.inputs.shape[1], params.hidden, step.seen)
+        if earlier:  # The first step has one expert, and so nothing to learn.
+            router.start_from(earlier)
+            _fit(router.train(), step, params)
+    return router.eval()
+
+
+def _fit(router: Router, step: Step, params: RouterParams) -> None:
+    inputs, utilities = torch.tensor(step.inputs).float(), torch.tensor(step.utilities)
+    tasks = torch.tensor(step.task)
+    is_new = tasks == len(step.seen) - 1
+    sources = [_batches(rows.nonzero()[:, 0], params.batch_size) for rows in (is_new, ~is_new)]
+    steps = max(params.min_steps, params.epochs * math.ceil(is_new.sum() / params.batch_size))
+    # The paper's warm-up of at least 100 steps would never end on a small task.
+    warm_up = max(min(_WARM_UP, steps // 2), steps // 10)
+    optimizer = _Adam(list(router.parameters()))
+    for done in range(steps):
+        rows = torch.cat([next(source) for source in sources])
+        logits = router(inputs[rows])
+        loss = torch.nn.functional.cross_entropy(logits, tasks[rows])
+        if params.kind == "utility":
+            loss = params.anchor * loss + utility_loss(logits, utilities[rows], params.entropy)
+        router.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(router.parameters(), _MAX_GRADIENT_NORM)
+        pace = min((done + 1) / (warm_up + 1), (steps - done) / (steps - warm_up))
+        optimizer.step(params.learning_rate * pace)
+
+
+def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
+    while True:
+        yield from rows[torch.randperm(len(rows))].split(size)
+
+
+class _Adam:
+    """torch's functional Adam. Its class imports the compiler, which outlasts a whole step."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        self._weights = weights
+        self._means = [torch.zeros_like(weight) for weight in weights]
+        self._squares = [torch.zeros_like(weight) for weight in weights]
+        self._counts = [torch.zeros(()) for _ in weights]
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        adam(
+            self._weights, gradients, self._means, self._squares, [], self._counts,
+            fused=True, lr=learning_rate, beta1=0.9, beta2=0.999, eps=1e-8,
+            weight_decay=0, amsgrad=False, maximize=False,
+        )  # fmt: skip

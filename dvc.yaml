@@ -1,0 +1,159 @@
+# stream -> features -> expert@task -> tables -> steps -> router@task -> calibrate -> evaluate -> report
+#
+# Each command runs the file of that name in cvqa's stages/ folder.
+stages:
+  # DVC cannot see imports or installed packages. This takes a moment on every run, and changes
+  # data/inputs/<stage>.json only when that stage's code or source files have changed.
+  inputs:
+    cmd: python -m cvqa.stage inputs
+    always_changed: true
+    outs:
+      - data/inputs
+
+  stream:
+    cmd: python -m cvqa.stage stream
+    deps:
+      - data/inputs/stream.json
+    params:
+      - stream
+    outs:
+      - data/stream
+
+  # Persisted outputs are checked file by file, and only those out of date are made again.
+  features:
+    cmd: python -m cvqa.stage features
+    deps:
+      - data/inputs/features.json
+      - data/stream/tasks
+    params:
+      - backbone
+      - features
+    outs:
+      - data/features:
+          persist: true
+      - data/embeddings:
+          persist: true
+
+  expert:
+    foreach: ${stream.tasks}
+    do:
+      cmd: python -m cvqa.stage expert '${item}'
+      deps:
+        - data/inputs/expert.json
+        - data/stream/tasks/${item}.parquet
+        - data/features/${item}.parquet
+      params:
+        - backbone
+        - expert
+      outs:
+        - data/experts/${item}
+
+  tables:
+    cmd: python -m cvqa.stage tables
+    deps:
+      - data/inputs/tables.json
+      - data/stream/tasks
+      - data/features
+      - data/experts
+    params:
+      - expert
+      - tables
+    outs:
+      - data/tables:
+          persist: true
+
+  steps:
+    cmd: python -m cvqa.stage steps
+    deps:
+      - data/inputs/steps.json
+      - data/features
+      - data/embeddings
+      - data/tables
+    params:
+      - stream.tasks
+      - router
+    outs:
+      - data/steps
+
+  router:
+    foreach: ${stream.tasks}
+    do:
+      cmd: python -m cvqa.stage router '${item}'
+      deps:
+        - data/inputs/router.json
+        - data/steps/${item}.parquet
+      params:
+        - router
+      outs:
+        - data/routers/${item}.safetensors
+
+  calibrate:
+    cmd: python -m cvqa.stage calibrate
+    deps:
+      - data/inputs/calibrate.json
+      - data/stream/tasks
+      - data/features
+      - data/embeddings
+      - data/tables
+      - data/routers
+    params:
+      - stream.tasks
+      - router
+      - aggregate
+      - abstain
+    outs:
+      - data/calibration.json
+
+  evaluate:
+    cmd: python -m cvqa.stage evaluate
+    deps:
+      - data/inputs/evaluate.json
+      - data/stream/tasks
+      - data/features
+      - data/embeddings
+      - data/tables
+      - data/routers
+      - data/calibration.json
+    params:
+      - stream.tasks
+      - router.inputs
+      - aggregate.top_k
+    outs:
+      - data/predictions.parquet
+      - reports/metrics.json:
+          cache: false
+      - reports/plots:
+          cache: false
+
+  report:
+    cmd: python -m cvqa.stage report
+    deps:
+      - data/inputs/report.json
+      - data/stream/summary.json
+      - data/features
+      - data/calibration.json
+      - reports/metrics.json
+    params:
+      - backbone.name
+      - router.buffer
+    outs:
+      - reports/results.md:
+          cache: false
+
+metrics:
+  - reports/metrics.json
+
+plots:
+  - reports/plots/accuracy_matrix.csv:
+      title: Accuracy on each task after each step
+      x: step
+      y: accuracy
+      template: scatter
+  - reports/plots/reliability.csv:
+      title: Reliability
+      x: confidence
+      y: score
+  - reports/plots/risk_coverage.csv:
+      title: Risk against coverage
+      x: coverage
+      y: risk

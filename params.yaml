@@ -1,0 +1,109 @@
+# Edit and run `dvc repro`, or try a change with `dvc exp run -S router.entropy=0.2`.
+
+# The data, and the tasks in it
+stream:
+  data: null                      # A file, a folder or a list of them; null generates scenes
+  images: null                    # Folder of images; null looks beside the data
+  tasks: [exist, color, shape, count, position]  # Task ids, in the order they are learned; `cvqa check DATA` lists them
+  format: auto                    # auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz
+  columns:                        # Column names, where not the usual ones
+    image: null                   # Image file name, path or bytes
+    question: null                # Question text
+    answer: null                  # One answer, never split
+    answers: null                 # Several answers, one per annotator
+    task: null                    # Task label, any text
+    split: null                   # train, val or test
+    id: null                      # Question id, unique within its task
+    question_type: null           # Finer type, for per-type scores
+    options: null                 # Choices of a multiple-choice question
+  encoding: null                  # Text encoding, if not UTF-8, UTF-16 or Windows-1252
+  list_separator: '|'             # What parts several answers or options in one cell
+  task_from: auto                 # auto, column, file, wording, image_map, supercategory or object_group
+  wording: null                   # Task to the words that open its questions; null uses VQACL's ten tasks
+  image_map: null                 # File that gives each image a domain or a COCO category
+  novel:                          # VQACL's novel-composition test
+    group: null                   # Object group (1 to 5) kept out of training; needs image_map
+    seen_in: [recognition]        # Tasks that still train on that group
+  resplit: false                  # Ignore the data's own splits and cut by image
+  val_share: 0.15                 # Share of images for validation
+  test_share: 0.25                # Share of images for testing
+  allow_shared_images: false      # Accept splits that share images; the report then says so
+  skip_bad_rows: false            # Leave out and count bad rows and images, instead of stopping
+  scenes:                         # The generated scenes
+    images: 360                   # Images to generate.
+    questions_per_image: 8        # From 5 on, every image is asked about in every task.
+    size: 224                     # Width and height, in pixels.
+    seed: 0                       # Another seed gives other images and questions.
+
+# The frozen model
+backbone:
+  name: Salesforce/blip-vqa-base  # hub name or folder of a BLIP-VQA, ViLT or FLAVA
+  revision: null                  # hub commit; null takes the copy already downloaded, or else the newest
+  adapted_layers: 12              # the cut: layers from the top that hold LoRA (12 is BLIP's decoder), or all
+  resolution: 224                 # images are squashed to this square
+  lanczos_size: null              # squash to this square with Lanczos first, as the paper does
+  max_tokens: 40                  # longer questions are cut, and counted
+  precision: auto                 # auto is bfloat16 on CUDA and float32 elsewhere
+
+# What is cached for each question
+features:
+  proposals: 4                    # answers that an untrained BLIP generates for each question
+  question_encoder: google-bert/bert-base-uncased  # text model that embeds questions for routers
+  question_encoder_revision: null  # its hub commit
+  question_pooling: first         # its first token, or the mean of its tokens
+
+# Each task's LoRA adapter and head
+expert:
+  head: pretrained                # start from BLIP's own output layer, or the paper's random MLP
+  use_proposals: true             # a pretrained head may also give the answers that BLIP generated
+  loss: softmax                   # cross-entropy over the answers, or the paper's binary one
+  min_answer_count: 2             # training questions that an answer needs to enter the vocabulary
+  max_answers: 3129               # the vocabulary keeps the most frequent
+  answer_list: null               # JSON list of the only answers that a vocabulary may hold
+  rank: 8                         # of LoRA
+  alpha: 32                       # LoRA's update is scaled by alpha / rank
+  learning_rate: 0.001            # of LoRA
+  head_learning_rate: 0.0001      # of the head
+  weight_decay: 0.01              # of AdamW
+  batch_size: 32                  # questions in a training step
+  epochs: 4                       # at most
+  patience: 2                     # epochs without a gain before training stops
+  stop_on: loss                   # what early stopping watches
+  reserved_share: 0.5             # of validation images, kept unseen for the final calibration
+  seed: 0                         # combined with the task's id
+
+# Each expert's answers to each task
+tables:
+  train_rows: 5000                # training rows of each task that get utilities; null for all
+
+# Which experts to ask
+router:
+  kind: utility                   # utility, or task_id for a classifier of tasks
+  entropy: 0.1                    # lambda: the weight of the entropy bonus
+  buffer: 500                     # all the rows kept from earlier tasks
+  calibration_share: 0.4          # of the buffer, set aside for calibration and abstention
+  utility: expected               # an expert's expected score, or the score of its top answer
+  rows: train                     # the rows it learns from
+  anchor: 0.1                     # weight of a task-ID cross-entropy
+  inputs: [question]              # question (its text embedding) and/or fused (the backbone's own feature)
+  hidden: [64, 64]                # widths of the hidden layers
+  learning_rate: 0.001            # of Adam
+  batch_size: 128                 # rows of the task, and as many of the buffer
+  epochs: 5                       # over the task's rows
+  min_steps: 100                  # small tasks train for at least this long
+  seed: 0                         # of the router's weights and of the buffer's sample
+
+# How to pool their answers
+aggregate:
+  top_k: 3                        # experts pooled for each question
+  scaling: none                   # of each expert's logits: none, temperature or vector
+  calibrate: true                 # map the pooled probability to an expected score
+
+# When to withhold an answer
+abstain:
+  risk: null                      # the error rate to accept among answers; null never abstains
+  delta: 0.1                      # the chance that this guarantee fails
+
+# Where the work runs
+compute:
+  device: auto                    # auto, cpu, mps, cuda or cuda:N; changing it reruns nothing

@@ -1,0 +1,22 @@
+"""Fit each step's scaling, calibrator and abstention threshold on held-out rows."""
+
+from cvqa.files import write_record
+from cvqa.project import layout
+from cvqa.project.sections import read_section, read_tasks
+from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
+from cvqa.routing.router import Router
+from cvqa.routing.tables import Tables
+
+
+def main() -> None:
+    tasks = read_tasks()
+    steps = calibrate_stream(
+        Tables(),
+        [Router.load(layout.router_file(task)) for task in tasks],
+        read_section("router", RouterParams),
+        read_section("aggregate", AggregateParams),
+        read_section("abstain", AbstainParams),
+    )
+    records = {task: step.to_json() for task, step in zip(tasks, steps, strict=True)}
+    write_record(layout.CALIBRATION, {"steps": records})

@@ -1,0 +1,34 @@
+"""Train the router of one step, starting from that of the step before."""
+
+from contextlib import suppress
+
+from cvqa.errors import CvqaError
+from cvqa.fingerprint import code_key
+from cvqa.hashing import digest, file_digest
+from cvqa.parquet import read_notes
+from cvqa.project import layout
+from cvqa.project.sections import read_section
+from cvqa.routing.params import RouterParams
+from cvqa.routing.router import Router
+from cvqa.routing.step import Step
+from cvqa.routing.training import train_router
+from cvqa.store import store_path
+
+
+def main(task: str) -> None:
+    params, notes = read_section("router", RouterParams), read_notes(layout.step_file(task))
+    hashes = [*notes["earlier"], file_digest(layout.step_file(task))]
+    router = None
+    # A stage cannot depend on the one before it in a list, so earlier routers come from the store.
+    for name, expected in zip(notes["seen"], hashes, strict=True):
+        key = digest(code_key(__file__), params.model_dump(), expected)
+        stored = store_path("routers", f"{key}.safetensors")
+        with suppress(CvqaError):
+            router = Router.load(stored)
+            continue
+        if file_digest(path := layout.step_file(name)) != expected:
+            raise CvqaError(f"{path} is out of date. Run `dvc repro steps`.")
+        router = train_router(Step.read(path), router, params)
+        router.save(stored)
+    assert router is not None
+    router.save(layout.router_file(task))

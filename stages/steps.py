@@ -1,0 +1,16 @@
+"""Write what the router may read at each step, so that a step reruns only if that changes."""
+
+from cvqa.hashing import file_digest
+from cvqa.project import layout
+from cvqa.project.sections import read_section, read_tasks
+from cvqa.routing.params import RouterParams
+from cvqa.routing.step import Step
+from cvqa.routing.tables import Tables
+
+
+def main() -> None:
+    tasks, params, tables = read_tasks(), read_section("router", RouterParams), Tables()
+    earlier: list[str] = []
+    for count, task in enumerate(tasks, 1):
+        Step.gather(tables, tasks[:count], params).write(layout.step_file(task), earlier)
+        earlier.append(file_digest(layout.step_file(task)))
