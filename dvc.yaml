@@ -125,6 +125,28 @@ stages:
       - reports/plots:
           cache: false
 
+  model:
+    cmd: python -m cvqa.stage model
+    deps:
+      - data/inputs/model.json
+      - data/stream/summary.json
+      - data/features
+      - data/embeddings
+      - data/experts
+      - data/routers
+      - data/calibration.json
+      - reports/metrics.json
+    params:
+      - stream.tasks
+      - backbone
+      - features
+      - expert
+      - router
+      - aggregate
+      - abstain
+    outs:
+      - data/model
+
   report:
     cmd: python -m cvqa.stage report
     deps:

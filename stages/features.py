@@ -4,13 +4,14 @@ from functools import cache, partial
 
 import pyarrow as pa
 
-from cvqa.backbones import question_encoder, untrained
+from cvqa.backbones import question_encoder, registry, untrained
 from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
 from cvqa.backbones.sources import pin
 from cvqa.fingerprint import code_key
 from cvqa.hashing import digest
 from cvqa.parquet import matrix_column, read_table
-from cvqa.project import layout, workbench
+from cvqa.project import layout
+from cvqa.project.workbench import Workbench
 from cvqa.project.sections import read_section, read_tasks
 from cvqa.reuse import keep_only, reuse_or_compute
 
@@ -25,8 +26,8 @@ def main() -> None:
 
 def describe(tasks: list[str], params: FeatureParams) -> None:
     backbone = read_section("backbone", BackboneParams)
-    bench = workbench.Workbench(pin(backbone.name, backbone.revision).revision)
-    shared = [code_key(untrained.__file__), code_key(workbench.__file__), bench.identity]
+    bench = Workbench(pin(backbone.name, backbone.revision).revision)
+    shared = [code_key(untrained.__file__), code_key(registry.__file__), bench.identity]
 
     def compute(task: str, rows: pa.Table) -> pa.Table:
         return untrained.describe_task(bench.cache, rows, params.proposals, task)

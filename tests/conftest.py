@@ -23,3 +23,16 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data samples: set CVQA_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def smoke_project(tmp_path_factory, private_store):
+    """A finished smoke project of three tasks, run without DVC. Copy it before changing it."""
+    from cvqa.project.create import create_project
+    from cvqa.project.presets import resolve
+    from cvqa.project.stages import run_pipeline
+
+    folder = tmp_path_factory.mktemp("smoke") / "project"
+    create_project(folder, resolve(["smoke"], ["stream.tasks=[exist, color, count]"]))
+    run_pipeline(folder)
+    return folder

@@ -39,6 +39,7 @@ def tiny_folder(name: str) -> Path:
     if not folder.is_dir():
         # Another process may finish the same folder first.
         with suppress(FileExistsError), atomic(folder) as scratch:
+            transformers.logging.disable_progress_bar()
             _build(name).save_pretrained(scratch)
             vocabulary = {token: index for index, token in enumerate(_TOKENS)}
             transformers.BertTokenizer(vocab=vocabulary).save_pretrained(scratch)

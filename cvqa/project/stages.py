@@ -1,9 +1,11 @@
 """Finding and running the files in stages/."""
 
 import importlib.util
+from contextlib import chdir
 from pathlib import Path
 
 from cvqa.errors import CvqaError
+from cvqa.project.sections import read_tasks, read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -28,3 +30,15 @@ def run_stage(name: str, *arguments: str) -> None:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.main(*arguments)
+
+
+def run_pipeline(project: Path, first: str = "stream", last: str | None = None) -> None:
+    """Run a span of dvc.yaml in this process, all of it and without DVC: for benchmarks."""
+    with chdir(project):
+        stages = read_yaml(Path("dvc.yaml"))["stages"]
+        names = list(stages)
+        for name in names[names.index(first) : names.index(last or names[-1]) + 1]:
+            for arguments in (
+                [[task] for task in read_tasks()] if "foreach" in stages[name] else [[]]
+            ):
+                run_stage(name, *arguments)

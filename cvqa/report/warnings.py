@@ -31,7 +31,8 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
         yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
     yield from stream["warnings"]
     for reason, count in stream["left_out"].items():
-        yield f"Left out of the stream: {count:,} ({reason})."
+        if "stream.tasks" not in reason:  # The user's own choice; a removed task leaves no trace.
+            yield f"Left out of the stream: {count:,} ({reason})."
     flags = (
         read_table(root / layout.features_file(task), ["truncated"]) for task in stream["tasks"]
     )

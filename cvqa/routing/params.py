@@ -10,8 +10,8 @@ RouterInput = Literal["question", "fused"]
 
 
 class RouterParams(Section):
-    kind: Literal["utility", "task_id"] = Field(
-        "utility", description="utility, or task_id for a classifier of tasks"
+    kind: Literal["utility", "task_id", "autoencoder"] = Field(
+        "utility", description="utility, task_id (a classifier of tasks) or autoencoder"
     )
     entropy: NonNegativeFloat = Field(0.1, description="lambda: the weight of the entropy bonus")
     buffer: NonNegativeInt = Field(500, description="all the rows kept from earlier tasks")

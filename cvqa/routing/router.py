@@ -1,4 +1,4 @@
-"""The router: a small network from a question's features to a weight for each expert."""
+"""Routers: small networks from a question's features to a weight for each expert."""
 
 import json
 from collections.abc import Sequence
@@ -18,20 +18,11 @@ _DROPOUT = 0.1
 
 
 class Router(nn.Module):
+    """Called with inputs (rows, width), it gives logits (rows, experts)."""
+
     def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
         super().__init__()
         self.width, self.hidden, self.experts = width, list(hidden), list(experts)
-        self.body = nn.Sequential()
-        for size in hidden:
-            self.body.extend(
-                [_linear(width, size), nn.LayerNorm(size), nn.Dropout(_DROPOUT), nn.ReLU()]
-            )
-            width = size
-        self.output = _linear(width, len(experts))
-        self.eval()
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.output(self.body(inputs))
 
     @torch.no_grad()
     def weights(self, inputs: Floats) -> Floats:
@@ -39,29 +30,67 @@ class Router(nn.Module):
         return self(torch.tensor(inputs, dtype=torch.float32)).double().softmax(-1).numpy()
 
     @torch.no_grad()
-    def start_from(self, earlier: "Router") -> None:
-        """Take over the router of the step before. The new expert's row stays random."""
-        self.body.load_state_dict(earlier.body.state_dict())
-        self.output.weight[: len(earlier.experts)] = earlier.output.weight
-        self.output.bias[: len(earlier.experts)] = earlier.output.bias
+    def start_from(self, earlier: Self) -> None:
+        """Take over the router of the step before. What belongs to the new expert stays random."""
+        own = self.state_dict()
+        for name, weight in earlier.state_dict().items():
+            own[name][: len(weight)] = weight
 
     def save(self, path: Path) -> None:
         shape = {"width": self.width, "hidden": self.hidden, "experts": self.experts}
+        [network] = [name for name, kind in NETWORKS.items() if kind is type(self)]
         # One entry, because safetensors writes several in an order that differs between runs.
-        notes = {"cvqa": json.dumps({"format_version": FORMAT_VERSION, **shape})}
+        notes = json.dumps({"format_version": FORMAT_VERSION, "network": network, **shape})
         with atomic(path) as scratch:
-            save_file(self.state_dict(), scratch, notes)
+            save_file(self.state_dict(), scratch, {"cvqa": notes})
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
+    @staticmethod
+    def load(path: Path) -> "Router":
         with reading(path, SafetensorError, KeyError, RuntimeError):
             with safe_open(path, "pt") as file:
-                shape = json.loads(file.metadata()["cvqa"])
-            check_format(path, shape.pop("format_version"))
+                notes = json.loads(file.metadata()["cvqa"])
+            check_format(path, notes.pop("format_version"))
             with torch.random.fork_rng(devices=[]):
-                router = cls(**shape)
+                router = NETWORKS[notes.pop("network")](**notes)
             router.load_state_dict(load_file(path))
-        return router
+        return router.eval()
+
+
+class Perceptron(Router):
+    """The paper's network."""
+
+    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
+        super().__init__(width, hidden, experts)
+        self.layers = nn.Sequential()
+        for size in hidden:
+            block = [_linear(width, size), nn.LayerNorm(size), nn.Dropout(_DROPOUT), nn.ReLU()]
+            self.layers.extend(block)
+            width = size
+        self.layers.append(_linear(width, len(experts)))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs)
+
+
+class Autoencoders(Router):
+    """One autoencoder a task; the expert whose autoencoder errs least gets the most weight."""
+
+    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
+        super().__init__(width, hidden, experts)
+        code = min([*hidden, max(width // 4, 1)])
+        self.coders = nn.ModuleList(
+            nn.Sequential(_linear(width, code), nn.ReLU(), _linear(code, width)) for _ in experts
+        )
+
+    def error(self, expert: int, inputs: Tensor) -> Tensor:
+        """Squared reconstruction error of each row."""
+        return (self.coders[expert](inputs) - inputs).square().sum(-1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return -torch.stack([self.error(place, inputs) for place in range(len(self.coders))], 1)
+
+
+NETWORKS: dict[str, type[Router]] = {"perceptron": Perceptron, "autoencoders": Autoencoders}
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:

@@ -1,7 +1,7 @@
 """Training the router at one step of the stream."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -9,8 +9,9 @@ from torch.optim.adam import adam
 
 from cvqa.hashing import derive_seed
 from cvqa.routing.params import RouterParams
-from cvqa.routing.router import Router
+from cvqa.routing.router import Autoencoders, Perceptron, Router
 from cvqa.routing.step import Step
+from cvqa.routing.tables import Tables
 
 _WARM_UP = 100
 _MAX_GRADIENT_NORM = 1.0
@@ -28,31 +29,49 @@ def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
 def train_router(step: Step, earlier: Router | None, params: RouterParams) -> Router:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, step.seen[-1]))
-        router = Router(step.inputs.shape[1], params.hidden, step.seen)
-        if earlier:  # The first step has one expert, and so nothing to learn.
+        network = Autoencoders if params.kind == "autoencoder" else Perceptron
+        router: Router = network(step.inputs.shape[1], params.hidden, step.seen)
+        if earlier:
             router.start_from(earlier)
+        if earlier or network is Autoencoders:  # With one expert, a softmax has nothing to learn.
             _fit(router.train(), step, params)
     return router.eval()
+
+
+def train_routers(tables: Tables, tasks: Sequence[str], params: RouterParams) -> list[Router]:
+    """The router of every step, as the `steps` and `router` stages would make them."""
+    routers: list[Router] = []
+    for count in range(1, len(tasks) + 1):
+        step = Step.gather(tables, tasks[:count], params)
+        routers.append(train_router(step, routers[-1] if routers else None, params))
+    return routers
 
 
 def _fit(router: Router, step: Step, params: RouterParams) -> None:
     inputs, utilities = torch.tensor(step.inputs).float(), torch.tensor(step.utilities)
     tasks = torch.tensor(step.task)
     is_new = tasks == len(step.seen) - 1
-    sources = [_batches(rows.nonzero()[:, 0], params.batch_size) for rows in (is_new, ~is_new)]
+    fresh, replayed = (_batches(r.nonzero()[:, 0], params.batch_size) for r in (is_new, ~is_new))
+
+    def next_loss() -> Tensor:
+        if isinstance(router, Autoencoders):
+            return router.error(-1, inputs[next(fresh)]).mean()
+        rows = torch.cat([next(fresh), next(replayed)])
+        logits = router(inputs[rows])
+        mistakes = torch.nn.functional.cross_entropy(logits, tasks[rows])
+        if params.kind == "task_id":
+            return mistakes
+        return utility_loss(logits, utilities[rows], params.entropy) + params.anchor * mistakes
+
+    trained = router.coders[-1] if isinstance(router, Autoencoders) else router
     steps = max(params.min_steps, params.epochs * math.ceil(is_new.sum() / params.batch_size))
     # The paper's warm-up of at least 100 steps would never end on a small task.
     warm_up = max(min(_WARM_UP, steps // 2), steps // 10)
-    optimizer = _Adam(list(router.parameters()))
+    optimizer = _Adam(weights := list(trained.parameters()))
     for done in range(steps):
-        rows = torch.cat([next(source) for source in sources])
-        logits = router(inputs[rows])
-        loss = torch.nn.functional.cross_entropy(logits, tasks[rows])
-        if params.kind == "utility":
-            loss = params.anchor * loss + utility_loss(logits, utilities[rows], params.entropy)
-        router.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(router.parameters(), _MAX_GRADIENT_NORM)
+        trained.zero_grad()
+        next_loss().backward()
+        torch.nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM, foreach=True)
         pace = min((done + 1) / (warm_up + 1), (steps - done) / (steps - warm_up))
         optimizer.step(params.learning_rate * pace)
 
@@ -65,8 +84,8 @@ def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
 class _Adam:
     """torch's functional Adam. Its class imports the compiler, which outlasts a whole step."""
 
-    def __init__(self, weights: list[Tensor]) -> None:
-        self._weights = weights
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._weights = list(weights)
         self._means = [torch.zeros_like(weight) for weight in weights]
         self._squares = [torch.zeros_like(weight) for weight in weights]
         self._counts = [torch.zeros(()) for _ in weights]
