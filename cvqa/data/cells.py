@@ -2,14 +2,14 @@
 
 import ast
 import base64
-import binascii
 import datetime
 import json
 import math
 import re
+import unicodedata
 import warnings
 from contextlib import suppress
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any
 
 from cvqa.data.columns import Column
@@ -17,7 +17,10 @@ from cvqa.data.limits import MAX_LIST_ITEMS, MAX_TEXT_CHARACTERS
 from cvqa.data.readers.sheet import Cells
 from cvqa.data.records import BadRow, quote
 
-_RETYPED = re.compile(r"(-?(?:0|[1-9]\d*))\.0")
+# How pandas and Excel write a number that they have retyped: 2.0, 1.2E+03.
+_RETYPED = re.compile(r"-?(?:0|[1-9][0-9]*)\.0|-?[0-9](?:\.[0-9]+)?E[+-]0[0-9]")
+_EXACT = Context(prec=MAX_TEXT_CHARACTERS)
+_FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
 _UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 _PYTHON_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A data address, or the opening of a JPEG, PNG, GIF or WebP file in base64.
@@ -31,6 +34,7 @@ class RowReader:
         self.columns = columns
         self.untyped = untyped
         self.separator = separator
+        self._seen: dict[str, str] = {}  # Answers repeat, so each is cleaned and stored once.
 
     def cell(self, row: Cells, field: str) -> Any:
         column = self.columns.get(field)
@@ -55,17 +59,7 @@ class RowReader:
 
     def image(self, row: Cells) -> tuple[str, bytes | None]:
         """The image's name, and its bytes if the file holds them."""
-        value = self.cell(row, "image")
-        data: Any = None
-        if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
-            data, value = value.get("bytes"), value.get("path")
-        elif isinstance(value, bytes):
-            value, data = None, value
-        elif isinstance(value, str) and (opening := _BASE64.match(value)):
-            try:
-                data, value = base64.b64decode(value[opening.end() :]), None
-            except (binascii.Error, ValueError):
-                raise BadRow("broken image", "its image is not valid base64") from None
+        value, data = _name_and_bytes(self.cell(row, "image"))
         name = self._text(value, "image").strip('"').replace("\\", "/")
         if not isinstance(data, bytes | None) or not (name or data):
             raise BadRow("no image", "has no image")
@@ -99,10 +93,16 @@ class RowReader:
     def _items(self, items: list[Any], field: str) -> list[str]:
         if len(items) > MAX_LIST_ITEMS:
             raise BadRow("too long", f"has over {MAX_LIST_ITEMS:,} {field}")
-        return [
-            self._text(item.get("answer", item) if isinstance(item, dict) else item, field)
-            for item in items
-        ]
+        texts = []
+        for item in items:
+            if not isinstance(item, str):
+                text = self._text(
+                    item.get("answer", item) if isinstance(item, dict) else item, field
+                )
+            elif not (text := self._seen.get(item, "")):
+                text = self._seen[item] = self._text(item, field)
+            texts.append(text)
+        return texts
 
     def _text(self, value: Any, field: str) -> str:
         if not isinstance(value, str):
@@ -111,13 +111,31 @@ class RowReader:
         if len(text) > MAX_TEXT_CHARACTERS:
             cause = f"its {field} has {len(text):,} characters, over {MAX_TEXT_CHARACTERS:,}"
             raise BadRow("too long", cause)
-        if not text.isprintable():
+        if not (text.isascii() and text.isprintable()):
             if _UNPRINTABLE.search(text):
                 raise BadRow("not text", f"its {field} holds a broken character: {quote(text)}")
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if self.untyped and text.endswith(".0") and (whole := _RETYPED.fullmatch(text)):
-            return whole[1]
+            text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text))
+            if field != "image":  # macOS puts a no-break space in the name of every screenshot.
+                text = re.sub("[\xa0\u202f]", " ", text).strip("\ufeff\u200b ")
+        if self.untyped:
+            if _RETYPED.fullmatch(text):
+                return f"{Decimal(text).normalize(_EXACT):f}"
+            if text in _FORMULA_ERRORS:
+                raise BadRow("spreadsheet error", f"its {field} is the spreadsheet error {text}")
         return text
+
+
+def _name_and_bytes(cell: Any) -> tuple[Any, Any]:
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
+        return cell.get("path"), cell.get("bytes")
+    if isinstance(cell, bytes):
+        return None, cell
+    if isinstance(cell, str) and (opening := _BASE64.match(cell)):
+        try:
+            return None, base64.b64decode(cell[opening.end() :])
+        except ValueError:
+            raise BadRow("broken image", "its image is not valid base64") from None
+    return cell, None
 
 
 def _typed_text(value: Any, field: str) -> str:

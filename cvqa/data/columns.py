@@ -23,7 +23,7 @@ USUAL_NAMES = {
     "options": "options choices",
 }
 _NUMBERED = {
-    "answers": r"(?:answer|ans|annotator)\d+",
+    "answers": r"(?:answer|ans)\d+",
     "options": r"(?:option|choice)(?:\d+|[a-z])",
 }
 
@@ -42,6 +42,9 @@ class Column:
     keys: list[str]
     numbered: bool = False
     inner: str | None = None  # the key inside a nested record, as in GQA's types.structural
+
+    def __str__(self) -> str:
+        return " + ".join(quote(f"{key}.{self.inner}" if self.inner else key) for key in self.keys)
 
 
 def header_score(columns: Columns, header: list[str]) -> int:
@@ -64,6 +67,12 @@ def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str
         found.pop("answers", None)
 
     _require(path, header, chosen, {*found}, needed)
+    one, many = found.get("answer"), found.get("answers")
+    if one and many and many.numbered and one.keys[0] not in many.keys:
+        raise CvqaError(
+            f"{path} has both {one} and {many}, which could be annotators' answers or options. "
+            f"Set stream.columns.answer to {one.keys[0]!r} to use that, or to '' to use the others."
+        )
     for field, column in found.items():
         repeated = len(column.keys) > len({plain(key) for key in column.keys})
         # JSON records may each spell a key their own way, but a table has one header.
@@ -120,7 +129,9 @@ def _find(field: str, name: str | None, header: list[str]) -> Column | None:
             key for key, known in zip(header, names, strict=True) if re.fullmatch(pattern, known)
         ]
         if keys:
-            single = [key for key in header if plain(key) == field.removesuffix("s")]
+            # answer, answer2, answer3 is a series too.
+            first = field.removesuffix("s")
+            single = [key for key in header if plain(key) == first and f"{first}1" not in names]
             return Column(
                 sorted(single + keys, key=lambda key: (len(plain(key)), plain(key))), True
             )

@@ -8,7 +8,7 @@ from cvqa.data.formats import FORMATS
 from cvqa.data.image_check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.published import VQACL_TASK_OF_TYPE
-from cvqa.data.reading import read_files
+from cvqa.data.reading import DataFile, read_files
 from cvqa.data.records import BadRow, Log, Record, count, quote
 from cvqa.data.splits import assign_splits, describe_shared, shared_images, why_unusable
 from cvqa.data.tasks import Task, group_by_task, withhold_novel_group
@@ -18,12 +18,20 @@ from cvqa.data.tasks import Task, group_by_task, withhold_novel_group
 class Dataset:
     tasks: dict[str, Task]
     log: Log
-    formats: list[str]
-    records: list[Record]  # every sound row, whether or not a task took it
+    files: list[DataFile]
     shared_images: int
     absent: str | None  # says which wanted tasks the data lacks
     overlap: str | None  # says that splits share images, unless that was allowed
     unusable: dict[str, str]  # task id to the reason
+
+    @property
+    def records(self) -> list[Record]:
+        """Every sound row, whether or not a task took it."""
+        return [record for file in self.files for record in file.records if not record.rejected]
+
+    @property
+    def formats(self) -> list[str]:
+        return list(dict.fromkeys(file.format for file in self.files))
 
     @property
     def vqa_v2(self) -> bool:
@@ -71,8 +79,7 @@ def load_dataset(
     return Dataset(
         tasks=tasks,
         log=log,
-        formats=list(dict.fromkeys(file.format for file in files)),
-        records=[record for file in files for record in file.records if not record.rejected],
+        files=files,
         shared_images=len(shared),
         absent=absent,
         overlap=describe_shared(shared) if shared and not params.allow_shared_images else None,
@@ -93,7 +100,7 @@ def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:
 def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> str | None:
     for name, task in tasks.items():
         if name not in wanted:
-            log.left_out[f"task {name} is not in stream.tasks"] += len(task.records)
+            log.left_out["task not in stream.tasks"] += len(task.records)
     absent = [name for name in wanted if name not in tasks]
     if not absent:
         return None

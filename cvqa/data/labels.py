@@ -11,7 +11,7 @@ SAFE_ID = re.compile(r"[a-z0-9_][a-z0-9_-]{0,63}")
 
 def fold(label: str) -> str:
     """What is left of a label when case, spacing and Unicode composition are set aside."""
-    return " ".join(unicodedata.normalize("NFC", label).lower().split())
+    return " ".join(unicodedata.normalize("NFKC", label).lower().split())
 
 
 @lru_cache(maxsize=4096)

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from cvqa.data.cells import RowReader
-from cvqa.data.columns import header_score, match_columns
+from cvqa.data.columns import Column, header_score, match_columns
 from cvqa.data.formats import FORMATS, recognise
 from cvqa.data.params import Columns, StreamParams
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
 from cvqa.data.readers.vqa_pair import pair_sheet
-from cvqa.data.records import BadRow, Log, Record, quote
+from cvqa.data.records import BadRow, Log, Record, count, quote
 from cvqa.data.sources import Source, split_name
 from cvqa.errors import CvqaError
 from cvqa.progress import track
@@ -23,7 +23,7 @@ from cvqa.progress import track
 class DataFile:
     source: Source
     format: str
-    has_task_column: bool
+    columns: dict[str, Column]
     records: list[Record]
 
 
@@ -87,7 +87,12 @@ def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path |
     if not records and len(log.problems) == bad_before:
         raise CvqaError(f"{source.path} has no questions.")
     _warn_of_unsplit_answers(source, reader, records, log)
-    return DataFile(source, name, "task" in columns, records)
+    if failed := [record.row for record in records if "#N/A" in (record.label, *record.answers)]:
+        log.warn(
+            f"{source.path.name} has '#N/A' in {count(len(failed), 'row')} (first in "
+            f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula."
+        )
+    return DataFile(source, name, columns, records)
 
 
 def _with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
@@ -110,7 +115,8 @@ def _split(reader: RowReader, row: Cells) -> str | None:
         return None
     if split := split_name(text):
         return split
-    raise BadRow("unknown split", f"its split is {quote(text)}, not train, val or test")
+    cause = f"its split is {quote(text)}, not train, val or test (stream.resplit=true ignores it)"
+    raise BadRow("unknown split", cause)
 
 
 def _unpack(record: Record, data: bytes, folder: Path | None) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ _SPLIT_WORD = re.compile(
 _PARTITION = re.compile(r"(?:karpathy_(?:train|val|test)_q|qian_(?:train|val|test))_(.+)\.json")
 _ROLE = re.compile(r"questions|annotat[a-z]*")
 _PLAIN_WORDS = re.compile(r"questions?|annotations?|(?:meta)?data|(?:data)?set|vqa|qa|all|split")
+_GZIP = re.compile(r"\.(gz|gzip)$", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}.*")
 _GQA_BALANCED = re.compile(r"(train|val|testdev)_balanced_questions\.json")
 _SEARCH_DEPTH = 2
@@ -70,7 +71,7 @@ def split_name(word: str) -> str | None:
 
 def inner_suffix(path: Path) -> str:
     """The suffix under any gzip suffix."""
-    return Path(re.sub(r"\.(gz|gzip)$", "", path.name.lower())).suffix
+    return _suffix(_GZIP.sub("", path.name))
 
 
 def find_sources(
@@ -108,16 +109,14 @@ def image_root(data: Path, images: Path | None) -> Path:
 
 
 def image_files(root: Path) -> Iterator[Path]:
-    for path in _walk(root):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            yield path
+    return _walk(root, lambda name: _suffix(name) in IMAGE_SUFFIXES)
 
 
 def _choose_files(
     folder: Path, paired: bool, besides: Path | None, found: Found
 ) -> dict[Path, Path | None]:
     """A published layout if the folder has one, else its uppermost data files."""
-    files = [path for path in _walk(folder, _SEARCH_DEPTH) if _is_data(path)]
+    files = list(_walk(folder, _is_data, _SEARCH_DEPTH))
     files = [path for path in files if not (besides and path.resolve() == besides.resolve())]
     if not files:
         raise CvqaError(f"{folder} holds no data file ({', '.join(sorted(DATA_SUFFIXES))}).")
@@ -141,7 +140,7 @@ def _label_in(name: str) -> str | None:
     return name if kept == words else "_".join(kept)
 
 
-def _walk(root: Path, depth: int | None = None) -> Iterator[Path]:
+def _walk(root: Path, wanted: Callable[[str], bool], depth: int | None = None) -> Iterator[Path]:
     """Files in name order, following links, outside hidden folders and cvqa's own outputs."""
     seen = {os.path.realpath("reports")} if Path("dvc.yaml").exists() else set()
     for place, folders, names in os.walk(root, followlinks=True):
@@ -152,21 +151,25 @@ def _walk(root: Path, depth: int | None = None) -> Iterator[Path]:
         seen.add(real)
         deeper = depth is None or len(here.parts) - len(root.parts) < depth
         folders[:] = sorted(name for name in folders if deeper and not _hidden(name))
-        yield from (here / name for name in sorted(names) if not _hidden(name))
+        yield from (here / name for name in sorted(names) if wanted(name) and not _hidden(name))
 
 
 def _hidden(name: str) -> bool:
     return name.startswith((".", "~$", "__MACOSX", "__pycache__"))
 
 
-def _is_data(path: Path) -> bool:
-    suffix = inner_suffix(path)
-    packed = not suffix and path.suffix.lower() in (".gz", ".gzip")
-    return (suffix in DATA_SUFFIXES or packed) and not path.is_fifo()
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122 (a Path for every image is slow)
+
+
+def _is_data(name: str) -> bool:
+    if _GZIP.search(name):
+        return inner_suffix(Path(name)) in {"", *DATA_SUFFIXES}
+    return _suffix(name) in DATA_SUFFIXES
 
 
 def _stem(path: Path) -> str:
-    return Path(re.sub(r"\.(gz|gzip)$", "", path.name, flags=re.IGNORECASE)).stem
+    return Path(_GZIP.sub("", path.name)).stem
 
 
 def _words(path: Path) -> list[str]:
@@ -199,6 +202,6 @@ def _pair_beside(path: Path) -> tuple[Path, Path] | None:
     if not _role(path):
         return None
     apart = _ROLE.fullmatch(path.parent.name.lower())
-    nearby = _walk(path.parent.parent, 1) if apart else _walk(path.parent, 0)
-    pairs = _pairs([file for file in nearby if _is_data(file)])
+    folder, depth = (path.parent.parent, 1) if apart else (path.parent, 0)
+    pairs = _pairs(list(_walk(folder, _is_data, depth)))
     return next((pair for pair in pairs.items() if path in pair), None)

@@ -32,6 +32,10 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
     bad_rows = bool(log.problems) and not params.skip_bad_rows
     return {
         "format": "+".join(dataset.formats),
+        "files": {
+            str(file.source.path): {field: str(column) for field, column in file.columns.items()}
+            for file in dataset.files
+        },
         "questions": len(records),
         "images": _count_images(records),
         "images_opened": open_images,

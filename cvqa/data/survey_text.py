@@ -1,5 +1,7 @@
 """The survey of a data set, as text for a terminal."""
 
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from cvqa.data.records import count, quote
@@ -37,13 +39,25 @@ def format_survey(survey: dict[str, Any]) -> str:
         notes.append(f"Skipped {count(len(survey['bad_rows']), 'bad row')}:")
         notes += ["  {file}, {unit} {row}: {cause}".format(**row) for row in survey["bad_rows"]]
     blocks = [
-        [opening],
+        [opening, *_columns(survey["files"])],
         [_table(details), "", _LEGEND] if details else [],
         ["Tasks whose answers overlap most:", *overlap] if overlap else [],
         notes,
         ["Ready to learn." if survey["ready"] else "Not ready to learn.", *survey["obstacles"]],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _columns(files: dict[str, dict[str, str]]) -> list[str]:
+    """Which column each field was read from, once for all the files that agree."""
+    alike = defaultdict(list)
+    for path, columns in files.items():
+        used = {k: v for k, v in columns.items() if k != "answer" or "answers" not in columns}
+        alike[", ".join(f"{field}={column}" for field, column in used.items())].append(path)
+    return [
+        f"{Path(first).name}{f' and {len(others)} more' if others else ''}: {columns}"
+        for columns, (first, *others) in alike.items()
+    ]
 
 
 def _table(details: dict[str, dict[str, Any]]) -> str:

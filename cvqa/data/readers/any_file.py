@@ -13,6 +13,8 @@ from cvqa.files import reading
 
 
 def open_sheet(path: Path, score: HeaderScore, encoding: str | None = None) -> Sheet:
+    if path.exists() and not path.is_file():  # Reading a pipe would wait for ever.
+        raise CvqaError(f"{path} is not a file.")
     with reading(path), path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"PAR1"):

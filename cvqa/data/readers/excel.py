@@ -82,7 +82,7 @@ def _shown(cell: Any) -> Any:
     """The value, with the leading zeros or percent sign that the spreadsheet displays."""
     value = cell.value
     if cell.data_type == "e":
-        return BadRow("spreadsheet error", f"holds the spreadsheet error {value}")
+        return BadRow("spreadsheet error", f"is the spreadsheet error {value}")
     if type(value) in (int, float):
         style = cell.number_format
         if style.endswith("%"):

@@ -36,7 +36,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             line = data.count(b"\n", 0, error.start) + 1
             tried = stated or "UTF-8 or Windows-1252"
             raise CvqaError(f"{path}, line {line}: the text is not {tried}. {_ADVICE}") from None
-    if "\0" in text[:64]:
+    if text[:4096].count("\0") > len(text[:4096]) / 20:
         raise _not_text(path)
     return text.removeprefix("\ufeff")
 

@@ -33,7 +33,10 @@ def pair_sheet(questions: Path, annotations: Path, encoding: str | None, log: Lo
     for key in unasked:
         cause = f"question_id {quote(key)} is not in {questions.name}"
         log.reject(annotations, places[key], "record", BadRow("annotation without question", cause))
-    return records_sheet(questions, rows)
+    sheet = records_sheet(questions, rows)
+    if not sheet.header:
+        raise CvqaError(f"No question can be used. {questions}, record 1: {rows[0][1]}.")
+    return sheet
 
 
 def _load(path: Path, key: str, encoding: str | None) -> tuple[Any, list[Any]]:
@@ -48,8 +51,9 @@ def _load(path: Path, key: str, encoding: str | None) -> tuple[Any, list[Any]]:
     )
 
 
-def _key(record: Any) -> str | None:
-    key = record.get("question_id") if isinstance(record, dict) else None
+def _key(record: Any, field: str = "question_id") -> str | None:
+    """An id as text, whether it was written 12, "12" or 12.0."""
+    key = record.get(field) if isinstance(record, dict) else None
     return None if key is None else str(key).removesuffix(".0")
 
 
@@ -60,12 +64,12 @@ def _join(question: Any, notes: dict[str, Cells], subtype: Any, annotations: Pat
     if key not in notes:
         return BadRow("no annotation", f"question_id {quote(key)} is not in {annotations.name}")
     note = notes[key]
-    image = question.get("image_id")
-    if image is not None and str(note.get("image_id", image)) != str(image):
-        cause = f"is about image {quote(image)}, but its annotation about {quote(note['image_id'])}"
+    image, annotated = _key(question, "image_id"), _key(note, "image_id")
+    if image and annotated and image != annotated:
+        cause = f"is about image {quote(image)}, but its annotation is about {quote(annotated)}"
         return BadRow("bad annotation", cause)
     note.update(question)
     folder = note.get("coco_split") or subtype
-    if type(image) is int and re.fullmatch(r"(train|val|test)201[45]", str(folder)):
-        note["image_id"] = f"COCO_{folder}_{image:012d}.jpg"
+    if image and image.isdecimal() and re.fullmatch(r"(train|val|test)201[45]", str(folder)):
+        note["image_id"] = f"COCO_{folder}_{image:0>12}.jpg"
     return note

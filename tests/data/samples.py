@@ -1,0 +1,94 @@
+"""Small generated data files, and short ways to read them."""
+
+import csv
+import io
+import json
+import zlib
+from pathlib import Path
+
+from cvqa.data.dataset import load_dataset
+from cvqa.data.params import StreamParams
+from cvqa.data.stream import build_stream
+
+HEADER = "image,question,answer,task\n"
+
+
+def png(number):
+    """A PNG of one pixel, different for each number and the same under any Pillow."""
+
+    def chunk(body):
+        return (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+
+    head = b"IHDR" + (1).to_bytes(4) * 2 + bytes([8, 2, 0, 0, 0])
+    pixels = b"IDAT" + zlib.compress(b"\0" + number.to_bytes(3), level=0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(head) + chunk(pixels) + chunk(b"IEND")
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not isinstance(content, bytes | str):
+        content = json.dumps(content)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def write_images(folder, names):
+    for number, name in enumerate(names):
+        write(folder / name, png(number))
+
+
+def csv_text(rows, **dialect):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), **dialect)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def table(tasks=("color", "count"), images=30):
+    """One question for each task about each image."""
+    return [
+        {"image": f"{n}.png", "question": f"{task} of {n}?", "answer": str(n % 4), "task": task}
+        for task in tasks
+        for n in range(images)
+    ]
+
+
+def write_table(folder, rows, name="questions.csv"):
+    """Write the rows, with the thirty images that `table` names."""
+    write_images(folder / "images", [f"{number}.png" for number in range(30)])
+    return write(folder / name, csv_text(rows))
+
+
+def params(data, **values):
+    paths = [str(path) for path in data] if isinstance(data, list) else str(data)
+    plain = {key: str(value) if isinstance(value, Path) else value for key, value in values.items()}
+    return StreamParams(data=paths, **plain)
+
+
+def read(data, **values):
+    """Read without opening images."""
+    return load_dataset(params(data, **values), values.get("tasks"), Path(), open_images=False)
+
+
+def content(dataset):
+    assert dataset.log.problems == []
+    return [
+        (name, record.image_name, record.question, record.answers)
+        for name, task in dataset.tasks.items()
+        for record in task.records
+    ]
+
+
+def sizes(dataset):
+    return {name: len(task.records) for name, task in dataset.tasks.items()}
+
+
+def problems(dataset):
+    return {problem.row: problem.cause for problem in dataset.log.problems}
+
+
+def build(data, folder, tasks=("color", "count"), **values):
+    """Build a stream, and return the bytes of each task's file."""
+    build_stream(params(data, tasks=list(tasks), **values), folder)
+    return {path.stem: path.read_bytes() for path in (folder / "tasks").iterdir()}

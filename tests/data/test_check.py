@@ -1,0 +1,89 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from cvqa.cli.check import check
+from cvqa.files import read_record
+from tests.data.samples import build, table, write, write_table
+
+WORKED = """\
+image,question,answer,task,split
+1.png,q,Red,color,train
+2.png,q,red,color,train
+3.png,q,None,color,train
+4.png,q,red,color,val
+5.png,q,red.,color,test
+6.png,q,green,color,test
+1.png,q,0,How many,train
+2.png,q,007,How many,train
+4.png,q,NA,How many,val
+1.png,r,0,How many,test
+"""
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(check)
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_the_figures_of_a_worked_case(tmp_path):
+    result = run(write(tmp_path / "a.csv", WORKED), "--json")
+    survey = json.loads(result.stdout)
+    assert (result.exit_code, survey["questions"], survey["images"]) == (0, 10, 6)
+    assert survey["tasks"] == {"color": 6, "how_many": 4}
+    once = dict.fromkeys(["Red", "red.", "None", "green", "007", "NA"], 1)
+    assert survey["answers"] == {"red": 2, "0": 2, **once}
+    assert survey["task_details"]["color"] == {
+        **{"label": "color", "train": 3, "val": 1, "test": 2, "images": 6, "novel": 0},
+        **{"training_answers": 2, "coverage": 0.5, "rare_share": 1.0},
+        **{"top_answer": "red", "top_share": 0.6667},
+    }
+    overlap = {"tasks": ["color", "how_many"], "answers": 1, "jaccard": 0.3333}
+    assert survey["answer_overlap"] == [overlap]
+    assert (survey["shared_images"], survey["ready"]) == (1, False)
+
+
+def test_the_text_says_what_stands_in_the_way(tmp_path):
+    text = run(write(tmp_path / "a.csv", WORKED)).stdout
+    assert text.startswith("10 questions on 6 images, in 2 tasks")
+    assert "a.csv: image='image', question='question', answer='answer', task='task'" in text
+    for part in ("how_many ('How many')", "'red' (67%)", "estimates", "The splits share 1 image"):
+        assert part in text
+
+
+def test_with_images_the_counts_are_the_pipelines(tmp_path):
+    path = write_table(tmp_path, table())
+    survey = json.loads(run(path, "--images", tmp_path / "images", "--json").stdout)
+    build(path, tmp_path / "out")
+    assert survey["ready"]
+    for name, task in read_record(tmp_path / "out/summary.json")["tasks"].items():
+        assert task.items() <= survey["task_details"][name].items()
+
+
+def test_bad_rows_fail_the_check_unless_skipped(tmp_path):
+    rows = table(["color"])
+    rows[3]["answer"] = ""
+    path = write_table(tmp_path, rows)
+    write(tmp_path / "images/9.png", b"")
+    assert "row 11" not in run(path).stdout
+    for settings, status in [([], 1), (["--set", "stream.skip_bad_rows=true"], 0)]:
+        result = run(path, "--images", tmp_path / "images", *settings)
+        assert result.exit_code == status
+        assert f"{path}, row 5: has no answer" in result.stdout
+        assert f"{path}, row 11: image '9.png' is empty" in result.stdout
+
+
+def test_a_preset_whose_tasks_are_absent_fails(tmp_path):
+    result = run(write_table(tmp_path, table()), "--preset", "vqacl")
+    assert result.exit_code == 1
+    assert "stream.tasks lists recognition, location" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("stream.resplt=true", "stream.resplt"), ("resplit=true", "only stream")]
+)
+def test_a_wrong_setting_is_named(tmp_path, setting, cause):
+    assert cause in str(run(tmp_path, "--set", setting).exception)
