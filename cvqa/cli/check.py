@@ -1,6 +1,7 @@
 """`cvqa check`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +42,8 @@ def check(
         for message in result["obstacles"]:
             typer.echo(message, err=True)
     else:
-        print(format_survey(result))
+        # The data may be in a script that the terminal cannot show.
+        encoding = sys.stdout.encoding
+        print(format_survey(result).encode(encoding, "backslashreplace").decode(encoding))
     if not result["valid"]:
         raise typer.Exit(1)

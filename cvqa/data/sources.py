@@ -129,7 +129,15 @@ def _choose_files(
             files = named
             break
     top = min(len(path.parts) for path in files)
-    return {file: None for file in files if len(file.parts) == top}
+    files = [file for file in files if len(file.parts) == top]
+    first: dict[Path, Path] = {}
+    for file in files:
+        # A workbook and its export would count every row twice, and either may be out of date.
+        if (twin := first.setdefault(file.parent / _stem(file), file)) != file:
+            raise CvqaError(
+                f"{folder} holds both {twin.name} and {file.name}. Name the one to read."
+            )
+    return dict.fromkeys(files)
 
 
 def _label_in(name: str) -> str | None:

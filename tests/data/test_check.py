@@ -23,10 +23,10 @@ image,question,answer,task,split
 """
 
 
-def run(*arguments):
+def run(*arguments, charset="utf-8"):
     app = typer.Typer()
     app.command()(check)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner(charset=charset).invoke(app, list(map(str, arguments)))
 
 
 def test_the_figures_of_a_worked_case(tmp_path):
@@ -52,6 +52,11 @@ def test_the_text_says_what_stands_in_the_way(tmp_path):
     assert "a.csv: image='image', question='question', answer='answer', task='task'" in text
     for part in ("how_many ('How many')", "'red' (67%)", "estimates", "The splits share 1 image"):
         assert part in text
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    result = run(write(tmp_path / "a.csv", WORKED.replace("color", "颜色")), charset="ascii")
+    assert "\\u989c" in result.stdout
 
 
 def test_with_images_the_counts_are_the_pipelines(tmp_path):

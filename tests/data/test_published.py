@@ -228,6 +228,12 @@ def test_the_published_tables_are_whole():
     assert set(range(1, 91)) <= published.DOMAIN_OF_CATEGORY.keys()
 
 
+def test_vqa_v2_is_known_when_copied_into_a_table(tmp_path):
+    row = {"question": "Why?", "answer": "x", "question_type": "why"}
+    assert read(write(tmp_path / "a.json", [row | {"image": coco_name(100)}])).vqa_v2
+    assert not read(write(tmp_path / "a.json", [row | {"image": "mine.jpg"}])).vqa_v2
+
+
 def test_either_file_of_a_pair_finds_the_other(tmp_path):
     tdiuc(tmp_path)
     for folder in ("Questions", "Annotations"):

@@ -178,6 +178,18 @@ def test_images_held_in_the_data_give_the_same_stream_as_files(tmp_path, out):
     assert hashlib.sha256(png(0)).hexdigest() in paths
 
 
+def test_the_hubs_image_folders_may_repeat_names(tmp_path, out):
+    for number, split in enumerate(["train", "validation", "test"]):
+        write(tmp_path / "hub" / split / "0.png", png(number))
+        rows = [{"file_name": "0.png", "question": split, "answer": "x", "task": "color"}]
+        write(tmp_path / "hub" / split / "metadata.csv", csv_text(rows))
+    assert read(tmp_path / "hub").shared_images == 0
+    build(tmp_path / "hub", out, ["color"])
+    folders = {row["split"]: read_image_paths(out)[row["image"]].parent for row in rows_of(out)}
+    assert folders["val"] == tmp_path / "hub/validation"
+    assert len(set(folders.values())) == 3
+
+
 def test_generated_scenes_are_the_same_anywhere(tmp_path):
     scenes = StreamParams(scenes={"images": 24, "size": 32})
     for name in "ab":

@@ -218,6 +218,11 @@ def test_every_bad_row_is_listed_by_its_spreadsheet_number(tmp_path):
     ]
 
 
+def test_json_may_group_its_records_by_split(tmp_path):
+    path = write(tmp_path / "a.json", {"train": ROWS[:1], "dev": ROWS[1:2], "test": ROWS[2:4]})
+    assert [record.split for record in read(path).records] == ["train", "val", "test", "test"]
+
+
 def test_bad_json_lines_do_not_stop_the_others(tmp_path):
     good = json.dumps(ROWS[0] | {"question": "a\u2028b"}, ensure_ascii=False)
     odd = [json.dumps(ROWS[0] | {"answer": answer}) for answer in ({"a": 1}, "\ud800")]

@@ -87,6 +87,13 @@ def test_a_task_file_with_a_misnamed_column_is_not_passed_over(tmp_path):
         read(tmp_path)
 
 
+def test_a_file_and_its_export_are_not_both_read(tmp_path):
+    write(tmp_path / "color.csv", asking("What?"))
+    write(tmp_path / "color.xlsx", "")
+    with pytest.raises(CvqaError, match=r"holds both color\.csv and color\.xlsx"):
+        read(tmp_path)
+
+
 def test_without_a_task_column_the_longest_opening_decides(tmp_path):
     questions = ["How many?", "How old?", "Is the man up?", "Is the mango ripe?", "Island?"]
     path = write(tmp_path / "mine.csv", asking(*questions, "WHAT COLOUR is it?"))
