@@ -2,7 +2,7 @@
 
 from cvqa.evaluation.plots import write_plots
 from cvqa.evaluation.predictions import predict_stream
-from cvqa.evaluation.summary import abstention, summarize
+from cvqa.evaluation.summary import abstention, effective_reliability, summarize
 from cvqa.files import read_record, write_json
 from cvqa.parquet import write_table
 from cvqa.project import layout
@@ -25,6 +25,10 @@ def main() -> None:
     )
     write_table(layout.PREDICTIONS, predictions, tasks=tasks)
     metrics = summarize(predictions, tasks)
+    if thresholds := calibrations[-1].cost_thresholds:
+        metrics["confidence"]["effective_reliability"] = effective_reliability(
+            predictions, thresholds
+        )
     if calibrations[-1].threshold:
         metrics["abstention"] = abstention(predictions)
     write_json(layout.METRICS, metrics)

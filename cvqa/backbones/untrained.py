@@ -10,7 +10,7 @@ from cvqa.backbones.cache import FeatureCache
 from cvqa.parquet import matrix_column
 from cvqa.progress import progress_bar
 
-_BATCH = 64
+_BATCH = 256  # large, as its longest answer keeps a batch going
 _PROPOSAL = pa.struct(
     [("text", pa.string()), ("first_token", pa.int32()), ("rest_log_prob", pa.float32())]
 )

@@ -1,6 +1,6 @@
 """The metrics of a table of predictions. Accuracies, risks and coverages are in percent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,15 @@ def abstention(predictions: pa.Table) -> dict[str, float | None]:
     return _rounded({"coverage": _percent(answered.mean()), "risk": _percent(risk)})
 
 
+def effective_reliability(
+    predictions: pa.Table, thresholds: Mapping[str, float | None]
+) -> dict[str, float | None]:
+    """For each cost of a wrong answer, at the threshold that held-out rows chose for it."""
+    pair = _values(predictions, "probability"), _values(predictions, "score")
+    found = {c: selective.effective_reliability(*pair, t, float(c)) for c, t in thresholds.items()}
+    return _rounded(_percent(found))
+
+
 def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, Any]:
     earlier = by_step[:-1]
     return {
@@ -105,7 +114,7 @@ def _published(predictions: pa.Table, parts: dict[str, pa.Table]) -> dict[str, A
     if not types.null_count and all(len(answers) == 1 for answers in references):
         only = [answer for [answer] in references]
         means = mean_per_type(types.to_pylist(), only, _values(predictions, "score"))
-        metrics["mean_per_type"] = {name: _percent(value) for name, value in means.items()}
+        metrics["mean_per_type"] = _percent(dict(means))
     novel = {task: part.filter(part["novel"]) for task, part in parts.items()}
     if scores := {task: _mean(part, "score") for task, part in novel.items() if len(part)}:
         counted = [scores[task] for task in _NOVEL_TASKS if task in scores] or list(scores.values())
@@ -132,7 +141,9 @@ def _values(predictions: pa.Table, column: str) -> Any:
     return predictions[column].to_numpy()
 
 
-def _percent(value: Any) -> float | None:
+def _percent(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _percent(inner) for key, inner in value.items()}
     return None if value is None else 100 * float(value)
 
 

@@ -1,9 +1,11 @@
 """Heads: from the backbone's feature to a logit for each of an expert's columns."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.blip import Blip
@@ -13,13 +15,12 @@ from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
 Proposals = Sequence[Sequence[Proposal]]
 
-# Adam moves every weight by about the learning rate. A row of weights moves its logit hundreds
-# of times further than a lone offset can, so offsets are amplified to keep up.
-_OFFSET_GAIN = 100.0
-
 
 class Head(nn.Module):
     """Called with features (batch, width) and each question's proposals."""
+
+    paces: ClassVar[dict[str, float]] = {}
+    """Weights that learn this many times faster than the rest."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -50,6 +51,11 @@ class PretrainedHead(Head):
     best column is therefore exactly what BLIP generates.
     """
 
+    # Adam moves every weight by about the learning rate. A row of weights thus moves its logit
+    # hundreds of times further than a lone weight can, and lone weights must hurry to keep up.
+    paces: ClassVar = {"bias": 10, "log_scale": 10, "handicap": 100, "bonus": 100}
+
+    first_tokens: Tensor
     longer: Tensor
 
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
@@ -61,19 +67,21 @@ class PretrainedHead(Head):
             )
         self._frozen = (backbone.output_layer.weight.detach(), backbone.output_layer.bias.detach())
         tokens = backbone.answer_tokens(vocabulary.answers)
-        first = [ids[0] for ids in tokens]
-        self.weight = nn.Parameter(self._frozen[0][first].clone())
-        self.bias = nn.Parameter(self._frozen[1][first].clone())
+        self.register_buffer("first_tokens", torch.tensor([ids[0] for ids in tokens]))
         self.register_buffer("longer", torch.tensor([len(ids) > 1 for ids in tokens]).float())
-        self.offsets = nn.Parameter(torch.zeros(len(vocabulary)))
-        # The handicap, then a proposal's bonus: a constant, and weights for how likely its later
-        # tokens are, for being BLIP's own choice, and for being new to the vocabulary.
-        self.handicap = nn.Parameter(torch.tensor(2.0) / _OFFSET_GAIN)
-        self.bonus = nn.Parameter(torch.tensor([0.5, 0.0, 0.0, 0.0]) / _OFFSET_GAIN)
+        self.weight = nn.Parameter(torch.zeros(len(vocabulary), backbone.width))
+        self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        self.log_scale = nn.Parameter(torch.zeros(()))
+        self.handicap = nn.Parameter(torch.tensor(2.0))
+        # A proposal's bonus is a constant, plus weights for how likely its later tokens are, for
+        # being BLIP's own choice, and for being new to the vocabulary.
+        self.bonus = nn.Parameter(torch.tensor([0.5, 0.0, 0.0, 0.0]))
 
     def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
-        known = nn.functional.linear(features, self.weight, self.bias + _OFFSET_GAIN * self.offsets)
-        handicap = _OFFSET_GAIN * self.handicap * self.longer
+        weight, bias = self._frozen
+        scale, handicap = self.log_scale.exp(), self.handicap * self.longer
+        known = scale * linear(features, weight[self.first_tokens], bias[self.first_tokens])
+        known = known + linear(features, self.weight, self.bias)
         if not proposals[0]:
             return known - handicap
         device, size = features.device, len(self.vocabulary)
@@ -84,10 +92,9 @@ class PretrainedHead(Head):
         is_new, is_best = columns >= size, torch.zeros_like(rest)
         is_best[:, 0] = 1
         clues = torch.stack([torch.ones_like(rest), rest.clamp(min=-5), is_best, is_new], dim=-1)
-        bonus = clues @ (_OFFSET_GAIN * self.bonus)
+        bonus = clues @ self.bonus
 
-        weight, bias = self._frozen
-        slots = torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first] + bonus
+        slots = scale * (torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first]) + bonus
         is_known, places = (columns != UNUSED) & ~is_new, columns.clamp(0, size - 1)
         lift = torch.zeros_like(known).scatter_add(1, places, (bonus + handicap[places]) * is_known)
         return torch.cat([known - handicap + lift, slots.masked_fill(~is_new, -torch.inf)], dim=1)

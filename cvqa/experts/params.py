@@ -27,7 +27,7 @@ class ExpertParams(Section):
     rank: PositiveInt = Field(8, description="of LoRA")
     alpha: PositiveInt = Field(32, description="LoRA's update is scaled by alpha / rank")
     learning_rate: NonNegativeFloat = Field(1e-3, description="of LoRA")
-    head_learning_rate: NonNegativeFloat = Field(1e-4, description="of the head")
+    head_learning_rate: NonNegativeFloat = Field(1e-3, description="of the head")
     weight_decay: NonNegativeFloat = Field(0.01, description="of AdamW")
     batch_size: PositiveInt = Field(32, description="questions in a training step")
     epochs: PositiveInt = Field(4, description="at most")

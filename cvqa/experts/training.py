@@ -64,7 +64,10 @@ def _fit(backbone: Backbone, head: Head, task: Task, params: ExpertParams) -> di
     optimizer = torch.optim.AdamW(
         [
             {"params": lora, "lr": params.learning_rate},
-            {"params": list(head.parameters()), "lr": params.head_learning_rate},
+            *(
+                {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
+                for name, weight in head.named_parameters()
+            ),
         ],
         eps=1e-6,
         weight_decay=params.weight_decay,

@@ -21,7 +21,7 @@ def router_rows(tables: Tables, seen: Sequence[str], params: RouterParams) -> di
     chosen = {}
     for name in seen:
         rows = tables[name].rows(*_SPLITS[params.rows])
-        rows = rows[np.argsort(_priorities(tables[name], rows, params.seed))]
+        rows = rows[np.argsort(priorities(tables[name], rows, params.seed))]
         chosen[name] = rows if name == seen[-1] else rows[:quota]
     return chosen
 
@@ -31,19 +31,12 @@ def calibration_rows(
 ) -> tuple[dict[str, Rows], float]:
     """All of the last task's reserved rows and a uniform sample of earlier ones, with its rate."""
     reserved = {name: tables[name].rows("reserved") for name in seen}
-    priorities = {
-        name: _priorities(tables[name], reserved[name], params.seed) for name in seen[:-1]
-    }
-    ranked = np.sort(np.concatenate([[], *priorities.values()]))
+    draws = {name: priorities(tables[name], reserved[name], params.seed) for name in seen[:-1]}
+    ranked = np.sort(np.concatenate([[], *draws.values()]))
     rate = float(ranked[params.calibration_rows]) if len(ranked) > params.calibration_rows else 1.0
-    kept = {name: reserved[name][priority < rate] for name, priority in priorities.items()}
+    kept = {name: reserved[name][priority < rate] for name, priority in draws.items()}
     return {**reserved, **kept}, rate
 
 
-def thinned(task: TaskTables, rows: Rows, rate: float, seed: int) -> Rows:
-    """Those of `rows` that a sample at this rate holds."""
-    return rows[_priorities(task, rows, seed) < rate]
-
-
-def _priorities(task: TaskTables, rows: Rows, seed: int) -> Floats:
+def priorities(task: TaskTables, rows: Rows, seed: int) -> Floats:
     return np.array([fraction("memory", seed, task.name, task.ids[row]) for row in rows])

@@ -1,21 +1,24 @@
 """What each step fits on held-out rows: its expert's scaling, a calibrator and a threshold."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.selective import best_reliability_threshold
 from cvqa.routing.abstention import Threshold, choose_threshold
-from cvqa.routing.buffer import calibration_rows, thinned
+from cvqa.routing.buffer import calibration_rows, priorities
 from cvqa.routing.calibrator import Calibrator
 from cvqa.routing.mixture import Mixture
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
 from cvqa.routing.tables import Floats, Tables
+
+_COSTS = (1, 10, 100)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Calibration:
     threshold: Threshold | None
     """On the pooled probability. None if no risk was named."""
     rows: int
+    cost_thresholds: dict[str, float | None] = field(default_factory=dict)
+    """For each cost of a wrong answer, the threshold of greatest effective reliability."""
 
     def abstains(self, probability: Floats) -> NDArray[np.bool_]:
         """If a risk was named but could not be certified, no answer is vouched for."""
@@ -40,6 +45,7 @@ class Calibration:
             "calibrator": asdict(self.calibrator),
             "threshold": self.threshold and self.threshold.to_json(),
             "rows": self.rows,
+            "cost_thresholds": self.cost_thresholds,
         }
 
     @classmethod
@@ -49,6 +55,7 @@ class Calibration:
             Calibrator(**record["calibrator"]),
             record["threshold"] and Threshold.from_json(record["threshold"]),
             record["rows"],
+            record.get("cost_thresholds", {}),
         )
 
 
@@ -64,7 +71,7 @@ def calibrate_stream(
         scaling = scale_expert(tables, router.experts[-1], params.scaling)
         scalings = [*(step.scaling for step in steps), scaling]
         mixture = Mixture(tables, router, routing.inputs, scalings)
-        steps.append(Calibration(scaling, *_fit(tables, mixture, routing, params, abstain)))
+        steps.append(calibrate_step(tables, mixture, scaling, routing, params, abstain))
     return steps
 
 
@@ -82,13 +89,14 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     return fit_scaling(kind, logits, targets)
 
 
-def _fit(
+def calibrate_step(
     tables: Tables,
     mixture: Mixture,
+    scaling: Scaling,
     routing: RouterParams,
     params: AggregateParams,
     abstain: AbstainParams,
-) -> tuple[Calibrator, Threshold | None, int]:
+) -> Calibration:
     chosen, rate = calibration_rows(tables, mixture.experts, routing)
     outcomes = [mixture.routed(name, rows, params.top_k) for name, rows in chosen.items()]
     probability = np.concatenate([outcome.probability for outcome in outcomes])
@@ -98,17 +106,13 @@ def _fit(
         # Earlier tasks were sampled at `rate` and the newest not at all; this evens them out.
         weight = [rate if name == newest else 1.0 for name, rows in chosen.items() for _ in rows]
         calibrator = Calibrator.fit(probability, score, np.array(weight))
+
+    # Thresholds need one uniform sample of all tasks.
+    parts = [(tables[name], rows) for name, rows in chosen.items()]
+    uniform = np.concatenate([priorities(task, rows, routing.seed) < rate for task, rows in parts])
+    sample = probability[uniform], score[uniform]
     if abstain.risk is not None:
-        # The guarantee needs one uniform sample of all tasks.
-        uniform = np.concatenate(
-            [
-                np.isin(rows, thinned(tables[n], rows, rate, routing.seed))
-                for n, rows in chosen.items()
-            ]
-        )
-        images = np.array(
-            [i for n, rows in chosen.items() for i in tables[n].column("image", rows)]
-        )
-        sample = probability[uniform], score[uniform], images[uniform]
-        threshold = choose_threshold(*sample, abstain.risk, abstain.delta)
-    return calibrator, threshold, len(score)
+        images = np.array([image for task, rows in parts for image in task.column("image", rows)])
+        threshold = choose_threshold(*sample, images[uniform], abstain.risk, abstain.delta)
+    costs = {str(c): best_reliability_threshold(*sample, c) for c in _COSTS if uniform.any()}
+    return Calibration(scaling, calibrator, threshold, len(score), costs)

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test test-slow lint
+
+run: .venv/installed
+	"$(BIN)/dvc" repro
+	@echo && cat reports/results.md
+	@echo && echo "Report: reports/index.html   Metrics: reports/metrics.json   Model: data/model/"
+
+# One thread each: on tiny models, two test processes beat two threads.
+test: .venv/installed
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadgroup
+
+test-slow: .venv/installed
+	"$(BIN)/pytest" -m slow
+
+lint: .venv/installed
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

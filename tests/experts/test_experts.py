@@ -1,0 +1,170 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from peft import PeftModel
+
+from cvqa.backbones.cache import FeatureCache
+from cvqa.errors import CvqaError
+from cvqa.experts.heads import PretrainedHead
+from cvqa.experts.losses import binary_loss, softmax_loss
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert
+from cvqa.experts.task import Task
+from cvqa.experts.training import train_expert
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.files import copy
+from cvqa.hashing import folder_digest
+from cvqa.metrics.accuracy import vqa_score
+from cvqa.parquet import read_table
+from cvqa.project import layout
+from cvqa.project.sections import read_section
+from cvqa.project.workbench import Workbench
+
+ROWS = list(range(12))
+
+
+@pytest.fixture
+def bench(smoke_project, monkeypatch):
+    monkeypatch.chdir(smoke_project)
+    return Workbench("random")
+
+
+def load_task(bench, name="color"):
+    tables = read_table(layout.task_file(name)), read_table(layout.features_file(name))
+    return Task(name, *tables, bench.cache, read_section("expert", ExpertParams))
+
+
+def train(bench, folder, name="color", **changes):
+    params = read_section("expert", ExpertParams).model_copy(update=changes)
+    train_expert(bench.backbone, load_task(bench, name), params, folder)
+    return json.loads((folder / "expert.json").read_text())["training"]
+
+
+def test_plain_peft_loads_an_expert_and_agrees_with_the_runner(bench):
+    task, backbone = load_task(bench), bench.backbone
+    expert = load_expert(layout.EXPERTS / "color", backbone)
+    state, proposals = task.states.batch(ROWS), task.proposed(ROWS)
+    [ours] = ExpertRunner(backbone).logits(state, proposals, [(expert, len(ROWS))])
+    unadapted = expert.head(backbone.top(state), proposals)
+    PeftModel.from_pretrained(backbone.model, str(layout.EXPERTS / "color"))
+    torch.testing.assert_close(ours, expert.head(backbone.top(state), proposals), atol=1e-4, rtol=0)
+    assert not torch.allclose(ours, unadapted, atol=1e-2)
+
+
+def test_experts_sharing_a_pass_or_racing_in_threads_answer_as_they_do_alone(bench):
+    task, runner = load_task(bench), ExpertRunner(bench.backbone)
+    experts = [load_expert(layout.EXPERTS / name, bench.backbone) for name in ("color", "exist")]
+
+    def ask(*chosen):
+        rows = ROWS * len(chosen)
+        shares = [(expert, len(ROWS)) for expert in chosen]
+        return runner.logits(task.states.batch(rows), task.proposed(rows), shares)
+
+    alone = [ask(expert)[0] for expert in experts]
+    torch.testing.assert_close(ask(*experts), alone, atol=1e-4, rtol=0)
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close([found for [found] in pool.map(ask, experts * 8)], alone * 8)
+
+
+def test_training_depends_on_no_other_task_and_leaves_the_backbone_alone(bench, tmp_path):
+    before = {name: weight.clone() for name, weight in bench.backbone.model.state_dict().items()}
+    train(bench, tmp_path / "count", "count")
+    train(bench, tmp_path / "color")
+    assert folder_digest(tmp_path / "color") == folder_digest(layout.EXPERTS / "color")
+    torch.testing.assert_close(bench.backbone.model.state_dict(), before, atol=0, rtol=0)
+    assert not any(weight.requires_grad for weight in bench.backbone.model.parameters())
+
+
+def test_early_stopping_keeps_the_best_epoch(bench, tmp_path):
+    history = train(bench, tmp_path / "e", head_learning_rate=0.1, epochs=30, patience=2)
+    losses = [epoch["loss"] for epoch in history["validation"]]
+    assert len(losses) == history["best_epoch"] + 3 < 31
+    task, expert = load_task(bench), load_expert(tmp_path / "e", bench.backbone)
+    rows = task.rows("val")
+    shares = [(expert, len(rows))]
+    [logits] = ExpertRunner(bench.backbone).logits(
+        task.states.batch(rows), task.proposed(rows), shares
+    )
+    kept = softmax_loss(logits, task.scores(expert.head.vocabulary, rows))
+    assert kept.item() == pytest.approx(min(losses), abs=2e-3)
+
+
+def test_bfloat16_trains_to_nearly_the_same_loss(bench, tmp_path):
+    exact = train(bench, tmp_path / "exact", epochs=1)["validation"][-1]["loss"]
+    bench.backbone.precision = torch.bfloat16
+    mixed = train(bench, tmp_path / "mixed", epochs=1)["validation"][-1]["loss"]
+    assert mixed != exact
+    assert mixed == pytest.approx(exact, rel=0.1)
+
+
+def test_an_untrained_head_says_what_the_backbone_generates(bench):
+    task, backbone = load_task(bench), bench.backbone
+    proposals = task.proposed(ROWS)
+    said = [row[0].text for row in proposals]
+    vocabulary = Vocabulary(["yes", "no", "red", "red and blue", "left"])
+    logits = PretrainedHead(vocabulary, backbone)(backbone.top(task.states.batch(ROWS)), proposals)
+    columns = [[*vocabulary.answers, *(p.text for p in row)] for row in proposals]
+    assert [row[best] for row, best in zip(columns, logits.argmax(-1), strict=True)] == said
+
+
+def test_a_cells_utilities_follow_from_its_logits(bench):
+    cell = pd.read_parquet(layout.cell_file("exist", "color")).dropna().set_index("id")
+    answers = json.loads((layout.EXPERTS / "exist/expert.json").read_text())["answers"]
+    references = pd.read_parquet(layout.task_file("color")).set_index("id")["answers"]
+    proposals = pd.read_parquet(layout.features_file("color")).set_index("id")["proposals"]
+    assert cell["expected_score"].max() > 0
+    for question, row in cell.iterrows():
+        texts = answers + [proposal["text"] for proposal in proposals[question]]
+        scores = np.array([vqa_score(text, list(references[question])) for text in texts])
+        odds = np.exp(row["logits"].astype(float))
+        assert row["expected_score"] == pytest.approx(odds @ scores / odds.sum(), abs=1e-3)
+        assert row["top_score"] == pytest.approx(scores[odds.argmax()])
+        assert row["top_answer"] == texts[odds.argmax()]
+
+
+@pytest.mark.parametrize("name", ["head.safetensors", "adapter_model.safetensors", "expert.json"])
+def test_a_damaged_expert_file_is_named(bench, tmp_path, name):
+    copy(layout.EXPERTS / "color", tmp_path / "e")
+    (tmp_path / "e" / name).write_bytes((tmp_path / "e" / name).read_bytes()[:40])
+    with pytest.raises(CvqaError, match=f"{name} is damaged"):
+        load_expert(tmp_path / "e", bench.backbone)
+
+
+def test_the_cache_mends_cut_files_and_refuses_a_changed_image(bench, tmp_path, monkeypatch):
+    rows = read_table(layout.task_file("color")).slice(0, 3).to_pydict()
+    paths = {image: tmp_path / image for image in rows["image"]}
+    for image, path in paths.items():
+        copy(layout.STREAM / "images" / f"{image}.png", path)
+    backbone = bench.backbone
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
+
+    def read():
+        states = FeatureCache(backbone, paths).states(rows["image"], rows["question"], "color")
+        return states.batch([0, 1, 2])
+
+    def cut_files():
+        for path in (tmp_path / "store").rglob("*.safetensors"):
+            path.write_bytes(path.read_bytes()[:-5])
+
+    first = read()
+    cut_files()
+    torch.testing.assert_close(read(), first, atol=0, rtol=0)
+    cut_files()
+    paths[rows["image"][0]].write_bytes(b"another picture")
+    with pytest.raises(CvqaError, match="has changed since the stream was built"):
+        read()
+
+
+def test_losses_by_hand():
+    logits = torch.tensor([[0.0, np.log(3), -np.inf]] * 2).float()
+    scores = torch.tensor([[0.3, 1.0, 0.0], [0.0, 0.0, 0.0]])
+    assert softmax_loss(logits, scores).item() == pytest.approx(
+        (0.3 * np.log(4) + np.log(4 / 3)) / 2
+    )
+    by_cell = [np.log(2), np.log(4 / 3), 0, np.log(2), np.log(4), 0]
+    assert binary_loss(logits, scores).item() == pytest.approx(np.mean(by_cell))

@@ -1,0 +1,199 @@
+"""What each kind of edit reruns, through real DVC. Every test edits a copy of one small project."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from cvqa.data.scenes import write_scenes
+from cvqa.data.scenes_params import ScenesParams
+from cvqa.hashing import file_digest
+from cvqa.project.create import create_project
+from cvqa.project.params_file import update_params
+from cvqa.project.presets import resolve
+from cvqa.project.stages import TEMPLATE
+
+pytestmark = pytest.mark.xdist_group("dvc")
+
+TASKS = ["exist", "color", "count"]
+ROUTERS = {f"router@{task}" for task in TASKS}
+AFTER_ROUTERS = {"calibrate", "evaluate", "model", "studies", "report"}
+
+
+class Project:
+    def __init__(self, root, store):
+        self.root, self.store, self.output = root, store, ""
+
+    def run(self, *command):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        env = {**os.environ, "PATH": path, "CVQA_CACHE": str(self.store), "HF_HUB_OFFLINE": "1"}
+        env |= {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}
+        env |= {f"GIT_{who}_EMAIL": "test@localhost" for who in ("AUTHOR", "COMMITTER")}
+        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
+        self.output = done.stdout + done.stderr
+        assert done.returncode == 0, self.output
+
+    def repro(self, *targets):
+        """The stages that ran, apart from the check that always does."""
+        self.run("dvc", "repro", "--no-run-cache", *targets)
+        return set(re.findall(r"Running stage '(.+)':", self.output)) - {"inputs"}
+
+    def set(self, *settings):
+        update_params(self.root / "params.yaml", resolve([], list(settings)))
+
+    def hashes(self, *patterns):
+        files = [path for pattern in patterns for path in self.root.glob(pattern) if path.is_file()]
+        assert files
+        return {str(path.relative_to(self.root)): file_digest(path) for path in files}
+
+    def edit_rows(self, change):
+        table = self.root / "scenes/questions.jsonl"
+        rows = [change(json.loads(line)) for line in table.read_text().splitlines()]
+        table.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def copy(self, folder):
+        shutil.copytree(self.root, folder / "project", symlinks=True)
+        return Project(folder / "project", folder / "store")
+
+    @property
+    def loaded_a_model(self):
+        """A tiny model is written to the store when first loaded, and a copy's store is empty."""
+        return (self.store / "tiny").exists()
+
+
+@pytest.fixture(scope="module")
+def two_tasks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    root = folder / "project"
+    table = write_scenes(ScenesParams(images=40, size=32), root / "scenes")
+    create_project(
+        root, resolve(["smoke"], [f"stream.data={table}", "stream.tasks=[exist, color]"])
+    )
+    # `python -m` prefers these copies, so a test can edit code as in a checkout.
+    for name in ("cvqa", "stages"):
+        shutil.copytree(TEMPLATE / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+    project = Project(root, folder / "store")
+    assert {"expert@exist", "router@color"} < project.repro("evaluate")
+    assert project.loaded_a_model
+    return project
+
+
+@pytest.fixture(scope="module")
+def appended(two_tasks, tmp_path_factory):
+    project = two_tasks.copy(tmp_path_factory.mktemp("three"))
+    project.set(f"stream.tasks={TASKS}")
+    return project, project.repro(), project.output
+
+
+@pytest.fixture
+def project(appended, tmp_path):
+    return appended[0].copy(tmp_path)
+
+
+def test_appending_a_task_does_only_its_own_work(two_tasks, appended):
+    project, ran, output = appended
+    assert {stage for stage in ran if "@" in stage} == {"expert@count", "router@count"}
+    assert "Computed 5 of 9 cells" in output
+    kept = "data/experts/*/*", "data/tables/*/*", "data/routers/*", "data/features/*"
+    assert two_tasks.hashes(*kept).items() < project.hashes(*kept).items()
+
+
+def test_nothing_reruns_nothing(project):
+    (project.root / "cvqa/routing/__pycache__").mkdir(exist_ok=True)
+    (project.root / "cvqa/routing/__pycache__/stray.pyc").write_bytes(b"stray")
+    (project.root / "scenes/questions.jsonl").touch()
+    assert project.repro() == set()
+
+
+def test_a_removed_task_leaves_no_trace(two_tasks, project):
+    project.set("stream.tasks=[exist, color]")
+    assert not any(stage.startswith("expert") for stage in project.repro("evaluate"))
+    assert not project.loaded_a_model
+    results = "reports/metrics.json", "reports/plots/*", "data/*.*", "data/tables/*/*"
+    assert project.hashes(*results) == two_tasks.hashes(*results)
+
+
+def test_reordering_after_a_pull_needs_no_backbone_even_in_a_temporary_folder(project, tmp_path):
+    project.run("dvc", "remote", "add", "--default", "backup", str(tmp_path / "remote"))
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "Run")
+    project.run("dvc", "push")
+    project.run("git", "clone", ".", str(tmp_path / "clone"))
+    clone = Project(tmp_path / "clone", project.store)
+    clone.run("dvc", "pull")
+    order = "stream.tasks=[count,exist,color]"
+    clone.run("dvc", "exp", "run", "--temp", "--name", "turned", "-S", order, "evaluate")
+    assert "Computed 0 of 9 cells" in clone.output
+    assert "Running stage 'expert" not in clone.output
+    assert not clone.loaded_a_model
+    clone.run("dvc", "exp", "apply", "turned")
+    metrics = json.loads((clone.root / "reports/metrics.json").read_text())
+    assert list(metrics["tasks"]) == ["count", "exist", "color"]
+
+
+def test_changing_one_tasks_rows_spares_the_other_experts(project):
+    before = project.hashes("data/routers/*")
+    project.edit_rows(lambda row: row | {"answers": ["teal"]} if row["task"] == "color" else row)
+    ran = project.repro("evaluate")
+    assert {stage for stage in ran if "@" in stage} == {
+        "expert@color",
+        "router@color",
+        "router@count",
+    }
+    assert "Computed 5 of 9 cells" in project.output
+    assert project.hashes("data/routers/exist.*").items() < before.items()
+
+
+def test_no_step_sees_a_later_task_or_a_test_row(project):
+    rows = pd.read_parquet(project.root / "data/stream/tasks")
+    test_ids = set(rows["id"][rows["split"] == "test"])
+    early = (
+        "data/experts/exist/*",
+        "data/experts/color/*",
+        "data/routers/exist.*",
+        "data/routers/color.*",
+    )
+    before = project.hashes(*early), project.hashes("data/routers/count.*")
+    steps = json.loads((project.root / "data/calibration.json").read_text())["steps"]
+
+    def spoil(row):
+        hidden = row["task"] == "count" or str(row["id"]) in test_ids
+        return row | {"answers": [f"spoilt {len(row['question']) % 3}"]} if hidden else row
+
+    project.edit_rows(spoil)
+    assert "expert@exist" in project.repro("evaluate")
+    assert project.hashes(*early) == before[0]
+    assert project.hashes("data/routers/count.*") != before[1]
+    after = json.loads((project.root / "data/calibration.json").read_text())["steps"]
+    assert [after[task] == steps[task] for task in TASKS] == [True, True, False]
+    assert (
+        json.loads((project.root / "reports/metrics.json").read_text())["tasks"]["exist"][
+            "accuracy"
+        ]
+        == 0
+    )
+
+
+def test_a_router_parameter_reruns_routers_alone(project):
+    project.set("router.entropy=0.5")
+    assert project.repro("evaluate") == {"steps", *ROUTERS, "calibrate", "evaluate"}
+    assert not project.loaded_a_model
+
+
+def test_an_aggregate_parameter_spares_the_routers(project):
+    project.set("aggregate.top_k=1")
+    assert {"evaluate", "model", "report"} <= project.repro() <= AFTER_ROUTERS
+
+
+def test_edited_code_reruns_the_stages_that_import_it(project):
+    source = project.root / "cvqa/routing/training.py"
+    source.write_text(source.read_text() + "\n_MAX_GRADIENT_NORM = 1e-9\n")
+    before = project.hashes("data/routers/count.*")
+    assert project.repro("evaluate") == {*ROUTERS, "calibrate", "evaluate"}
+    assert project.hashes("data/routers/count.*") != before

@@ -1,0 +1,81 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+
+from cvqa.routing.calibrator import Calibrator
+from cvqa.routing.pooling import AnswerSpace, keep_top
+
+
+def pool(vocabularies, weights, probabilities, proposals, ranks):
+    with np.errstate(divide="ignore"):
+        logits = [np.log(np.array(rows)) for rows in probabilities]
+    space = AnswerSpace(vocabularies)
+    return space.pool(np.array(weights), lambda t, rows: logits[t][rows], proposals, ranks)
+
+
+def test_top_k_renormalises():
+    weights = np.array([[0.1, 0.5, 0.4], [0.3, 0.3, 0.4]])
+    np.testing.assert_allclose(keep_top(weights, 2), [[0, 5 / 9, 4 / 9], [3 / 7, 0, 4 / 7]])
+    np.testing.assert_allclose(keep_top(weights, 9), weights)
+
+
+def test_experts_that_agree_outvote_a_heavier_one():
+    pooled = pool(
+        [["red", "Yes"], ["yes", "no"]], [[0.6, 0.4]], [[[0.6, 0.4]], [[0.5, 0.5]]], [[]], 4
+    )
+    assert pooled.answers == [["Yes", "red", "no"]]
+    np.testing.assert_allclose(pooled.probabilities, [[0.44, 0.36, 0.2, 0]])
+
+
+def test_a_proposal_pools_with_the_same_answer_in_another_vocabulary():
+    probabilities = [[[0.5, 0.3, 0.2]], [[0.6, 0.0, 0.4]]]
+    pooled = pool([["red"], ["cat"]], [[0.5, 0.5]], probabilities, [["cat", "okapi"]], 3)
+    assert pooled.answers == [["cat", "okapi", "red"]]
+    np.testing.assert_allclose(pooled.probabilities, [[0.45, 0.3, 0.25]])
+
+
+def test_an_expert_without_weight_is_never_asked():
+    space = AnswerSpace([["a1"], ["b1"]])
+    pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: np.zeros((1, 1))}[t], [[]])
+    assert pooled.answers == [["b1"]]
+
+
+@given(st.integers(0, 10_000))
+def test_pooling_equals_a_plain_sum(seed):
+    random, words = np.random.default_rng(seed), [f"w{n}" for n in range(6)]
+    vocabularies = [random.permutation(words)[: random.integers(1, 6)].tolist() for _ in range(3)]
+    probabilities = [random.dirichlet(np.ones(len(answers)), 4) for answers in vocabularies]
+    weights = keep_top(random.dirichlet(np.ones(3), 4), 2)
+    pooled = pool(vocabularies, weights, probabilities, [[]] * 4, 6)
+    for row in range(4):
+        total = Counter()
+        for weight, answers, shares in zip(weights[row], vocabularies, probabilities, strict=True):
+            total.update(dict(zip(answers, weight * shares[row], strict=True)))
+        assert pooled.answers[row] == [answer for answer, _ in (+total).most_common()]
+        assert pooled.probabilities[row, 0] == pytest.approx(max(total.values()))
+    np.testing.assert_allclose(pooled.probabilities.sum(1), 1)
+
+
+def test_the_calibrator_equals_scikit_learn_on_soft_scores():
+    random = np.random.default_rng(0)
+    log_odds, weight = random.normal(0, 2, 5000), random.uniform(0.5, 1, 5000)
+    score = random.binomial(3, 1 / (1 + np.exp(1 - 0.5 * log_odds))) / 3
+    fitted = Calibrator.fit(1 / (1 + np.exp(-log_odds)), score, weight)
+    reference = LogisticRegression(C=1e6).fit(
+        np.tile(log_odds, 2)[:, None],
+        np.repeat([1, 0], 5000),
+        np.r_[score, 1 - score] * np.tile(weight, 2),
+    )
+    assert fitted.slope == pytest.approx(reference.coef_.item(), abs=0.01)
+    assert fitted.intercept == pytest.approx(reference.intercept_.item(), abs=0.01)
+
+
+def test_the_calibrator_keeps_order_and_needs_no_rows():
+    assert Calibrator.fit(*np.empty((3, 0))) == Calibrator()
+    probability = np.linspace(0.01, 0.99, 200)
+    backwards = Calibrator.fit(probability, 1 - probability, np.ones(200))
+    assert (np.diff(backwards.apply(probability)) > 0).all()
