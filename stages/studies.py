@@ -1,0 +1,24 @@
+"""Run the studies that `studies.run` names, from the tables alone."""
+
+from cvqa.project.sections import read_section, read_tasks
+from cvqa.studies.params import StudyParams
+from cvqa.studies.results import STUDIES_FILE, Results
+
+
+def main() -> None:
+    params = read_section("studies", StudyParams)
+    results = _run(params) if params.chosen else Results()
+    results.write(STUDIES_FILE)
+
+
+def _run(params: StudyParams) -> Results:
+    # Imported here so that a pipeline without studies does not wait for torch.
+    from cvqa.routing.params import AggregateParams, RouterParams
+    from cvqa.routing.tables import Tables
+    from cvqa.studies.suite import run_studies
+    from cvqa.studies.variants import Variant
+
+    project = Variant(
+        read_section("router", RouterParams), read_section("aggregate", AggregateParams)
+    )
+    return run_studies(Tables(), read_tasks(), project, params)
