@@ -147,19 +147,54 @@ stages:
     outs:
       - data/model
 
+  # Does nothing until studies.run names some.
+  studies:
+    cmd: python -m cvqa.stage studies
+    deps:
+      - data/inputs/studies.json
+      - data/stream/tasks
+      - data/features
+      - data/embeddings
+      - data/tables
+    params:
+      - stream.tasks
+      - router
+      - aggregate
+      - studies
+    outs:
+      - reports/studies.json
+
+  # The page shows users' images, so DVC caches it and Git never holds it.
   report:
     cmd: python -m cvqa.stage report
     deps:
       - data/inputs/report.json
-      - data/stream/summary.json
+      - data/stream
       - data/features
+      - data/embeddings
+      - data/tables
       - data/calibration.json
+      - data/predictions.parquet
       - reports/metrics.json
+      - reports/studies.json
     params:
-      - backbone.name
-      - router.buffer
+      - stream
+      - backbone
+      - features
+      - expert
+      - tables
+      - router
+      - aggregate
+      - abstain
+      - studies
+      - report
     outs:
+      - reports/index.html
+      - reports/figures
+      - reports/tables
       - reports/results.md:
+          cache: false
+      - reports/accuracy_matrix.vl.json:
           cache: false
 
 metrics:
@@ -168,14 +203,18 @@ metrics:
 plots:
   - reports/plots/accuracy_matrix.csv:
       title: Accuracy on each task after each step
-      x: step
+      x: task
       y: accuracy
-      template: scatter
+      template: reports/accuracy_matrix.vl.json
   - reports/plots/reliability.csv:
       title: Reliability
       x: confidence
       y: score
+      x_label: Confidence
+      y_label: Mean score
   - reports/plots/risk_coverage.csv:
       title: Risk against coverage
       x: coverage
       y: risk
+      x_label: Coverage (% answered)
+      y_label: Risk (% error)

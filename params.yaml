@@ -78,7 +78,7 @@ tables:
 
 # Which experts to ask
 router:
-  kind: utility                   # utility, or task_id for a classifier of tasks
+  kind: utility                   # utility, task_id (a classifier of tasks) or autoencoder
   entropy: 0.1                    # lambda: the weight of the entropy bonus
   buffer: 500                     # all the rows kept from earlier tasks
   calibration_share: 0.4          # of the buffer, set aside for calibration and abstention
@@ -103,6 +103,19 @@ aggregate:
 abstain:
   risk: null                      # the error rate to accept among answers; null never abstains
   delta: 0.1                      # the chance that this guarantee fails
+
+# The paper's analyses, from the tables
+studies:
+  run: []                         # all, or a list from: claims, routers, components, per_task, scaling, entropy, top_k, buffer, orders, overlap
+  seeds: 3                        # router seeds that each row is averaged over
+  orders: 6                       # task orders in `orders`, the stream's own first
+  entropies: [0.0, 0.1, 0.2, 0.5, 1.0]  # the values of lambda in `entropy`
+  buffers: [0, 200, 2000, 10000]  # the sizes in `buffer`, besides router.buffer
+
+# What the report shows
+report:
+  examples: 6                     # test questions shown with their images; 0 keeps all of them out
+  figure_formats: [svg, pdf]      # of reports/figures: svg, pdf and/or png
 
 # Where the work runs
 compute:

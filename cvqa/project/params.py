@@ -6,8 +6,10 @@ from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
 from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.project.sections import PARAMS_FILE, read_yaml, validate
+from cvqa.report.params import ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.section import Section
+from cvqa.studies.params import StudyParams
 
 
 class Params(Section):
@@ -19,6 +21,8 @@ class Params(Section):
     router: RouterParams = Field(RouterParams(), description="Which experts to ask")
     aggregate: AggregateParams = Field(AggregateParams(), description="How to pool their answers")
     abstain: AbstainParams = Field(AbstainParams(), description="When to withhold an answer")
+    studies: StudyParams = Field(StudyParams(), description="The paper's analyses, from the tables")
+    report: ReportParams = Field(ReportParams(), description="What the report shows")
     compute: ComputeParams = Field(ComputeParams(), description="Where the work runs")
 
 

@@ -9,7 +9,7 @@ from cvqa.files import read_record
 from cvqa.parquet import read_table
 from cvqa.project import layout
 
-_FEW_QUESTIONS = 30
+_FEW_QUESTIONS, _SMALL_TEST_SET = 30, 200
 
 
 def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
@@ -50,6 +50,8 @@ def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> I
 
 
 def _about_tasks(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    if (total := sum(found["questions"] for found in tasks.values())) < _SMALL_TEST_SET:
+        yield f"The test set is tiny ({total}), so only large differences mean anything."
     if few := [task for task, found in tasks.items() if found["questions"] < _FEW_QUESTIONS]:
         yield (
             f"Tasks with under {_FEW_QUESTIONS} test questions make macro accuracy and "

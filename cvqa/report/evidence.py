@@ -1,0 +1,51 @@
+"""All that the report is made from, read once."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cvqa.files import read_record, reading
+from cvqa.metrics.columns import Floats
+from cvqa.parquet import read_table
+from cvqa.project import layout
+from cvqa.project.params import Params
+from cvqa.studies.bootstrap import Bootstrap, estimate
+from cvqa.studies.measures import measure
+from cvqa.studies.results import STUDIES_FILE, Estimate, Results
+
+
+class Evidence:
+    def __init__(self, root: Path, params: Params) -> None:
+        self.root, self.params = root, params
+        with reading(root / layout.METRICS):
+            self.metrics: dict[str, Any] = json.loads((root / layout.METRICS).read_bytes())
+        self.tasks: list[str] = list(self.metrics["tasks"])
+        self.predictions = read_table(root / layout.PREDICTIONS)
+        self.stream = read_record(root / layout.STREAM / "summary.json")
+        self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
+        steps = read_record(root / layout.CALIBRATION)["steps"]
+        self.threshold: dict[str, Any] | None = steps[self.tasks[-1]]["threshold"]
+        self._images = self.column("image")
+        self._bootstrap = Bootstrap(self._images)
+
+    def column(self, name: str) -> Any:
+        return self.predictions[name].to_numpy()
+
+    @property
+    def size(self) -> str:
+        return f"{len(self._images):,} test questions on {len(set(self._images)):,} images"
+
+    def interval(self, metric: str) -> Estimate | None:
+        return estimate([self._samples[metric]])
+
+    def lead_over(self, mode: str) -> Estimate | None:
+        """The model's accuracy minus that of `hard`, `oracle`, `untrained` or `common`."""
+        if mode not in self.metrics:
+            return None
+        lead = self.column("score") - self.column(f"{mode}_score")
+        return estimate([100 * self._bootstrap.mean(lead, self._images)])
+
+    @cached_property
+    def _samples(self) -> dict[str, Floats]:
+        return measure(self.predictions, self.tasks, self._bootstrap)[None]

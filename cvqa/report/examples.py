@@ -1,0 +1,93 @@
+"""A few test questions, with their images and each expert's vote."""
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cvqa.data.images import load_image
+from cvqa.data.rows import read_image_paths
+from cvqa.errors import CvqaError
+from cvqa.hashing import fraction
+from cvqa.project import layout
+from cvqa.report.evidence import Evidence
+from cvqa.report.result_charts import RIGHT
+from cvqa.routing.pooling import keep_top
+from cvqa.routing.tables import Tables
+
+_THUMBNAIL = (360, 360)
+
+
+@dataclass(frozen=True)
+class Vote:
+    expert: str
+    answer: str
+    weight: float
+    pooled: bool
+
+
+@dataclass(frozen=True)
+class Example:
+    row: dict[str, Any]
+    """Its row of data/predictions.parquet."""
+    jpeg: bytes | None
+    votes: list[Vote]
+
+    @property
+    def right(self) -> bool:
+        return self.row["score"] >= RIGHT
+
+    @property
+    def references(self) -> list[tuple[str, int]]:
+        return Counter(self.row["answers"]).most_common()
+
+
+def find_examples(evidence: Evidence) -> list[Example]:
+    columns = (evidence.column(name) for name in ("task", "id", "score"))
+    if not (chosen := choose(*columns, count=evidence.params.report.examples)):
+        return []
+    paths, tables = read_image_paths(evidence.root / layout.STREAM), Tables(evidence.root)
+    return [
+        Example(row, _thumbnail(evidence.root / paths[row["image"]]), _votes(evidence, tables, row))
+        for row in evidence.predictions.take(chosen).to_pylist()
+    ]
+
+
+def choose(
+    tasks: Sequence[str], ids: Sequence[str], scores: Sequence[float], *, count: int
+) -> list[int]:
+    """Rows drawn by a hash, right and wrong in turn, each from the task shown least so far."""
+    left = sorted(range(len(ids)), key=lambda row: fraction("example", tasks[row], ids[row]))
+    chosen: list[int] = []
+    shown: Counter[str] = Counter()
+    for turn in range(min(count, len(left))):
+        wanted = [row for row in left if (scores[row] >= RIGHT) == (turn % 2 == 0)]
+        chosen.append(row := min(wanted or left, key=lambda row: shown[tasks[row]]))
+        left.remove(row)
+        shown[tasks[row]] += 1
+    return chosen
+
+
+def _votes(evidence: Evidence, tables: Tables, row: dict[str, Any]) -> list[Vote]:
+    [kept] = keep_top(np.array([row["weights"]]), evidence.params.aggregate.top_k)
+    place = tables[row["task"]].ids.index(row["id"])
+    votes = []
+    for expert, weight, share in zip(evidence.tasks, row["weights"], kept, strict=True):
+        answers = tables.read_cell(expert, row["task"], ["top_answer"])["top_answer"]
+        votes.append(Vote(expert, answers[place].as_py(), weight, bool(share)))
+    return sorted(votes, key=lambda vote: -vote.weight)
+
+
+def _thumbnail(path: Path) -> bytes | None:
+    try:
+        image = load_image(path)
+    except CvqaError:  # Tables can be pulled to a machine that lacks the images.
+        return None
+    image.thumbnail(_THUMBNAIL)
+    image.info.clear()
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()

@@ -1,0 +1,57 @@
+"""What it takes to repeat the run: the data, the versions and the parameters."""
+
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from cvqa.parquet import read_notes
+from cvqa.project import layout
+from cvqa.report.evidence import Evidence
+from cvqa.report.table import Cell, Table, number
+
+RECORDED_BLOCKS = (
+    *("stream", "backbone", "features", "expert", "tables"),
+    *("router", "aggregate", "abstain", "studies", "report"),
+)
+"""The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
+_LIBRARIES = ("cvqa", "dvc", "matplotlib", "numpy", "peft", "torch", "transformers")
+
+
+def data(evidence: Evidence) -> Table:
+    counts = {"Train": "train", "Validation": "val", "Test": "test", "Images": "images"}
+    found = evidence.stream["tasks"]
+    rows: list[list[Cell]] = [
+        [task, found[task]["label"], *(number(found[task][k], "count") for k in counts.values())]
+        for task in evidence.tasks
+    ]
+    caption = f"Questions in each split, in the order learned. Source: {evidence.stream['source']}."
+    return Table("data", "Data", caption, ["Task", "Label", *counts], rows)
+
+
+def versions(evidence: Evidence) -> Table:
+    params, first = evidence.params, evidence.tasks[0]
+    models = {
+        f"Backbone {params.backbone.name}": layout.features_file(first),
+        f"Question encoder {params.features.question_encoder}": layout.embeddings_file(first),
+    }
+    rows = [(name, read_notes(evidence.root / path)["revision"]) for name, path in models.items()]
+    rows += [("Python", platform.python_version()), *((n, version(n)) for n in _LIBRARIES)]
+    caption = "The revisions of the models, and the libraries installed when this was written."
+    return Table("versions", "Versions", caption, ["Part", "Version"], rows)
+
+
+def parameters(evidence: Evidence) -> Table:
+    values = evidence.params.model_dump(mode="json", include=set(RECORDED_BLOCKS))
+    caption = "From params.yaml, with defaults filled in."
+    return Table("parameters", "Parameters", caption, ["Key", "Value"], list(_flatten(values)))
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield prefix + key, text

@@ -1,0 +1,144 @@
+"""The tables of the studies."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval, with_spread
+from cvqa.studies.results import Claim, Comparison, Overlap, Results, Row
+
+_DIFFERENCES = ("micro_accuracy", "macro_accuracy", "forgetting", "ece", "router_entropy")
+_OUTCOMES = {
+    "wins": "Wins",
+    "ties": "Ties",
+    "losses": "Losses",
+    "expected_wins": "Wins by expected score",
+}
+
+
+def claims(found: Mapping[str, Claim]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            claim.claim,
+            claim.verdict,
+            with_interval(claim.estimate, claim.metric, signed=claim.metric != "share"),
+            claim.rule,
+            claim.detail,
+        ]
+        for claim in found.values()
+    ]
+    caption = (
+        "A claim held if its whole 95% interval and every router seed meet the rule, and did not "
+        "hold if none of them does. These use the paper's router and aggregation, with no task-ID "
+        "anchor and no calibrator, on this project's experts."
+    )
+    columns = ["Claim", "Verdict", "Estimate", "Rule", "Detail"]
+    return Table("claims", "The paper's claims on this data", caption, columns, rows)
+
+
+def levels(name: str, study: Comparison) -> Table:
+    if study.rows[0].task:
+        return _levels_by_task(name, study)
+    rows: list[list[Cell]] = [
+        [row.label, *(with_spread(row.metrics[metric], metric) for metric in METRIC_NAMES)]
+        for row in study.rows
+    ]
+    several = any(found and found.spread is not None for found in study.rows[0].metrics.values())
+    caption = study.caption + " ± is the standard deviation over those runs." * several
+    columns = [study.swept or "Configuration", *METRIC_NAMES.values()]
+    return Table(f"study_{name}", study.title, caption, columns, rows)
+
+
+def differences(name: str, study: Comparison) -> Table:
+    compared = [row for row in study.rows if row.against]
+    metrics = [metric for metric in _DIFFERENCES if metric in compared[0].differences]
+    rows: list[list[Cell]] = [
+        [
+            _label(row),
+            row.against,
+            *(with_interval(row.differences[metric], metric, signed=True) for metric in metrics),
+        ]
+        for row in compared
+    ]
+    caption = "The first minus the second, with paired 95% intervals, resampled by image."
+    columns = [study.swept or "Configuration", "Minus", *(METRIC_NAMES[m] for m in metrics)]
+    return Table(f"study_{name}_differences", f"{study.title}: differences", caption, columns, rows)
+
+
+def settings(results: Results) -> Table:
+    rows = {
+        (study.title, row.label): " ".join(map(_option, row.settings.items()))
+        for study in results.comparisons.values()
+        for row in study.rows
+        if row.settings
+    }
+    caption = (
+        "Give these to dvc exp run to repeat a row's first run. The oracle's figures are under "
+        "oracle in metrics.json."
+    )
+    columns = ["Study", "Row", "Settings"]
+    lines = [[*names, options] for names, options in rows.items()]
+    return Table("study_settings", "Each row alone", caption, columns, lines)
+
+
+def non_native(overlap: Overlap) -> Table:
+    rows: list[list[Cell]] = [
+        [task, *(with_interval(shares[outcome]) for outcome in _OUTCOMES)]
+        for task, shares in (overlap.non_native_by_task | {"All tasks": overlap.non_native}).items()
+    ]
+    caption = (
+        "The best other expert against the task's own, in percent of test questions, by the score "
+        "of each one's top answer. Equal scores tie, even at 0. The best is picked with "
+        "hindsight, so wins bound what a router could gain."
+    )
+    return Table("non_native", "Non-native experts", caption, ["Task", *_OUTCOMES.values()], rows)
+
+
+def competence(overlap: Overlap, tasks: Sequence[str]) -> Table:
+    caption = "Each expert's accuracy on each task's test questions."
+    rows = _matrix(overlap.competence, tasks, "percent")
+    return Table("competence", "Cross-task competence", caption, ["Expert", *tasks], rows)
+
+
+def shared_answers(overlap: Overlap, tasks: Sequence[str]) -> Table:
+    caption = "The number of distinct training answers that two tasks share."
+    rows = _matrix(overlap.shared_answers, tasks, "count")
+    return Table("answer_overlap", "Answer overlap", caption, ["Task", *tasks], rows)
+
+
+def _levels_by_task(name: str, study: Comparison) -> Table:
+    shown = [
+        (label, metric)
+        for metric in ("micro_accuracy", "ece", "task_id_accuracy")
+        for label in dict.fromkeys(row.label for row in study.rows)
+        # The oracle's is 100, and pooling does not change the router's first choice.
+        if metric != "task_id_accuracy" or label not in ("Oracle", "Pooled")
+    ]
+    rows: list[list[Cell]] = []
+    for task, group in groupby(study.rows, key=lambda row: row.task):
+        by_label = {row.label: row for row in group}
+        found = ((by_label[label].metrics[metric], metric) for label, metric in shown)
+        rows.append(
+            [task, *(number(mean.value, metric) if mean else None for mean, metric in found)]
+        )
+    columns = ["Task", *(f"{METRIC_NAMES[metric]}: {label}" for label, metric in shown)]
+    return Table(f"study_{name}", study.title, study.caption, columns, rows)
+
+
+def _matrix(values: Sequence[Sequence[float]], tasks: Sequence[str], kind: str) -> list[list[Cell]]:
+    return [
+        [task, *(number(value, kind) for value in row)]
+        for task, row in zip(tasks, values, strict=True)
+    ]
+
+
+def _label(row: Row) -> str:
+    return f"{row.task}: {row.label}" if row.task else row.label
+
+
+def _option(setting: tuple[str, object]) -> str:
+    key, value = setting
+    # Text values are all plain words, which need no quotes.
+    text = json.dumps(value, separators=(",", ":")).replace('"', "")
+    return "-S " + shlex.quote(f"{key}={text}")

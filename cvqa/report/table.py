@@ -1,0 +1,85 @@
+"""A table, apart from any format. Its text is never escaped until it is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cvqa.studies.results import Estimate
+
+METRIC_NAMES = {
+    "micro_accuracy": "Accuracy",
+    "macro_accuracy": "Macro accuracy",
+    "forgetting": "Forgetting",
+    "ece": "ECE",
+    "router_entropy": "Router entropy",
+    "task_id_accuracy": "Task-ID accuracy",
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    digits: int
+    signed: bool = False
+    spread: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def figure(self) -> str:
+        return self._text(self.value, self.signed)
+
+    @property
+    def margin(self) -> str:
+        if self.low is not None and self.high is not None:
+            return f"[{self._text(self.low, self.signed)}, {self._text(self.high, self.signed)}]"
+        return "" if self.spread is None else f"± {self._text(self.spread, signed=False)}"
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low is not None and self.high is not None and self.low * self.high > 0
+
+    def __str__(self) -> str:
+        return f"{self.figure} {self.margin}".rstrip()
+
+    def _text(self, value: float, signed: bool) -> str:
+        return f"{value:{'+' if signed else ''}z,.{self.digits}f}"
+
+
+Cell = str | Number | None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its files."""
+    title: str
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds no text."""
+        places = range(len(self.columns))
+        return [not any(isinstance(row[place], str) for row in self.rows) for place in places]
+
+
+def number(value: float | None, metric: str = "percent") -> Number | None:
+    """With as many digits as suit the metric."""
+    return None if value is None else Number(value, _digits(metric))
+
+
+def with_spread(found: Estimate | None, metric: str) -> Number | None:
+    return None if found is None else Number(found.value, _digits(metric), spread=found.spread)
+
+
+def with_interval(
+    found: Estimate | None, metric: str = "percent", *, signed: bool = False
+) -> Number | None:
+    if found is None:
+        return None
+    return Number(found.value, _digits(metric), signed, low=found.low, high=found.high)
+
+
+def _digits(metric: str) -> int:
+    return {"ece": 3, "probability": 3, "router_entropy": 2, "count": 0}.get(metric, 1)

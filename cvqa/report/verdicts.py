@@ -1,0 +1,101 @@
+"""Plain answers to what a user asks first. docs/report.md states the rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cvqa.report.evidence import Evidence
+from cvqa.report.table import Number, with_interval
+
+Tone = Literal["good", "unclear", "bad"]
+
+# How far ECE may lie above that of a calibrated model.
+_CALIBRATED, _ROUGHLY_CALIBRATED = 0.015, 0.05
+# With so few rows that noise alone gives this ECE, a low one shows nothing.
+_NOISY_ECE = 0.1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    question: str
+    answer: str
+    tone: Tone
+    reasons: str
+
+
+def find_verdicts(evidence: Evidence) -> list[Verdict]:
+    metrics = evidence.metrics
+
+    def shown(metric: str, *, signed: bool = False) -> Number | None:
+        return with_interval(evidence.interval(metric), metric, signed=signed)
+
+    baseline = "untrained" if "untrained" in metrics else "common"
+    lead = with_interval(evidence.lead_over(baseline), signed=True)
+    return [
+        judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead),
+        judge_forgetting(metrics, shown("forgetting"), shown("backward_transfer", signed=True)),
+        judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True)),
+    ]
+
+
+def judge_accuracy(
+    metrics: Mapping[str, Any], baseline: str, accuracy: Number | None, lead: Number | None
+) -> Verdict:
+    name = "the untrained backbone" if baseline == "untrained" else "the most common answer"
+    reasons = (
+        f"It scores {accuracy} and {name} {metrics[baseline]['micro_accuracy']:.1f}: "
+        f"a difference of {lead} points."
+    )
+    if baseline != "untrained":
+        reasons += " This backbone gives no answers without training."
+    question = f"Is it better than {name}?"
+    if lead is None or not lead.excludes_zero:
+        return Verdict(question, "No clear difference", "unclear", reasons)
+    if lead.value > 0:
+        return Verdict(question, f"Yes, by {lead.value:.1f} points", "good", reasons)
+    return Verdict(question, f"No, it is {-lead.value:.1f} points worse", "bad", reasons)
+
+
+def judge_forgetting(
+    metrics: Mapping[str, Any], forgetting: Number | None, change: Number | None
+) -> Verdict:
+    """Judged by backward transfer, since forgetting takes a maximum and so counts noise as loss."""
+    question = "What was forgotten?"
+    if change is None:
+        return Verdict(question, "Nothing yet", "unclear", "There is only one task.")
+    *earlier, _ = metrics["tasks"].items()
+    worst, found = max(earlier, key=lambda task: task[1]["forgetting"])
+    reasons = (
+        f"Earlier tasks have changed by {change} points since they were learned. "
+        f"Forgetting, from each one's best, is {forgetting}"
+    )
+    most = found["forgetting"]
+    reasons += f"; {worst} lost most, {most:.1f}." if most > 0 else "."
+    if not change.excludes_zero:
+        return Verdict(
+            question, "No clear loss", "good" if change.value >= 0 else "unclear", reasons
+        )
+    if change.value > 0:
+        return Verdict(question, "Earlier tasks gained", "good", reasons)
+    return Verdict(question, f"{-change.value:.1f} points a task", "bad", reasons)
+
+
+def judge_confidence(
+    metrics: Mapping[str, Any], ece: Number | None, overconfidence: Number | None
+) -> Verdict:
+    floor = metrics["confidence"]["ece_if_calibrated"]
+    reasons = (
+        f"ECE is {ece}; a calibrated model would get {floor:.3f} on this many questions. "
+        f"Mean confidence minus accuracy is {overconfidence} points."
+    )
+    question, excess = "Can its confidence be trusted?", metrics["ece"] - floor
+    if floor > _NOISY_ECE and excess <= floor:
+        return Verdict(question, "Too few questions to tell", "unclear", reasons)
+    if excess <= _CALIBRATED:
+        return Verdict(question, "Yes, on questions like these", "good", reasons)
+    if excess <= _ROUGHLY_CALIBRATED:
+        return Verdict(question, "Roughly", "unclear", reasons)
+    answer = "No"
+    if overconfidence and overconfidence.excludes_zero:
+        answer += ", it is too sure" if overconfidence.value > 0 else ", it is too unsure"
+    return Verdict(question, answer, "bad", reasons)
