@@ -15,6 +15,8 @@ from cvqa.project.sections import PARAMS_FILE, validate
 from cvqa.project.stages import TEMPLATE
 
 COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+WORKFLOW = ".github/workflows/dvc-diff.yml"
+_WORKFLOW_SOURCE = Path(__file__).parents[1] / "report" / "dvc-diff.yml"
 _PATH_KEYS = (
     ("stream", "data"),
     ("stream", "images"),
@@ -28,7 +30,7 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
     """Paths in `overlay` are relative to the working directory. Nothing is overwritten."""
     if not shutil.which("git"):
         raise CvqaError("DVC needs Git, which is not installed.")
-    written = [*COPIED, str(PARAMS_FILE)]
+    written = [*COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
     params = validate(Params, overlay)
@@ -42,6 +44,7 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
 
     for name in COPIED:
         copy(TEMPLATE / name, folder / name)
+    copy(_WORKFLOW_SOURCE, folder / WORKFLOW)
     write_params(folder / PARAMS_FILE, params)
     if not (folder / ".git").exists():
         _start_repository(folder, written)
