@@ -1,7 +1,61 @@
 """Gather all that prediction needs into one folder."""
 
+import json
+from pathlib import Path
+
+from cvqa.backbones.params import BackboneParams, FeatureParams
+from cvqa.experts.params import ExpertParams
+from cvqa.files import read_record, reading
+from cvqa.parquet import read_notes
 from cvqa.project import layout
+from cvqa.project.sections import read_section, read_tasks
+from cvqa.report.warnings import find_warnings
+from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
+from cvqa.serving.card import model_card
+from cvqa.serving.manifest import Manifest, Pretrained, Role
+from cvqa.serving.saving import save_model
+from cvqa.serving.sources import describe_source
 
 
 def main() -> None:
-    layout.MODEL.mkdir(exist_ok=True)
+    stream = read_record(layout.STREAM / "summary.json")
+    manifest = describe({task: stream["tasks"][task]["label"] for task in read_tasks()})
+    with reading(layout.METRICS):
+        metrics = json.loads(layout.METRICS.read_bytes())
+    buffer = read_section("router", RouterParams).buffer
+    warnings = find_warnings(Path(), metrics, manifest.backbone.name, buffer)
+    # The stream's own warnings can quote the user's files and rows, and a card gets shared.
+    caveats = [warning for warning in warnings if warning not in stream["warnings"]]
+    if stream["shared_images"]:
+        caveats.append("The splits share images, so the figures are optimistic.")
+    save_model(Path(), manifest, model_card(manifest, metrics, caveats), layout.MODEL)
+
+
+def describe(tasks: dict[str, str]) -> Manifest:
+    backbone = read_section("backbone", BackboneParams)
+    features = read_section("features", FeatureParams)
+    expert = read_section("expert", ExpertParams)
+    abstain = read_section("abstain", AbstainParams)
+    inputs, first = read_section("router", RouterParams).inputs, next(iter(tasks))
+    pretrained: dict[Role, Pretrained] = {
+        "backbone": pinned(backbone.name, layout.features_file(first))
+    }
+    if "question" in inputs:
+        embeddings = layout.embeddings_file(first)
+        pretrained["question_encoder"] = pinned(features.question_encoder, embeddings)
+    return Manifest(
+        tasks=tasks,
+        pretrained=pretrained,
+        backbone=backbone,
+        question_pooling=features.question_pooling,
+        proposals=features.proposals if expert.head == "pretrained" and expert.use_proposals else 0,
+        router_inputs=list(inputs),
+        top_k=read_section("aggregate", AggregateParams).top_k,
+        risk=abstain.risk,
+        delta=abstain.delta,
+    )
+
+
+def pinned(name: str, table: Path) -> Pretrained:
+    """The revision that made `table`, which need not be what `name` means by now."""
+    return describe_source(name, read_notes(table)["revision"])

@@ -1,0 +1,1 @@
+"""The saved model, prediction from it, and its HTTP service."""

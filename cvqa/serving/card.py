@@ -1,0 +1,109 @@
+"""The model card: what a model is, how well it did, and where it should not be trusted."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cvqa.backbones.sources import TINY_MODELS
+from cvqa.serving.manifest import Manifest
+
+_USE = """\
+```python
+import cvqa
+
+model = cvqa.load("path/to/this/folder")
+print(model.ask("photo.jpg", "What is on the table?"))
+```"""
+_LIMITS = (
+    "Accuracy, confidence and any promised error rate hold for images and questions like the "
+    "test rows, in the same mix of tasks. On others the model can be confidently wrong.",
+    "It gives short answers, and inherits the biases of its backbone and of its training data.",
+    "This folder holds no image or question, but does list the answers seen in training. "
+    "The pretrained weights keep their own licences.",
+)
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
+
+
+def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
+    count, side = len(manifest.tasks), manifest.backbone.resolution
+    limits = [
+        *map(escape, caveats),
+        f"Images are squashed to {side} x {side} pixels, so small details and print are lost.",
+        *_LIMITS,
+    ]
+    parts = [
+        _front_matter(manifest),
+        "# A cvqa model",
+        "It answers questions about images. Each task that it learned has one LoRA expert; a "
+        f"router picks {min(manifest.top_k, count)} of the {count} for each question, and their "
+        "answers are pooled.",
+        _USE,
+        "## Pretrained weights",
+        _table(["Role", "Name", "Revision"], _pretrained(manifest)),
+        "## Results",
+        "VQA accuracy on the test rows, in percent. ECE, the calibration error, runs from 0 to 1.",
+        _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [_overall(metrics)]),
+        _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], _tasks(manifest, metrics)),
+        "## Abstention",
+        _abstention(manifest, metrics),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in limits),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def escape(text: str) -> str:
+    """One line that Markdown shows as it is: no markup, HTML, mathematics or link."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable.split()))
+
+
+def _front_matter(manifest: Manifest) -> str:
+    lines = ["library_name: cvqa", "pipeline_tag: visual-question-answering"]
+    backbone = manifest.pretrained["backbone"]
+    if not backbone.folder and backbone.name not in TINY_MODELS:
+        lines.append(f"base_model: {json.dumps(backbone.name)}")
+    return "\n".join(["---", *lines, "tags: [continual-learning, lora]", "---"])
+
+
+def _pretrained(manifest: Manifest) -> list[list[str]]:
+    return [
+        [role.replace("_", " "), "a local folder" if found.folder else found.name, found.revision]
+        for role, found in manifest.pretrained.items()
+    ]
+
+
+def _overall(metrics: Mapping[str, Any]) -> list[str]:
+    percents = (metrics[key] for key in ("micro_accuracy", "macro_accuracy", "forgetting"))
+    return [*map(_number, percents), _number(metrics["ece"], 3)]
+
+
+def _tasks(manifest: Manifest, metrics: Mapping[str, Any]) -> list[list[str]]:
+    rows = []
+    for task, label in manifest.tasks.items():
+        found = metrics["tasks"][task]
+        figures = f"{found['questions']:,}", _number(found["accuracy"]), _number(found["ece"], 3)
+        rows.append([task, label, *figures])
+    return rows
+
+
+def _abstention(manifest: Manifest, metrics: Mapping[str, Any]) -> str:
+    if manifest.risk is None:
+        return "No error rate was named, so the model never abstains."
+    reached = metrics["abstention"]
+    errors = "" if reached["risk"] is None else f", with an error rate of {reached['risk']:.1f}%"
+    return (
+        f"It was asked for an error rate of at most {100 * manifest.risk:g}% among its answers, "
+        f"with {100 * (1 - manifest.delta):g}% certainty. "
+        f"It answered {reached['coverage']:.1f}% of the test questions{errors}."
+    )
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(escape, line))} |" for line in lines)
+
+
+def _number(value: float | None, digits: int = 1) -> str:
+    return "n/a" if value is None else f"{value:.{digits}f}"

@@ -1,0 +1,87 @@
+"""model.json: what a saved model is made of, and a checksum of each of its files."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+
+from cvqa.backbones.params import BackboneParams
+from cvqa.errors import CvqaError
+from cvqa.files import read_record, reading, write_record
+from cvqa.hashing import digest, file_digest
+from cvqa.section import Section
+
+MANIFEST = "model.json"
+CARD = "README.md"
+ROUTER = "router.safetensors"
+CALIBRATION = "calibration.json"
+EXPERTS = "experts"
+PRETRAINED = "pretrained"
+
+Role = Literal["backbone", "question_encoder"]
+# Models come from other people, and no name in one may lead out of its folder.
+_Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
+_Inside = Annotated[str, Field(pattern=r"^([\w-]+/)*[^./\\:][^/\\:]*$")]
+
+
+class Pretrained(Section):
+    """Weights that cvqa did not train."""
+
+    name: str
+    revision: str
+    """A hub commit, or the digest of a folder's files."""
+    folder: str | None = None
+    """Where they were, if `name` is a folder."""
+    included: bool = False
+    """Whether the model holds a copy, in pretrained/<role>."""
+
+
+class Manifest(Section):
+    tasks: dict[_Name, str]
+    """Ids and labels, in the order learned."""
+    pretrained: dict[Role, Pretrained]
+    backbone: BackboneParams
+    question_pooling: str
+    proposals: NonNegativeInt
+    """Generated answers that each expert also scores; 0 if the experts use none."""
+    router_inputs: list[str]
+    top_k: PositiveInt
+    risk: float | None
+    delta: float
+    files: dict[_Inside, str] = Field(default_factory=dict)
+    """SHA-256 by path."""
+
+
+def seal(folder: Path, manifest: Manifest) -> None:
+    """Write the manifest of all that `folder` holds, but the card, which is its owner's to edit."""
+    paths = {p.relative_to(folder).as_posix(): p for p in folder.rglob("[!.]*") if p.is_file()}
+    files = {name: file_digest(paths[name]) for name in sorted(paths.keys() - {CARD, MANIFEST})}
+    record = manifest.model_copy(update={"files": files}).model_dump()
+    write_record(folder / MANIFEST, {**record, "checksum": digest(record)})
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest, once it and every file that it lists have proved whole."""
+    path = folder / MANIFEST
+    if not folder.is_dir():
+        raise CvqaError(f"{folder} is not a folder. A model is one, such as data/model.")
+    if not path.exists() and (folder / "dvc.yaml").exists():
+        raise CvqaError(f"{folder} is a project. Its model is {folder / 'data' / 'model'}.")
+    record = read_record(path)
+    if record.pop("checksum", None) != digest(record):
+        raise _changed(path)
+    try:
+        manifest = Manifest.model_validate(record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise CvqaError(f"{path} is not a model that cvqa reads. {key}: {first['msg']}.") from None
+    for name, checksum in manifest.files.items():
+        with reading(folder / name):
+            if file_digest(folder / name) != checksum:
+                raise _changed(folder / name)
+    return manifest
+
+
+def _changed(path: Path) -> CvqaError:
+    return CvqaError(f"{path} is damaged or was edited: its checksum differs. Get a fresh copy.")
