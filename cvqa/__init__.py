@@ -1,5 +1,28 @@
-"""Continual visual question answering with confidence that can be trusted."""
+"""Continual visual question answering with confidence that can be trusted.
+
+import cvqa
+model = cvqa.load("data/model")
+print(model.ask("photo.jpg", "What is on the table?"))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from cvqa.errors import CvqaError
 
-__all__ = ["CvqaError"]
+__all__ = ["Alternative", "Answer", "CvqaError", "Model", "load"]
+
+if TYPE_CHECKING:
+    from cvqa.serving.answer import Alternative, Answer
+    from cvqa.serving.model import Model, load
+else:
+    # Every stage and command imports this package, and few of them need a saved model.
+    _MODULES = {"Alternative": "answer", "Answer": "answer", "Model": "model", "load": "model"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'cvqa' has no attribute {name!r}")
+        return getattr(import_module(f"cvqa.serving.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

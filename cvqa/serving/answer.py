@@ -1,0 +1,49 @@
+"""What a model replies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A less likely answer."""
+
+    answer: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's best answer to one question, and how far to trust it."""
+
+    answer: str
+    """The best guess, given even if the model abstains."""
+    confidence: float
+    """The VQA score that the answer is expected to earn, from 0 to 1."""
+    abstained: bool
+    """Whether the model declines to vouch for the answer."""
+    reason: str | None
+    """Why it abstained."""
+    experts: dict[str, float]
+    """The tasks whose experts were asked, the weightiest first. The weights sum to 1."""
+    alternatives: list[Alternative]
+    """The next best answers, the likeliest first."""
+    truncated: bool
+    """Whether the question was cut to the backbone's token limit."""
+
+
+def rank_alternatives(
+    answers: Sequence[str], probabilities: Sequence[float], confidence: float
+) -> list[Alternative]:
+    """The answers after the first, on the scale of the first one's calibrated `confidence`.
+
+    Only the best answer is calibrated. The others share what it leaves, in proportion to their
+    pooled probabilities, or less if one would otherwise overtake it.
+    """
+    best = probabilities[0]
+    rest = max(1 - best, sum(probabilities[1:]))
+    factor = min(confidence / best, (1 - confidence) / rest) if rest else 0.0
+    return [
+        Alternative(answer, min(factor * probability, confidence))
+        for answer, probability in zip(answers[1:], probabilities[1:], strict=False)
+    ]

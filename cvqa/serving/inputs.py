@@ -1,0 +1,70 @@
+"""Turning what a caller passes into what the training path reads."""
+
+import io
+import os
+import threading
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from cvqa.data.limits import MAX_TEXT_CHARACTERS
+from cvqa.errors import CvqaError
+from cvqa.files import reading
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+_TIFF_MODES = ("CMYK", "F", "I", "I;16", "I;16B", "I;16L")
+# Pillow reads a file on first use, and two threads that share the image would both read it.
+_LAZY_READ = threading.Lock()
+
+
+def clean_question(question: str) -> str:
+    if not isinstance(question, str):
+        raise CvqaError(f"A question is text, not {type(question).__name__}.")
+    # Composed, as the data's readers leave the questions that are trained on.
+    if not (question := unicodedata.normalize("NFC", question).strip()):
+        raise CvqaError("The question is empty.")
+    if len(question) > MAX_TEXT_CHARACTERS:
+        raise CvqaError(f"The question has over {MAX_TEXT_CHARACTERS:,} characters.")
+    try:
+        question.encode()
+    except UnicodeEncodeError:
+        raise CvqaError("The question is not valid Unicode. Is its encoding right?") from None
+    return question
+
+
+def image_file(image: ImageSource) -> bytes:
+    """The image as the content of a file, so that one loader decodes every kind of source."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, Image.Image):
+        return _lossless_file(image)
+    if not isinstance(image, str | os.PathLike):
+        raise CvqaError(f"An image is a path, bytes or a PIL image, not {type(image).__name__}.")
+    if str(image).startswith(("http://", "https://")):
+        raise CvqaError(f"{image} is a URL. Download it, and give its path or its bytes.")
+    with reading(path := Path(image)):
+        if path.exists() and not path.is_file():
+            raise CvqaError(f"{path} is not a file.")
+        return path.read_bytes()
+
+
+def _lossless_file(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    try:
+        with _LAZY_READ:
+            image.load()
+        with suppress(Exception):  # As in `load_image`, broken metadata leaves it as it lies.
+            image = ImageOps.exif_transpose(image)
+        profile = image.info.get("icc_profile")
+        if image.mode in _TIFF_MODES:
+            image.save(file, "TIFF", compression="raw", icc_profile=profile)
+        else:
+            image = image if image.mode in _PNG_MODES else image.convert("RGBA")
+            image.save(file, "PNG", compress_level=0, icc_profile=profile)
+    except Exception as error:  # Decoders raise nearly every kind of error on damaged bytes.
+        raise CvqaError(f"The image is damaged or unreadable: {error}") from error
+    return file.getvalue()

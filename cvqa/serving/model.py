@@ -1,0 +1,108 @@
+"""The Python interface: load a saved model, and ask it."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
+
+from cvqa.errors import CvqaError
+from cvqa.serving.answer import Answer
+from cvqa.serving.inputs import ImageSource, clean_question
+from cvqa.serving.manifest import read_manifest
+from cvqa.serving.sources import find_sources
+
+if TYPE_CHECKING:
+    from cvqa.serving.predictor import Predictor
+    from cvqa.serving.recent_images import RecentImages
+
+Pairs = Iterable[tuple[ImageSource, str]]
+
+BATCH_SIZE = 32
+
+
+class Model:
+    """A loaded model, as `cvqa.load` returns it. Any number of threads may share one."""
+
+    def __init__(
+        self, tasks: dict[str, str], predictor: "Predictor", images: "RecentImages"
+    ) -> None:
+        self.tasks = tasks
+        """Each task's id and its label in the data, in the order learned."""
+        self._predictor, self._images = predictor, images
+
+    def __repr__(self) -> str:
+        return f"<cvqa.Model of {', '.join(self.tasks)}>"
+
+    def ask(self, image: ImageSource, question: str) -> Answer:
+        """Answer a question about an image: a path, the bytes of a file, or a PIL image."""
+        question = clean_question(question)
+        return self._predictor.answer([self._images.state(image)], [question])[0]
+
+    @overload
+    def ask_many(
+        self, pairs: Pairs, *, batch_size: int = ..., return_errors: Literal[False] = ...
+    ) -> list[Answer]: ...
+
+    @overload
+    def ask_many(
+        self, pairs: Pairs, *, batch_size: int = ..., return_errors: Literal[True]
+    ) -> list[Answer | CvqaError]: ...
+
+    def ask_many(
+        self, pairs: Pairs, *, batch_size: int = BATCH_SIZE, return_errors: bool = False
+    ) -> list[Answer] | list[Answer | CvqaError]:
+        """Answer (image, question) pairs, in order.
+
+        A bad pair raises a `CvqaError`. With `return_errors`, the error takes its answer's place.
+        """
+        if batch_size < 1:
+            raise CvqaError(f"batch_size must be at least 1, not {batch_size}.")
+        results: dict[int, Answer | CvqaError] = {}
+        pending = enumerate(pairs)
+        while batch := list(islice(pending, batch_size)):
+            ready = {}
+            for place, pair in batch:
+                try:
+                    if not isinstance(pair, tuple | list) or len(pair) != 2:
+                        raise CvqaError("It must be an image and a question.")
+                    ready[place] = clean_question(pair[1]), self._images.state(pair[0])
+                except CvqaError as error:
+                    if not return_errors:
+                        raise CvqaError(f"pairs[{place}]: {error}") from error
+                    # A fresh error, since a traceback would keep the image's bytes alive.
+                    results[place] = CvqaError(str(error))
+            if ready:
+                questions, images = zip(*ready.values(), strict=True)
+                results.update(zip(ready, self._predictor.answer(images, questions), strict=True))
+        return [results[place] for place in range(len(results))]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    backbone: str | Path | None = None,
+    question_encoder: str | Path | None = None,
+    remembered_images: int = 128,
+) -> Model:
+    """Load a saved model's folder, after checking every file in it.
+
+    `device` is auto, cpu, mps, cuda or cuda:N. `backbone` and `question_encoder` say where weights
+    that were given as folders now lie. Further questions about one of the last
+    `remembered_images` images skip the backbone's image layers.
+    """
+    if remembered_images < 0:
+        raise CvqaError(f"remembered_images must be at least 0, not {remembered_images}.")
+    folder = Path(path).expanduser()
+    manifest = read_manifest(folder)
+    sources = find_sources(
+        folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
+    )
+    # Importing torch takes seconds, which a mistyped path should not have to wait for.
+    from cvqa.serving.predictor import Predictor
+    from cvqa.serving.recent_images import RecentImages
+
+    predictor = Predictor(folder, manifest, sources, device)
+    images = RecentImages(predictor.backbone, remembered_images)
+    return Model(dict(manifest.tasks), predictor, images)

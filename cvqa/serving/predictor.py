@@ -1,0 +1,115 @@
+"""One batch through the model: trunk, router, the chosen experts, pooling and calibration."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cvqa.backbones.base import State
+from cvqa.backbones.question_encoder import QuestionEncoder
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import Source
+from cvqa.backbones.trunk import collate, encode_questions
+from cvqa.experts.heads import Proposals
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert
+from cvqa.files import read_record, reading
+from cvqa.routing.calibration import Calibration
+from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.routing.router import Router
+from cvqa.routing.tables import Floats
+from cvqa.serving.answer import Answer, rank_alternatives
+from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
+
+_ALTERNATIVES = 4
+
+
+class Predictor:
+    """Nothing in it changes after loading. It rounds to float16 wherever the tables do."""
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, sources: Mapping[Role, Source], device: str
+    ) -> None:
+        self._manifest, self._tasks = manifest, list(manifest.tasks)
+        self._router = Router.load(folder / ROUTER)
+        with reading(path := folder / CALIBRATION, KeyError):
+            steps = read_record(path)["steps"]
+            self._steps = [Calibration.from_json(steps[task]) for task in self._tasks]
+        # Building layers draws random numbers, which belong to the caller.
+        with torch.random.fork_rng(devices=[]):
+            self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)
+            self._experts = [load_expert(folder / EXPERTS / t, self.backbone) for t in self._tasks]
+            source = sources.get("question_encoder")
+            self._encoder = source and QuestionEncoder(source, manifest.question_pooling, device)
+        self._runner = ExpertRunner(self.backbone)
+        self._space = AnswerSpace([expert.head.vocabulary.answers for expert in self._experts])
+
+    @torch.no_grad()
+    def answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
+        """`images` holds what `encode_images` made of each question's image."""
+        state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
+        inputs, proposals = self._describe(state, questions)
+        weights = keep_top(self._router.weights(inputs), self._manifest.top_k)
+        logits = self._consult(state, proposals, weights)
+        texts = [[proposal.text for proposal in row] for row in proposals]
+        pooled = self._space.pool(weights, lambda e, _: logits[e], texts, 1 + _ALTERNATIVES)
+
+        calibration, best = self._steps[-1], pooled.probabilities[:, 0]
+        confidences = calibration.calibrator.apply(best).tolist()
+        abstained, truncated = calibration.abstains(best), self.backbone.tokenize(questions)[1]
+        return [
+            Answer(
+                answer=ranked[0],
+                confidence=confidences[row],
+                abstained=bool(abstained[row]),
+                reason=self._reason() if abstained[row] else None,
+                experts=self._name_weights(weights[row]),
+                alternatives=rank_alternatives(
+                    ranked, pooled.probabilities[row].tolist(), confidences[row]
+                ),
+                truncated=truncated[row],
+            )
+            for row, ranked in enumerate(pooled.answers)
+        ]
+
+    def _describe(self, state: State, questions: Sequence[str]) -> tuple[Floats, Proposals]:
+        """The router's input and the experts' proposals, computing only those that are used."""
+        names, count = self._manifest.router_inputs, self._manifest.proposals
+        inputs: dict[str, Floats] = {}
+        proposals: Proposals = [[] for _ in questions]
+        if count or "fused" in names:
+            fused, generated = self.backbone.propose(state, max(count, 1))
+            inputs["fused"] = fused.half().cpu().numpy()
+            proposals = [row[:count] for row in generated]
+        if self._encoder:
+            inputs["question"] = self._encoder.embed(questions)
+        return np.hstack([inputs[name] for name in names]), proposals
+
+    def _consult(self, state: State, proposals: Proposals, weights: Floats) -> dict[int, Floats]:
+        """Each chosen expert's logits for the rows that chose it, all from one pass of the top."""
+        experts, rows = np.nonzero(weights.T)
+        chosen, counts = (part.tolist() for part in np.unique(experts, return_counts=True))
+        found = self._runner.logits(
+            {key: value[rows.tolist()] for key, value in state.items()},
+            [proposals[row] for row in rows.tolist()],
+            [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)],
+        )
+        return {
+            expert: self._steps[expert].scaling.apply((raw - raw.amax(1, True)).half().numpy())
+            for expert, raw in zip(chosen, found, strict=True)
+        }
+
+    def _name_weights(self, weights: Floats) -> dict[str, float]:
+        order = np.argsort(-weights, kind="stable")
+        return {self._tasks[expert]: float(weights[expert]) for expert in order if weights[expert]}
+
+    def _reason(self) -> str:
+        threshold, risk = self._steps[-1].threshold, self._manifest.risk
+        assert threshold is not None
+        assert risk is not None
+        if threshold.value is None:
+            return f"This model abstains on every question. {threshold.reason}"
+        [needed] = self._steps[-1].calibrator.apply(np.array([threshold.value]))
+        return f"An error rate of at most {100 * risk:g}% needs a confidence of {needed:.1%}."
