@@ -1,0 +1,105 @@
+"""What a request must pass before the service spends memory or time on it."""
+
+import asyncio
+import hmac
+import ipaddress
+from dataclasses import dataclass
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
+
+
+@dataclass(frozen=True)
+class Limits:
+    token: str | None = None
+    local_names_only: bool = False
+    """Refuse a Host header that names another machine."""
+    body_bytes: int = 20_000_000
+    queue: int = 64
+    """Requests with a body that may be uploading, waiting or running at one time."""
+    upload_seconds: float = 60
+
+
+class Gate:
+    """ASGI middleware, since FastAPI reads a whole upload before it runs a route's own checks."""
+
+    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+        self._app, self._limits = app, limits
+        self._admitted = 0  # Only the event loop's thread touches it.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            self._check_caller(request)
+            if request.method == "POST" and scope["path"] not in _OPEN_PATHS:
+                await self._admit(request, send)
+            else:
+                await self._app(scope, receive, send)
+        except HTTPException as refusal:
+            reply = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            await reply(scope, receive, send)
+        except ClientDisconnect:
+            return
+
+    def _check_caller(self, request: Request) -> None:
+        # Any web site can point its own name at 127.0.0.1, and then read the replies.
+        if self._limits.local_names_only and not _is_local(request):
+            detail = "Call this service as localhost, or give it a CVQA_TOKEN to use another name."
+            raise HTTPException(403, detail)
+        if self._limits.token is None or request.scope["path"] in _OPEN_PATHS:
+            return
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        matches = hmac.compare_digest(given.strip().encode(), self._limits.token.encode())
+        if scheme.lower() != "bearer" or not matches:
+            detail = "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`."
+            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def _admit(self, request: Request, send: Send) -> None:
+        self._check_size(int(request.headers.get("content-length", 0)))
+        if self._admitted >= self._limits.queue:
+            detail = "The service is busy: its queue is full. Try again shortly."
+            raise HTTPException(503, detail, {"Retry-After": "1"})
+        self._admitted += 1
+        try:
+            unread = [{"type": "http.request", "body": await self._read_body(request)}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await request.receive()
+
+            await self._app(request.scope, replay, send)
+        finally:
+            self._admitted -= 1
+
+    async def _read_body(self, request: Request) -> bytes:
+        body, seconds = bytearray(), self._limits.upload_seconds
+        try:
+            # A stalled upload must not keep its place in the queue.
+            async with asyncio.timeout(seconds):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._check_size(len(body))  # A chunked body declares no length.
+        except TimeoutError:
+            detail = f"The upload took over {seconds:g} seconds."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
+        return bytes(body)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._limits.body_bytes):
+            raise HTTPException(
+                413, f"The upload is over {limit / 1e6:g} MB. Send a smaller image."
+            )
+
+
+def _is_local(request: Request) -> bool:
+    try:
+        name = request.url.hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,118 @@
+"use strict";
+// Text from the person or the model only ever goes into textContent, so it stays text.
+const byId = (id) => document.getElementById(id);
+const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1 });
+let image = null;
+let about = null;
+let latest = 0; // A reply to anything but the latest image and question is dropped.
+
+async function call(path, options = {}) {
+  const token = byId("token").value.trim();
+  if (/[^!-~]/.test(token)) throw new Error("That token is not right.");
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const reply = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Error("The service cannot be reached, or the image can no longer be read.");
+  });
+  if (reply.status === 401) {
+    byId("token-field").hidden = false;
+    byId("token").focus();
+    throw new Error(token ? "That token is not right." : "Enter the access token.");
+  }
+  const body = await reply.json().catch(() => null);
+  if (!reply.ok || !body) throw new Error(body?.detail ?? `The service failed (${reply.status}).`);
+  return body;
+}
+
+function reset(status = "The answer appears here.", error = "") {
+  byId("status").textContent = status;
+  byId("status").hidden = false;
+  byId("error").textContent = error;
+  byId("result").hidden = true;
+  return ++latest;
+}
+
+function choose(file) {
+  if (!file) return;
+  image = file;
+  reset();
+  URL.revokeObjectURL(byId("preview").src);
+  byId("preview").src = URL.createObjectURL(file);
+  byId("image-name").textContent = `${file.name} (choose another)`;
+  byId("question").focus();
+}
+
+function showBars(id, entries) {
+  const rows = entries.map(([label, value]) => {
+    const [row, name, track, fill, figure] = ["li", "bdi", "span", "span", "span"].map((tag) =>
+      document.createElement(tag),
+    );
+    name.textContent = label;
+    figure.textContent = percent.format(value);
+    fill.style.width = `${100 * value}%`;
+    track.className = "track";
+    track.append(fill);
+    row.append(name, track, figure);
+    return row;
+  });
+  byId(id).replaceChildren(...rows);
+}
+
+function show(question, reply) {
+  byId("verdict").textContent = reply.abstained ? "Abstained: only a best guess" : "Answer";
+  byId("asked").textContent = question;
+  byId("answer").textContent = reply.answer;
+  byId("reason").textContent = reply.reason;
+  byId("reason").hidden = !reply.abstained;
+  byId("truncated").hidden = !reply.truncated;
+  byId("others").hidden = !reply.alternatives.length;
+  const labels = new Map(Object.entries(about.tasks));
+  const experts = Object.entries(reply.experts).sort((a, b) => b[1] - a[1]);
+  showBars("confidence", [["Confidence", reply.confidence]]);
+  showBars("alternatives", reply.alternatives.map((other) => [other.answer, other.confidence]));
+  showBars("experts", experts.map(([task, weight]) => [labels.get(task) ?? task, weight]));
+  byId("result").classList.toggle("abstained", reply.abstained);
+  byId("result").hidden = false;
+  byId("status").hidden = true;
+}
+
+async function ask(event) {
+  event.preventDefault();
+  const question = byId("question").value.trim();
+  const turn = reset("Looking…");
+  try {
+    if (!image) throw new Error("Choose an image first.");
+    if (!question) throw new Error("Type a question first.");
+    about = await call("model");
+    if (image.size > about.max_upload_bytes) {
+      throw new Error(`The image is over ${about.max_upload_bytes / 1e6} MB. Choose a smaller one.`);
+    }
+    const body = new FormData();
+    body.append("image", image);
+    body.append("question", question);
+    const reply = await call("ask", { method: "POST", body });
+    if (turn === latest) show(question, reply);
+  } catch (error) {
+    if (turn === latest) reset(undefined, error.message);
+  }
+}
+
+byId("form").addEventListener("submit", ask);
+byId("image").addEventListener("change", (event) => choose(event.target.files[0]));
+// The model reads formats that browsers cannot show, such as TIFF and HEIC.
+byId("preview").addEventListener("load", () => (byId("preview").hidden = false));
+byId("preview").addEventListener("error", () => (byId("preview").hidden = true));
+document.addEventListener("paste", (event) => {
+  // Copied text can come with a picture of itself, which is not what was meant.
+  const { files, types } = event.clipboardData;
+  if (!(types.includes("text/plain") && event.target.matches("input"))) choose(files[0]);
+});
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    byId("drop").classList.toggle("over", type === "dragover");
+    if (type === "drop") choose(event.dataTransfer.files[0]);
+  });
+}
+// This shows the token's field if one is needed. Any other failure is reported on asking.
+call("model").catch(() => {});

@@ -1,0 +1,62 @@
+"""Running the service on a socket."""
+
+import ipaddress
+import os
+import re
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+
+from cvqa.errors import CvqaError
+from cvqa.serving.model import Model
+
+_EXTRA = ("fastapi", "uvicorn", "python_multipart")
+
+
+def run_server(
+    load_model: Callable[[], Model], host: str, port: int, body_bytes: int, queue: int
+) -> None:
+    """Serve until interrupted. Whatever can fail at once does, before the model loads."""
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        raise CvqaError(
+            f"serving needs the `serve` extra ({missing[0]} is not installed). "
+            'In your clone of cvqa, run: pip install ".[serve]"'
+        )
+    import uvicorn
+
+    from cvqa.serving.app import create_app
+    from cvqa.serving.gate import Limits
+
+    token = _read_token()
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        local = ipaddress.ip_address(address).is_loopback
+        if not local and not token:
+            print("warning: CVQA_TOKEN is not set, so anyone in reach can ask.", file=sys.stderr)
+        limits = Limits(token, local and not token, body_bytes, queue)
+        config = uvicorn.Config(create_app(load_model(), limits), log_level="warning")
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        print(f"Serving on {url} (API: {url}/docs). Ctrl+C stops it.", flush=True)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _read_token() -> str | None:
+    """From the environment, since other users of a machine can read a command line."""
+    token = os.environ.get("CVQA_TOKEN")
+    # An empty one is a secret that failed to load, and must not open the service.
+    if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
+        raise CvqaError("CVQA_TOKEN must be ASCII without spaces, and not empty. Or unset it.")
+    return token
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not host:
+        raise CvqaError("--host is empty. Give an address, such as 127.0.0.1.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except (OSError, TypeError) as error:
+        raise CvqaError(f"cannot listen on {host}, port {port}: {error}") from None
