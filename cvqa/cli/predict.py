@@ -1,0 +1,123 @@
+"""`cvqa predict`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import cvqa
+from cvqa.errors import CvqaError
+
+if TYPE_CHECKING:
+    from cvqa.data.params import Columns
+    from cvqa.serving.result_files import Results
+
+ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+MovedOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where it now is, if it was given as a folder.")
+]
+
+_MOST_LISTED = 20
+
+
+def predict(
+    model: ModelArgument,
+    image: Annotated[str | None, typer.Argument(help="An image file.")] = None,
+    question: Annotated[str | None, typer.Argument(help="A question about it.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    questions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Answer every row of this file instead.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where the answers to --questions go.")
+    ] = None,
+    output_format: Annotated[
+        Literal["csv", "jsonl", "vqa"] | None,
+        typer.Option("--format", help="By default from --output's ending; .json is vqa."),
+    ] = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The images, if not beside --questions.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", help="An unusual column name, as image=, question= or id=NAME."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of --questions, if unusual.")] = None,
+    device: DeviceOption = "auto",
+    backbone: MovedOption = None,
+    question_encoder: MovedOption = None,
+) -> None:
+    """Answer one question about an image, or a file of them."""
+    load: Callable[[], cvqa.Model] = partial(
+        cvqa.load, model, device=device, backbone=backbone, question_encoder=question_encoder
+    )
+    for_files = any([questions, output, output_format, images, columns, encoding])
+    if image is not None and question is not None and not for_files:
+        from cvqa.serving.inputs import clean_question, image_file
+
+        image_file(image), clean_question(question)  # A typing error need not wait for the model.
+        answer = load().ask(image, question)
+        typer.echo(json.dumps(asdict(answer), indent=2) if as_json else _describe(answer))
+    elif image is None and questions and output:
+        from cvqa.serving.question_files import answer_file
+
+        names = _parse_columns(columns or [])
+        results = answer_file(load, questions, output, output_format, images, names, encoding)
+        _report(results, output, as_json)
+    else:
+        raise CvqaError("give either IMAGE and QUESTION, or --questions FILE and --output FILE.")
+
+
+def _parse_columns(settings: list[str]) -> "Columns":
+    from cvqa.data.params import Columns
+
+    names = {}
+    for setting in settings:
+        field, equals, names[field] = setting.partition("=")
+        if not equals or field not in ("image", "question", "id"):
+            raise CvqaError(
+                f"--column takes image=NAME, question=NAME or id=NAME, not {setting!r}."
+            )
+    return Columns(**names)
+
+
+def _describe(answer: "cvqa.Answer") -> str:
+    others = [f"{other.answer} ({other.confidence:.1%})" for other in answer.alternatives]
+    lines = {
+        "Best guess" if answer.abstained else "Answer": answer.answer,
+        "Confidence": f"{answer.confidence:.1%}",
+        "Abstained": answer.reason,
+        "Alternatives": ", ".join(others) or None,
+        "Experts": ", ".join(f"{task} ({weight:.1%})" for task, weight in answer.experts.items()),
+        "Note": "The question was too long, and was cut." if answer.truncated else None,
+    }
+    return "\n".join(f"{key:14}{_shown(text)}" for key, text in lines.items() if text is not None)
+
+
+def _report(results: "Results", output: Path, as_json: bool) -> None:
+    problems = [question.problem for question, _ in results if question.problem]
+    answers = [answer for _, answer in results if answer]
+    counts = {
+        "answered": len(answers),
+        "abstained": sum(answer.abstained for answer in answers),
+        "truncated": sum(answer.truncated for answer in answers),
+        "failed": len(problems),
+    }
+    for problem in problems[:_MOST_LISTED]:
+        typer.echo(f"error: {_shown(problem)}", err=True)
+    if len(problems) > _MOST_LISTED:
+        typer.echo(f"and {len(problems) - _MOST_LISTED:,} more", err=True)
+    summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    typer.echo(json.dumps(counts, indent=2) if as_json else f"Wrote {output}: {summary}.")
+    if problems:
+        raise typer.Exit(1)
+
+
+def _shown(text: str) -> str:
+    """Control characters in users' data would be commands to a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,94 @@
+"""Answering a whole file of questions, in which a bad row costs only itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cvqa.data.params import Columns
+from cvqa.data.questions import Question, read_questions
+from cvqa.errors import CvqaError
+from cvqa.files import atomic
+from cvqa.progress import progress_bar
+from cvqa.serving.answer import Answer
+from cvqa.serving.model import BATCH_SIZE, Model
+from cvqa.serving.result_files import WRITERS, Results, challenge_key, keyed_by_image
+
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "vqa"}
+
+
+def answer_file(
+    load_model: Callable[[], Model],
+    source: Path,
+    output: Path,
+    output_format: str | None = None,
+    images: Path | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+) -> Results:
+    """Write the answers to `output`. Whatever can fail at once does, before the model loads."""
+    if not (output_format := output_format or _SUFFIXES.get(output.suffix.lower())):
+        raise CvqaError(f"{output} must end in .csv, .jsonl or .json, unless --format is given.")
+    if output.exists() and not output.is_file():
+        raise CvqaError(f"{output} is not a file. Name a file for the answers.")
+    questions = list(read_questions(source, images, columns, encoding))
+    if output.exists() and output.samefile(source):
+        raise CvqaError(f"{output} holds the questions. Name another file for the answers.")
+    if not questions:
+        raise CvqaError(f"{source} holds no questions.")
+    if output_format == "vqa":
+        questions = _with_unique_keys(questions, source)
+    if all(question.problem for question in questions):
+        raise CvqaError(f"no row can be answered. The first: {questions[0].problem}")
+    with (
+        atomic(output) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        results = _answer_all(load_model(), questions, source)
+        WRITERS[output_format](file, results)
+    return results
+
+
+def _with_unique_keys(questions: Sequence[Question], source: Path) -> list[Question]:
+    by_image = keyed_by_image(questions)
+    first_rows: dict[str, int] = {}
+    checked = []
+    for question in questions:
+        key = challenge_key(question, by_image)
+        if not question.problem and (not key or key in first_rows):
+            if by_image:
+                raise CvqaError(
+                    f"{source} has no question ids, which the VQA challenge's format needs. "
+                    "Add an id column, or write .jsonl or .csv."
+                )
+            cause = f"id {key!r} is also in row {first_rows[key]}" if key else "has no id"
+            question = _failed(question, source, cause)
+        first_rows.setdefault(key, question.row)
+        checked.append(question)
+    return checked
+
+
+def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Results:
+    # Questions on one image go together, so that it is encoded once however the file is ordered.
+    by_image: dict[Path | bytes, list[int]] = defaultdict(list)
+    for place, question in enumerate(questions):
+        if not question.problem and question.image is not None:
+            by_image[question.image].append(place)
+    work = [(place, image) for image, places in by_image.items() for place in places]
+    results: list[tuple[Question, Answer | None]] = [(question, None) for question in questions]
+    with progress_bar("Answering", len(work), "question") as bar:
+        for start in range(0, len(work), BATCH_SIZE):
+            batch = work[start : start + BATCH_SIZE]
+            pairs = [(image, questions[place].question) for place, image in batch]
+            replies = model.ask_many(pairs, return_errors=True)
+            for (place, _), reply in zip(batch, replies, strict=True):
+                if isinstance(reply, CvqaError):
+                    results[place] = _failed(questions[place], source, str(reply)), None
+                else:
+                    results[place] = questions[place], reply
+            bar.update(len(batch))
+    return results
+
+
+def _failed(question: Question, source: Path, cause: str) -> Question:
+    return replace(question, problem=f"{source}, row {question.row}: {cause}")

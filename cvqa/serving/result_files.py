@@ -1,0 +1,89 @@
+"""Writing answers as CSV, as JSON Lines, or as the VQA challenge wants them."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields
+from typing import Any, TextIO
+
+from cvqa.data.questions import Question
+from cvqa.serving.answer import Answer
+
+Results = Sequence[tuple[Question, Answer | None]]
+"""A question without an answer has a `problem`."""
+
+_ANSWER_FIELDS = [field.name for field in fields(Answer)]
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
+
+
+def write_csv(file: TextIO, results: Results) -> None:
+    file.write("\N{BYTE ORDER MARK}")  # Without it, Excel misreads UTF-8.
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(_record(Question(0), None))
+    writer.writerows(map(_cell, _record(*result).values()) for result in results)
+
+
+def write_json_lines(file: TextIO, results: Results) -> None:
+    file.writelines(json.dumps(_record(*result)) + "\n" for result in results)
+
+
+def write_challenge(file: TextIO, results: Results) -> None:
+    """One array with each id once. It must be whole, so a bad row gets an empty answer."""
+    by_image = keyed_by_image([question for question, _ in results])
+    firsts: dict[str, tuple[Question, Answer | None]] = {}
+    for result in results:
+        if key := challenge_key(result[0], by_image):
+            firsts.setdefault(key, result)
+    # The challenge wants integers, which a CSV file can only give as text.
+    integers = all(_INTEGER.fullmatch(key) for key, (_, answer) in firsts.items() if answer)
+    if integers and not by_image:  # A bad row with another kind of id is a stray line.
+        firsts = {key: result for key, result in firsts.items() if _INTEGER.fullmatch(key)}
+    entries = []
+    for key, (question, answer) in firsts.items():
+        named = (
+            {"image": key} if by_image else {"question_id": int(key) if integers else question.id}
+        )
+        entries.append(json.dumps({**named, "answer": answer.answer if answer else ""}))
+    file.write("[\n" + ",\n".join(entries) + "\n]\n")
+
+
+def keyed_by_image(questions: Sequence[Question]) -> bool:
+    """VizWiz has one question an image, and no ids."""
+    return all(question.id is None for question in questions)
+
+
+def challenge_key(question: Question, by_image: bool) -> str:
+    if by_image:
+        return question.image_name
+    return "" if question.id is None else str(question.id)
+
+
+WRITERS: dict[str, Callable[[TextIO, Results], None]] = {
+    "csv": write_csv,
+    "jsonl": write_json_lines,
+    "vqa": write_challenge,
+}
+
+
+def _record(question: Question, answer: Answer | None) -> dict[str, Any]:
+    return {
+        "row": question.row,
+        "question_id": question.id,
+        "image": question.image_name,
+        "question": question.question,
+        **(asdict(answer) if answer else dict.fromkeys(_ANSWER_FIELDS)),
+        "error": question.problem,
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str) or _NUMBER.fullmatch(value):
+        return value
+    # A spreadsheet would run this as a formula. A leading apostrophe keeps it text.
+    is_formula = unicodedata.normalize("NFKC", value).lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
