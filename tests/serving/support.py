@@ -1,0 +1,67 @@
+"""What the serving tests and the fixture's script share."""
+
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import pytest
+
+from cvqa.data.rows import read_image_paths
+from cvqa.parquet import read_table
+from cvqa.project import layout
+from cvqa.project.params import Params
+from cvqa.project.params_file import write_params
+from cvqa.project.presets import merge, resolve
+from cvqa.project.sections import read_yaml, validate
+from cvqa.project.stages import run_pipeline
+from cvqa.serving.answer import Alternative, Answer
+
+ANSWER = Answer("=1+1", 0.5, True, "Unsure.", {"a": 1.0}, [Alternative("café", 0.25)], False)
+
+
+def held_out(project):
+    """The pipeline's predictions, and the (image file, question) of each."""
+    rows = read_table(project / layout.PREDICTIONS).to_pylist()
+    paths = read_image_paths(project / layout.STREAM)
+    return rows, [(project / paths[row["image"]], row["question"]) for row in rows]
+
+
+def rerouted(project, folder, *settings):
+    """A copy of a finished project, run again from the routers on with other settings."""
+    shutil.copytree(project, folder, ignore=shutil.ignore_patterns(".git"))
+    values = read_yaml(folder / "params.yaml")
+    merge(values, resolve([], list(settings)))
+    write_params(folder / "params.yaml", validate(Params, values))
+    run_pipeline(folder, first="steps", last="model")
+    return folder
+
+
+def assert_alike(answer, expected, tolerance):
+    found = asdict(answer)
+    for key in ("answer", "abstained", "truncated"):
+        assert found[key] == expected[key]
+    assert found["confidence"] == pytest.approx(expected["confidence"], abs=tolerance)
+    assert found["experts"] == pytest.approx(expected["experts"], abs=tolerance)
+
+
+@contextmanager
+def serving(model, **limits):
+    """The URL of a real server on loopback."""
+    import uvicorn
+
+    from cvqa.serving.app import create_app
+    from cvqa.serving.gate import Limits
+
+    app = create_app(model, Limits(**limits))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,117 @@
+import os
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from cvqa import Alternative
+from tests.serving.support import ANSWER, serving
+
+pytest.importorskip("uvicorn", reason="the serve extra is not installed")
+webdriver = pytest.importorskip("selenium.webdriver", reason="selenium is not installed")
+
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"
+)
+DROP = """
+const transfer = new DataTransfer();
+transfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
+const options = {dataTransfer: transfer, bubbles: true, cancelable: true};
+document.getElementById("drop").dispatchEvent(new DragEvent("drop", options));
+"""
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    names = ("chromium", "chromium-browser", "google-chrome")
+    binary, driver = (
+        next(filter(None, map(shutil.which, names)), None),
+        shutil.which("chromedriver"),
+    )
+    if not binary or not driver:
+        pytest.skip("Chromium and chromedriver are not both on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for flag in FLAGS.split():
+        options.add_argument(flag)
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.add_argument(f"--user-data-dir={tmp_path_factory.mktemp('profile')}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    # Given a driver's path, selenium downloads nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
+        yield started
+
+
+def field(browser, name):
+    return browser.find_element("id", name)
+
+
+def shown(browser, name):
+    """Wait until an element is visible, and give its text."""
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    def visible(_):
+        return field(browser, name).is_displayed() and [field(browser, name).text]
+
+    return WebDriverWait(browser, 120, poll_frequency=0.1).until(visible)[0]
+
+
+def bars(browser, name):
+    return [row.text.split("\n") for row in browser.find_elements("css selector", f"#{name} li")]
+
+
+def test_a_person_chooses_an_image_asks_and_sees_the_answer(browser, model, pairs):
+    image, question = pairs[0]
+    expected = model.ask(image, question)
+    with serving(model, local_names_only=True) as url:
+        browser.get(url)
+        field(browser, "ask").click()
+        assert shown(browser, "error") == "Choose an image first."
+        field(browser, "image").send_keys(str(image))
+        browser.switch_to.active_element.send_keys(question + "\n")
+        assert shown(browser, "answer") == expected.answer
+        assert field(browser, "preview").is_displayed()
+        assert bars(browser, "confidence") == [["Confidence", f"{expected.confidence:.1%}"]]
+        others = [[other.answer, f"{other.confidence:.1%}"] for other in expected.alternatives]
+        assert bars(browser, "alternatives") == others
+        weights = [[model.tasks[task], f"{w:.1%}"] for task, w in expected.experts.items()]
+        assert bars(browser, "experts") == weights
+        assert not field(browser, "token").is_displayed()
+        assert browser.get_log("browser") == []
+
+        browser.execute_script(DROP, [1, 2, 3], "broken.png")
+        assert not field(browser, "result").is_displayed()
+        field(browser, "ask").click()
+        assert "not an image" in shown(browser, "error")
+
+
+def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
+    markup = "<i>a</i> &amp;"
+    answer = replace(
+        ANSWER,
+        answer=markup,
+        reason=markup,
+        alternatives=[Alternative(markup, 0.25)],
+        truncated=True,
+    )
+    model = SimpleNamespace(tasks={"a": markup}, ask=lambda image, question: answer)
+    with serving(model, token="secret") as url:
+        browser.get(url)
+        assert shown(browser, "token-field") == "Access token"
+        browser.execute_script(DROP, list(pairs[0][0].read_bytes()), "<i>.png")
+        field(browser, "question").send_keys(markup)
+        field(browser, "token").send_keys("sec\n")
+        assert shown(browser, "error") == "That token is not right."
+        field(browser, "token").send_keys("ret\n")
+        assert [shown(browser, name) for name in ("answer", "asked", "reason")] == [markup] * 3
+        assert bars(browser, "alternatives") == [[markup, "25.0%"]]
+        assert bars(browser, "experts") == [[markup, "100.0%"]]
+        assert shown(browser, "verdict").lower().startswith("abstained")
+        assert "too long" in shown(browser, "truncated")
+        assert browser.find_elements("tag name", "i") == []
+        names = [field(browser, name).accessible_name for name in ("token", "question", "ask")]
+        assert names == ["Access token", "Question", "Ask"]

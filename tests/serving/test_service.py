@@ -1,0 +1,165 @@
+import re
+import socket
+import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+import cvqa
+from cvqa import CvqaError
+from tests.serving.support import ANSWER, serving
+
+uvicorn = pytest.importorskip("uvicorn", reason="the serve extra is not installed")
+
+CONSTANT = SimpleNamespace(tasks={"a": "A"}, ask=lambda image, question: ANSWER)
+
+
+@pytest.fixture(scope="module")
+def http():
+    # An empty context spares reading the system's certificates, which plain HTTP never uses.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with httpx.Client(timeout=120, trust_env=False, verify=context) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def url(model):
+    with serving(model, local_names_only=True, body_bytes=100_000) as address:
+        yield address
+
+
+def form(image=b"x", question="Why?"):
+    return {"files": {"image": ("a.png", image)}, "data": {"question": question}}
+
+
+def test_16_concurrent_clients_get_the_answers_they_get_alone(http, selective_project, pairs):
+    folder, start = selective_project / "data/model", threading.Barrier(16)
+    asked = (pairs * 2)[::2][:32]
+    reference = cvqa.load(folder, device="cpu")
+    alone = [asdict(reference.ask(*pair)) for pair in asked]
+    assert len({str(answer["experts"]) for answer in alone}) > 16
+
+    def client(pair):
+        start.wait(120)
+        return http.post(f"{url}/ask", **form(pair[0].read_bytes(), pair[1])).json()
+
+    with serving(cvqa.load(folder, device="cpu")) as url, ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(client, asked)) == alone
+
+
+def test_the_service_describes_itself(http, url, model):
+    assert http.get(f"{url}/health").json() == {"status": "ok"}
+    assert http.get(f"{url}/model").json() == {"tasks": model.tasks, "max_upload_bytes": 100_000}
+    schemas = http.get(f"{url}/openapi.json").json()["components"]["schemas"]
+    assert list(schemas["Answer"]["properties"]) == list(asdict(ANSWER))
+    assert "openapi.json" in http.get(f"{url}/docs").text
+
+
+def test_only_uploaded_images_are_read(http, url, pairs):
+    for image in (str(pairs[0][0]), f"{url}/a.png"):
+        for kind in ("data", "json"):
+            reply = http.post(f"{url}/ask", **{kind: {"image": image, "question": "Why?"}})
+            assert reply.status_code == 422
+            assert "must be an uploaded file" in reply.json()["detail"]
+    reply = http.post(f"{url}/ask", **form(bytes(pairs[0][0])))
+    assert reply.status_code == 422
+    assert "not an image" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("question", ["", "  "])
+def test_an_empty_question_is_refused(http, url, pairs, question):
+    reply = http.post(f"{url}/ask", **form(pairs[0][0].read_bytes(), question))
+    assert reply.status_code == 422
+    assert "question" in reply.json()["detail"]
+
+
+def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(http, url, pairs):
+    def send_chunked(image):
+        request = httpx.Request("POST", url, **form(image))
+        headers = {"Content-Type": request.headers["Content-Type"]}
+        return http.post(f"{url}/ask", content=iter(request.stream), headers=headers)
+
+    large = bytes(3_000_000)
+    for reply in (http.post(f"{url}/ask", **form(large)), send_chunked(large)):
+        assert (reply.status_code, "over 0.1 MB" in reply.json()["detail"]) == (413, True)
+    small = send_chunked(pairs[0][0].read_bytes())
+    assert (small.status_code, small.request.headers["Transfer-Encoding"]) == (200, "chunked")
+
+
+def test_a_local_service_refuses_other_host_names(http, url):
+    hosts = {"localhost:1": 200, "[::1]:1": 200, "other.invalid": 403}
+    assert {h: http.get(f"{url}/model", headers={"Host": h}).status_code for h in hosts} == hosts
+
+
+def test_a_token_guards_the_model_but_not_health(http):
+    with serving(CONSTANT, token="secret") as url:
+        for header in (b"", b"Bearer", b"Bearer secre", b"Basic secret", b"Bearer s\xe9cret"):
+            reply = http.post(f"{url}/ask", headers={"Authorization": header}, **form())
+            assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+        statuses = {"/model": 401, "/health": 200, "/": 200}
+        assert {path: http.get(url + path).status_code for path in statuses} == statuses
+        reply = http.post(f"{url}/ask", headers={"Authorization": "bearer secret"}, **form())
+        assert reply.json() == asdict(ANSWER)
+
+
+def test_a_full_queue_replies_503_and_recovers(http):
+    entered, release = threading.Event(), threading.Event()
+
+    def ask(image, question):
+        entered.set()
+        release.wait(120)
+        return ANSWER
+
+    with serving(SimpleNamespace(ask=ask), queue=1) as url, ThreadPoolExecutor() as pool:
+        first = pool.submit(http.post, f"{url}/ask", **form())
+        assert entered.wait(120)
+        refused, health = http.post(f"{url}/ask", **form()), http.get(f"{url}/health")
+        release.set()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert health.status_code == first.result().status_code == 200
+        assert http.post(f"{url}/ask", **form()).status_code == 200
+
+
+def test_a_stalled_upload_gives_up_its_place(http):
+    with serving(CONSTANT, queue=1, upload_seconds=1) as url:
+        with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 120) as stalled:
+            stalled.sendall(b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx")
+            assert stalled.recv(100).startswith(b"HTTP/1.1 408")
+        assert http.post(f"{url}/ask", **form()).status_code == 200
+
+
+@pytest.mark.parametrize("token", [None, "secret"])
+def test_the_command_listens_on_loopback_with_its_limits(cli, monkeypatch, token):
+    seen = {}
+
+    def run(server, sockets):
+        seen["address"] = sockets[0].getsockname()
+        seen.update(asdict(server.config.app.user_middleware[0].kwargs["limits"]))
+
+    monkeypatch.setattr(uvicorn.Server, "run", run)
+    monkeypatch.setattr(uvicorn.Config, "configure_logging", lambda config: None)
+    monkeypatch.setattr("cvqa.serving.model.load", lambda *path, **options: CONSTANT)
+    monkeypatch.delenv("CVQA_TOKEN", raising=False)
+    if token:
+        monkeypatch.setenv("CVQA_TOKEN", f"{token}\n")
+    done = cli("serve", "model", "--port", 0, "--max-upload", 2, "--max-queue", 3)
+    assert f"http://127.0.0.1:{seen['address'][1]}" in done.stdout
+    assert seen["address"][0] == "127.0.0.1"
+    assert (seen["token"], seen["local_names_only"]) == (token, not token)
+    assert (seen["body_bytes"], seen["queue"]) == (2_000_000, 3)
+
+
+def test_the_command_says_why_it_cannot_start(cli, url, monkeypatch):
+    monkeypatch.delenv("CVQA_TOKEN", raising=False)
+    with pytest.raises(CvqaError, match=r"cannot listen on 127\.0\.0\.1"):
+        cli("serve", "model", "--port", httpx.URL(url).port)
+    monkeypatch.setenv("CVQA_TOKEN", "")
+    with pytest.raises(CvqaError, match="CVQA_TOKEN must be"):
+        cli("serve", "model", "--port", 0)
+    monkeypatch.setattr("cvqa.serving.server.find_spec", lambda name: None)
+    with pytest.raises(CvqaError, match=re.escape('pip install ".[serve]"')):
+        cli("serve", "model", "--port", 0)
