@@ -18,6 +18,7 @@ BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
 _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "axes.titlepad": 10,
     "axes.titlesize": 10,
     "font.size": 9,
     "legend.frameon": False,
@@ -73,7 +74,10 @@ def heat_map(
     figure.colorbar(mesh, label=scale, shrink=0.8).ax.spines[:].set_visible(False)
     centres, labels = np.arange(count) + 0.5, [_shortened(task) for task in tasks]
     size = min(9, max(400 / count, 3))
-    axes.set_xticks(centres, labels, rotation=45, ha="right", rotation_mode="anchor", size=size)
+    slant = 45 if count <= _MOST_ANNOTATED else 90
+    axes.set_xticks(
+        centres, labels, rotation=slant, ha="right", va="center", rotation_mode="anchor", size=size
+    )
     axes.set_yticks(centres, labels, size=size)
     axes.set(xlabel=columns, ylabel=rows, ylim=(count, 0))
     axes.tick_params(length=0)
@@ -83,7 +87,9 @@ def heat_map(
             value = grid[row, column]
             ink = "black" if value > top / 2 else "white"
             place = centres[column], centres[row]
-            axes.text(*place, f"{value:.0f}", color=ink, ha="center", va="center", in_layout=False)
+            axes.text(
+                *place, f"{value:.0f}", color=ink, size=8, ha="center", va="center", in_layout=False
+            )
     return figure
 
 

@@ -10,7 +10,7 @@ from cvqa.report.verdicts import Verdict
 def results_markdown(
     verdicts: Sequence[Verdict], warnings: Sequence[str], tables: Sequence[Table]
 ) -> str:
-    parts = ["# Results\n"]
+    parts = ["# Results\n", "Ranges are 95% intervals, resampled by image.\n"]
     for verdict in verdicts:
         parts.append(f"**{verdict.question}** {verdict.answer}. {markdown_text(verdict.reasons)}\n")
     if warnings:

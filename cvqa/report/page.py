@@ -88,7 +88,7 @@ _TEMPLATE = """\
 <header>
 <h1>cvqa report</h1>
 <p class="caption">{{ evidence.params.backbone.name }} on {{ evidence.tasks | length }}
-  task{{ "s" if evidence.tasks[1:] }}; {{ evidence.size }}. Brackets hold 95% intervals,
+  task{{ "s" if evidence.tasks[1:] }}; {{ evidence.size }}. Ranges are 95% intervals,
   resampled by image. A difference is bold if its interval excludes 0.</p>
 </header>
 <main>

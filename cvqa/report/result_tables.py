@@ -78,7 +78,8 @@ def confidence(evidence: Evidence) -> Table:
         values[f"Effective reliability at cost {cost}"] = number(reliability)
     caption = (
         "ECE is pooled over tasks, in 10 bins, against the soft VQA score. Coverage at a risk is "
-        "the most that any threshold reaches on the test rows: a description, not a promise."
+        "the most that any threshold reaches on the test rows: a description, not a promise. "
+        "Effective reliability uses thresholds chosen on held-out rows."
     )
     return Table("confidence", "Confidence", caption, ["Measure", "Value"], list(values.items()))
 

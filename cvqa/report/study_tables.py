@@ -45,7 +45,7 @@ def levels(name: str, study: Comparison) -> Table:
         for row in study.rows
     ]
     several = any(found and found.spread is not None for found in study.rows[0].metrics.values())
-    caption = study.caption + " ± is the standard deviation over those runs." * several
+    caption = study.caption + " ± is the standard deviation over the runs." * several
     columns = [study.swept or "Configuration", *METRIC_NAMES.values()]
     return Table(f"study_{name}", study.title, caption, columns, rows)
 
@@ -61,24 +61,24 @@ def differences(name: str, study: Comparison) -> Table:
         ]
         for row in compared
     ]
-    caption = "The first minus the second, with paired 95% intervals, resampled by image."
+    caption = f"Differences with paired 95% intervals, resampled by image. {study.caption}"
     columns = [study.swept or "Configuration", "Minus", *(METRIC_NAMES[m] for m in metrics)]
     return Table(f"study_{name}_differences", f"{study.title}: differences", caption, columns, rows)
 
 
 def settings(results: Results) -> Table:
     rows = {
-        (study.title, row.label): " ".join(map(_option, row.settings.items()))
+        (study.title, row.label): " ".join(["dvc exp run", *map(_option, row.settings.items())])
         for study in results.comparisons.values()
         for row in study.rows
         if row.settings
     }
     caption = (
-        "Give these to dvc exp run to repeat a row's first run. The oracle's figures are under "
+        "Each command repeats the first run of a row. The oracle's figures are under "
         "oracle in metrics.json."
     )
-    columns = ["Study", "Row", "Settings"]
-    lines = [[*names, options] for names, options in rows.items()]
+    columns = ["Study", "Row", "Command"]
+    lines = [[*names, command] for names, command in rows.items()]
     return Table("study_settings", "Each row alone", caption, columns, lines)
 
 

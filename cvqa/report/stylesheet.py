@@ -35,6 +35,7 @@ th { vertical-align: bottom; border-bottom-color: var(--soft); }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
 td.number, #claims td:nth-child(2) { white-space: nowrap; }
 small { color: var(--soft); font-weight: 400; }
+[id$=_differences] small { display: block; }
 .clear, #claims td:nth-child(2) { font-weight: 700; }
 #study_settings td:last-child { font-family: ui-monospace, monospace; font-size: .8rem; }
 .votes { width: 100%; table-layout: fixed; color: var(--soft); }

@@ -38,6 +38,13 @@ class Number:
     def excludes_zero(self) -> bool:
         return self.low is not None and self.high is not None and self.low * self.high > 0
 
+    @property
+    def prose(self) -> str:
+        if self.low is None or self.high is None:
+            return self.figure
+        low, high = (self._text(end, self.signed) for end in (self.low, self.high))
+        return f"{self.figure} ({low} to {high})"
+
     def __str__(self) -> str:
         return f"{self.figure} {self.margin}".rstrip()
 

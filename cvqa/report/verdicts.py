@@ -43,8 +43,8 @@ def judge_accuracy(
 ) -> Verdict:
     name = "the untrained backbone" if baseline == "untrained" else "the most common answer"
     reasons = (
-        f"It scores {accuracy} and {name} {metrics[baseline]['micro_accuracy']:.1f}: "
-        f"a difference of {lead} points."
+        f"It scores {_said(accuracy)} and {name} {metrics[baseline]['micro_accuracy']:.1f}: "
+        f"a difference of {_said(lead)} points."
     )
     if baseline != "untrained":
         reasons += " This backbone gives no answers without training."
@@ -66,8 +66,8 @@ def judge_forgetting(
     *earlier, _ = metrics["tasks"].items()
     worst, found = max(earlier, key=lambda task: task[1]["forgetting"])
     reasons = (
-        f"Earlier tasks have changed by {change} points since they were learned. "
-        f"Forgetting, from each one's best, is {forgetting}"
+        f"Earlier tasks have changed by {_said(change)} points since they were learned. "
+        f"Forgetting, from each one's best, is {_said(forgetting)}"
     )
     most = found["forgetting"]
     reasons += f"; {worst} lost most, {most:.1f}." if most > 0 else "."
@@ -85,8 +85,8 @@ def judge_confidence(
 ) -> Verdict:
     floor = metrics["confidence"]["ece_if_calibrated"]
     reasons = (
-        f"ECE is {ece}; a calibrated model would get {floor:.3f} on this many questions. "
-        f"Mean confidence minus accuracy is {overconfidence} points."
+        f"ECE is {_said(ece)}; a calibrated model would get {floor:.3f} on this many questions. "
+        f"Mean confidence minus accuracy is {_said(overconfidence)} points."
     )
     question, excess = "Can its confidence be trusted?", metrics["ece"] - floor
     if floor > _NOISY_ECE and excess <= floor:
@@ -99,3 +99,7 @@ def judge_confidence(
     if overconfidence and overconfidence.excludes_zero:
         answer += ", it is too sure" if overconfidence.value > 0 else ", it is too unsure"
     return Verdict(question, answer, "bad", reasons)
+
+
+def _said(number: Number | None) -> str:
+    return "undefined" if number is None else number.prose

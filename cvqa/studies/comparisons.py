@@ -55,7 +55,7 @@ def _caption(plan: Plan, runs: Runs) -> str:
     repeats = f"Means over {count} {unit}s." if count > 1 else f"One {unit}."
     memory = f" and a buffer of {runs.paper.router.buffer:,}" * (plan.swept != "router.buffer")
     return (
-        f"{plan.about} {repeats} {PROJECT} is the configuration in params.yaml. The others have "
-        f"the paper's router and aggregation, with no task-ID anchor and no calibrator, on this "
-        f"project's experts{memory}."
+        f"{plan.about} {repeats} “{PROJECT}” is the configuration in params.yaml. The others "
+        f"have the paper's router and aggregation, with no task-ID anchor and no calibrator, on "
+        f"this project's experts{memory}."
     )
