@@ -1,0 +1,88 @@
+"""What DVC shows of the results: the workflow's summary, and the accuracy matrix."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cvqa.project import layout
+from cvqa.project.create import WORKFLOW
+from cvqa.project.params_file import update_params
+from cvqa.project.sections import read_yaml
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def project(smoke_project, tmp_path):
+    return shutil.copytree(smoke_project, tmp_path / "project")
+
+
+def run(project, *command, **environment):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        command, cwd=project, env=os.environ | environment | {"PATH": path}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()
+
+
+def commit(project):
+    run(project, "git", "add", "params.yaml", str(layout.METRICS), str(layout.RESULTS))
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
+    run(project, "git", *identity, "commit", "--message", "Results")
+
+
+def job_summary(project):
+    """Run the workflow's last step as GitHub's `bash` shell does."""
+    script = read_yaml(project / WORKFLOW)["jobs"]["diff"]["steps"][-1]["run"]
+    summary = project / "summary.md"
+    run(project, "bash", "-eo", "pipefail", "-c", script, BASE="main", GITHUB_STEP_SUMMARY=summary)
+    return summary.read_text()
+
+
+def test_new_projects_get_the_checkouts_workflow(smoke_project):
+    assert (smoke_project / WORKFLOW).read_text() == (CHECKOUT / WORKFLOW).read_text()
+    assert WORKFLOW in run(smoke_project, "git", "ls-files")
+
+
+def test_no_workflow_pastes_an_expression_into_a_script():
+    jobs = [read_yaml(path)["jobs"] for path in (CHECKOUT / WORKFLOW).parent.glob("*.yml")]
+    scripts = [s.get("run", "") for found in jobs for job in found.values() for s in job["steps"]]
+    assert len(jobs) >= 2
+    assert not any("${{" in script for script in scripts)
+
+
+def test_the_summary_shows_what_changed_with_headline_metrics_first(project):
+    commit(project)
+    run(project, "git", "switch", "--create", "experiment")
+    metrics = json.loads((project / layout.METRICS).read_text())
+    metrics["micro_accuracy"], metrics["confidence"]["brier"] = 98.5, 0.75
+    (project / layout.METRICS).write_text(json.dumps(metrics))
+    update_params(project / "params.yaml", {"router": {"entropy": 0.625}})
+    commit(project)
+    visible, folded = job_summary(project).split("<details>")
+    assert all(text in visible for text in ("router.entropy", "0.625", "micro_accuracy", "98.5"))
+    assert "confidence.brier" not in visible
+    assert "confidence.brier" in folded
+
+
+def test_the_summary_shows_the_results_if_main_has_no_metrics(project):
+    run(project, "git", "switch", "--create", "first-run")
+    commit(project)
+    summary = job_summary(project)
+    assert "No change." in summary
+    assert "no metrics to compare with" in summary
+    assert "What was forgotten?" in summary
+
+
+def test_dvc_draws_the_accuracy_matrix_as_a_heat_map(project):
+    target = str(layout.PLOTS / "accuracy_matrix.csv")
+    plot = json.loads(run(project, "dvc", "plots", "show", "--show-vega", target))
+    assert plot["spec"]["layer"][0]["mark"] == "rect"
+    assert len(plot["data"]["values"]) == 6
+    assert {"step", "task", "accuracy", "rev"} <= set(plot["data"]["values"][0])

@@ -1,0 +1,177 @@
+"""The report of the smoke project, and of streams at the edges of what it must handle."""
+
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from cvqa.evaluation.summary import summarize
+from cvqa.files import read_record, write_json, write_record
+from cvqa.parquet import matrix_column, read_table, write_table
+from cvqa.project import layout
+from cvqa.project.params import Params
+from cvqa.project.params_file import update_params
+from cvqa.project.sections import read_yaml, validate
+from cvqa.project.stages import run_pipeline
+from cvqa.report.build import FIGURES, PAGE, TABLES
+from cvqa.report.evidence import Evidence
+from cvqa.report.examples import find_examples
+from cvqa.report.record import RECORDED_BLOCKS
+
+MARKUP = "=<script>alert(1)</script> | {{ 7 * 7 }} \\input{x}"
+
+
+class Page(HTMLParser):
+    def __init__(self, project):
+        super().__init__()
+        self.tags, self.addresses, self.text = [], [], ""
+        self.feed((project / PAGE).read_text(encoding="utf-8"))
+        self.photos = sum(address.startswith("data:image/jpeg") for address in self.addresses)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def project(smoke_project, tmp_path):
+    folder = shutil.copytree(smoke_project, tmp_path / "project")
+    update_params(folder / "params.yaml", {"report": {"figure_formats": ["svg"]}})
+    return folder
+
+
+def replace_columns(project, **columns):
+    table = read_table(project / layout.PREDICTIONS)
+    for name, values in columns.items():
+        table = table.set_column(table.column_names.index(name), name, [values])
+    write_table(project / layout.PREDICTIONS, table)
+    return table
+
+
+def test_the_page_stands_alone_and_leads_with_verdicts_and_warnings(smoke_project):
+    page = Page(smoke_project)
+    assert all(address.startswith(("data:", "#")) for address in page.addresses)
+    assert page.photos == 6
+    marks = [
+        "Is it better than the untrained backbone?",
+        "What was forgotten?",
+        "Can its confidence be trusted?",
+        "The test set is tiny",
+        "Accuracy matrix",
+        "Reliability.",
+        "The confidence of right answers",
+        "The router's weights",
+        "most confident questions",
+        "Drawn at random",
+        "Backbone tiny-blip",
+        "router.entropy",
+    ]
+    assert sorted(marks, key=page.text.index) == marks
+    metrics = json.loads((smoke_project / layout.METRICS).read_text())
+    assert f"It scores {metrics['micro_accuracy']:.1f} (" in page.text
+
+
+def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_path):
+    def files(root):
+        found = (path for path in (root / layout.REPORTS).rglob("*") if path.is_file())
+        return {path.relative_to(root): path.read_bytes() for path in found}
+
+    copy = shutil.copytree(smoke_project, tmp_path / "elsewhere")
+    (copy / FIGURES / "left_over.svg").touch()
+    run_pipeline(copy, "report", "report")
+    assert files(copy) == files(smoke_project)
+    assert {FIGURES / "reliability.pdf", TABLES / "methods.tex"} <= set(files(copy))
+
+
+def test_the_page_stays_out_of_git_and_reruns_for_all_that_it_records(smoke_project):
+    stage = read_yaml(smoke_project / "dvc.yaml")["stages"]["report"]
+    assert PAGE.as_posix() in stage["outs"]
+    assert stage["params"] == list(RECORDED_BLOCKS)
+
+
+def test_each_vote_is_that_experts_own_answer(smoke_project):
+    params = validate(Params, read_yaml(smoke_project / "params.yaml"))
+    evidence = Evidence(smoke_project, params)
+    examples = find_examples(evidence)
+    assert len(examples) == 6
+    for example in examples:
+        weights = dict(zip(evidence.tasks, example.row["weights"], strict=True))
+        assert {vote.expert: vote.weight for vote in example.votes} == weights
+        for vote in example.votes:
+            cell = read_table(smoke_project / layout.cell_file(vote.expert, example.row["task"]))
+            answers = dict(zip(cell["id"].to_pylist(), cell["top_answer"].to_pylist(), strict=True))
+            assert vote.answer == answers[example.row["id"]]
+
+
+def test_users_text_stays_text_and_missing_images_are_noted(project):
+    count = len(read_table(project / layout.PREDICTIONS))
+    replace_columns(project, question=[MARKUP] * count, answers=[[MARKUP]] * count)
+    summary = read_record(project / layout.STREAM / "summary.json")
+    summary["tasks"]["color"]["label"], summary["warnings"] = MARKUP, [MARKUP]
+    write_record(project / layout.STREAM / "summary.json", summary)
+    shutil.rmtree(project / layout.STREAM / "images")
+    run_pipeline(project, "report", "report")
+
+    page = Page(project)
+    assert "script" not in page.tags
+    assert page.text.count(MARKUP) == 6 + 6 + 1 + 1
+    assert page.text.count("could not be read") == 6
+    assert "<script>" not in (project / layout.RESULTS).read_text()
+    assert f",'{MARKUP}," in (project / TABLES / "data.csv").read_text()
+    assert r"\input" not in (project / TABLES / "data.tex").read_text()
+
+
+def test_one_task_with_abstention_and_studies_but_no_examples(project):
+    overlay = {
+        "stream": {"tasks": ["color"]},
+        "abstain": {"risk": 0.1},
+        "studies": {"run": ["claims", "per_task", "top_k", "overlap"], "seeds": 1},
+        "report": {"examples": 0},
+    }
+    update_params(project / "params.yaml", overlay)
+    run_pipeline(project, "steps", "evaluate")
+    run_pipeline(project, "studies", "report")
+    page = Page(project)
+    assert "There is only one task." in page.text
+    assert "Too few held-out rows" in (project / TABLES / "abstention.md").read_text()
+    assert page.photos == 0
+    questions = read_table(project / layout.PREDICTIONS)["question"].to_pylist()
+    assert not any(question in page.text for question in questions)
+    assert not re.search(r"\b(nan|None)\b", page.text)
+
+
+def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):
+    tasks, random = [f"task_{number}" for number in range(50)], np.random.default_rng(0)
+    table = read_table(project / layout.PREDICTIONS)
+    write_table(project / layout.PREDICTIONS, table.take(np.arange(100) % len(table)))
+    scores = np.where(np.arange(50) < np.arange(100)[:, None] // 2, np.nan, 1.0)
+    table = replace_columns(
+        project,
+        task=np.repeat(tasks, 2),
+        score=scores[:, -1],
+        step_scores=matrix_column(scores),
+        weights=matrix_column(random.dirichlet(np.ones(50), 100)),
+        untrained_score=pa.nulls(100, pa.float64()),
+    )
+    write_json(project / layout.METRICS, summarize(table, tasks))
+    for path, key in ((layout.STREAM / "summary.json", "tasks"), (layout.CALIBRATION, "steps")):
+        record = read_record(project / path)
+        write_record(project / path, record | {key: dict.fromkeys(tasks, record[key]["color"])})
+    for task in tasks:
+        for file in (layout.features_file, layout.embeddings_file):
+            shutil.copy(project / file("color"), project / file(task))
+    update_params(project / "params.yaml", {"stream": {"tasks": tasks}, "report": {"examples": 0}})
+    run_pipeline(project, "report", "report")
+
+    page = Page(project)
+    assert "Is it better than the most common answer?" in page.text
+    assert "Untrained" not in page.text
+    lines = (project / TABLES / "accuracy_matrix.csv").read_text().splitlines()
+    assert lines[-1] == "task_49" + ",100.0" * 50

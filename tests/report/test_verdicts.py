@@ -1,0 +1,64 @@
+import pytest
+
+from cvqa.report.examples import choose
+from cvqa.report.table import Number
+from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting
+
+
+def around(value, margin):
+    return Number(value, 1, signed=True, low=value - margin, high=value + margin)
+
+
+@pytest.mark.parametrize(
+    ("lead", "answer"),
+    [
+        (around(3, 2), "Yes, by 3.0 points"),
+        (around(3, 4), "No clear difference"),
+        (around(3, 3), "No clear difference"),
+        (around(-3, 2), "No, it is 3.0 points worse"),
+        (Number(3, 1), "No clear difference"),
+    ],
+)
+def test_better_means_that_the_paired_interval_excludes_zero(lead, answer):
+    metrics = {"untrained": {"micro_accuracy": 50}}
+    assert judge_accuracy(metrics, "untrained", around(53, 1), lead).answer == answer
+
+
+@pytest.mark.parametrize(
+    ("change", "answer"),
+    [
+        (around(-4, 1), "4.0 points a task"),
+        (around(-4, 5), "No clear loss"),
+        (around(2, 1), "Earlier tasks gained"),
+    ],
+)
+def test_forgetting_names_the_task_that_lost_most(change, answer):
+    tasks = {"a": {"forgetting": 1}, "b": {"forgetting": 7}, "c": {"forgetting": None}}
+    verdict = judge_forgetting({"tasks": tasks}, around(4, 1), change)
+    assert verdict.answer == answer
+    assert "b lost most, 7.0" in verdict.reasons
+
+
+@pytest.mark.parametrize(
+    ("ece", "floor", "gap", "answer"),
+    [
+        (0.04, 0.03, 0, "Yes, on questions like these"),
+        (0.07, 0.03, 5, "Roughly"),
+        (0.2, 0.03, 20, "No, it is too sure"),
+        (0.2, 0.03, -20, "No, it is too unsure"),
+        (0.2, 0.03, 0, "No"),
+        (0.15, 0.15, 0, "Too few questions to tell"),
+        (0.6, 0.15, 60, "No, it is too sure"),
+    ],
+)
+def test_ece_is_judged_against_that_of_a_calibrated_model(ece, floor, gap, answer):
+    metrics = {"ece": ece, "confidence": {"ece_if_calibrated": floor}}
+    assert judge_confidence(metrics, Number(ece, 3), around(gap, 3)).answer == answer
+
+
+def test_examples_alternate_right_and_wrong_and_spread_over_tasks():
+    tasks, ids, scores = ["a"] * 96 + list("bbcc"), list(map(str, range(100))), [1.0, 0.0] * 50
+    rows = choose(tasks, ids, scores, count=3)
+    assert [scores[row] for row in rows] == [1, 0, 1]
+    assert {tasks[row] for row in rows} == set("abc")
+    assert sorted(choose(["a", "a"], ["1", "2"], [0, 0], count=6)) == [0, 1]
