@@ -48,25 +48,26 @@ backbone:
 # What is cached for each question
 features:
   proposals: 4                    # answers that an untrained BLIP generates for each question
-  question_encoder: google-bert/bert-base-uncased  # text model that embeds questions for routers
+  question_encoder: sentence-transformers/all-MiniLM-L6-v2  # text model that embeds questions for routers
   question_encoder_revision: null  # its hub commit
-  question_pooling: first         # its first token, or the mean of its tokens
+  question_pooling: mean          # its first token, or the mean of its tokens
 
 # Each task's LoRA adapter and head
 expert:
   head: pretrained                # start from BLIP's own output layer, or the paper's random MLP
   use_proposals: true             # a pretrained head may also give the answers that BLIP generated
-  loss: softmax                   # cross-entropy over the answers, or the paper's binary one
-  min_answer_count: 2             # training questions that an answer needs to enter the vocabulary
+  loss: softmax                   # log of the expected score, or the paper's binary cross-entropy
+  min_answer_score: 2.0           # summed over training rows, for an answer to enter the vocabulary
   max_answers: 3129               # the vocabulary keeps the most frequent
   answer_list: null               # JSON list of the only answers that a vocabulary may hold
   rank: 8                         # of LoRA
   alpha: 32                       # LoRA's update is scaled by alpha / rank
   learning_rate: 0.001            # of LoRA
-  head_learning_rate: 0.0001      # of the head
+  head_learning_rate: 0.0005      # of the head
   weight_decay: 0.01              # of AdamW
   batch_size: 32                  # questions in a training step
-  epochs: 4                       # at most
+  head_epochs: 4                  # the head first learns alone, from cached features, which is nearly free
+  epochs: 2                       # of LoRA and the head together, at most
   patience: 2                     # epochs without a gain before training stops
   stop_on: loss                   # what early stopping watches
   reserved_share: 0.5             # of validation images, kept unseen for the final calibration

@@ -32,11 +32,12 @@ class FeatureParams(Section):
         4, ge=1, le=32, description="answers that an untrained BLIP generates for each question"
     )
     question_encoder: str = Field(
-        "google-bert/bert-base-uncased", description="text model that embeds questions for routers"
+        "sentence-transformers/all-MiniLM-L6-v2",
+        description="text model that embeds questions for routers",
     )
     question_encoder_revision: str | None = Field(None, description="its hub commit")
     question_pooling: Literal["first", "mean"] = Field(
-        "first", description="its first token, or the mean of its tokens"
+        "mean", description="its first token, or the mean of its tokens"
     )
 
 

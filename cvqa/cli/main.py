@@ -1,5 +1,6 @@
 """The `cvqa` command. Commands import their work when they run, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -25,6 +26,8 @@ for command in (init, preset, check, download, score, predict, serve, export):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (CvqaError, OSError) as error:

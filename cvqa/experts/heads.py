@@ -53,7 +53,7 @@ class PretrainedHead(Head):
 
     # Adam moves every weight by about the learning rate. A row of weights thus moves its logit
     # hundreds of times further than a lone weight can, and lone weights must hurry to keep up.
-    paces: ClassVar = {"bias": 10, "log_scale": 10, "handicap": 100, "bonus": 100}
+    paces: ClassVar = {"bias": 20, "log_scale": 20, "handicap": 200, "bonus": 200}
 
     first_tokens: Tensor
     longer: Tensor

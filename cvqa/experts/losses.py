@@ -9,8 +9,14 @@ _DEAD_LOGIT = -1e4  # has the probability of -inf, without its NaNs
 
 
 def softmax_loss(logits: Tensor, scores: Tensor) -> Tensor:
-    """Mean over rows of -sum_a s_a log softmax(logits)_a. Rows with no known answer add 0."""
-    return -(scores * logits.clamp(min=_DEAD_LOGIT).log_softmax(-1)).sum(-1).mean()
+    """Mean over rows of -log sum_a s_a softmax(logits)_a: the log of the expected score.
+
+    With one reference this is cross-entropy. With ten it does not spend probability on every stray
+    answer, as cross-entropy would. Rows in which no column scores add 0.
+    """
+    log_scores = scores.log().clamp(min=_DEAD_LOGIT)
+    log_expected = (logits.clamp(min=_DEAD_LOGIT).log_softmax(-1) + log_scores).logsumexp(-1)
+    return -(log_expected * scores.any(-1)).mean()
 
 
 def binary_loss(logits: Tensor, scores: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from cvqa.section import Section
 
@@ -15,10 +15,10 @@ class ExpertParams(Section):
         True, description="a pretrained head may also give the answers that BLIP generated"
     )
     loss: Literal["softmax", "binary"] = Field(
-        "softmax", description="cross-entropy over the answers, or the paper's binary one"
+        "softmax", description="log of the expected score, or the paper's binary cross-entropy"
     )
-    min_answer_count: PositiveInt = Field(
-        2, description="training questions that an answer needs to enter the vocabulary"
+    min_answer_score: NonNegativeFloat = Field(
+        2.0, description="summed over training rows, for an answer to enter the vocabulary"
     )
     max_answers: PositiveInt = Field(3129, description="the vocabulary keeps the most frequent")
     answer_list: str | None = Field(
@@ -27,10 +27,13 @@ class ExpertParams(Section):
     rank: PositiveInt = Field(8, description="of LoRA")
     alpha: PositiveInt = Field(32, description="LoRA's update is scaled by alpha / rank")
     learning_rate: NonNegativeFloat = Field(1e-3, description="of LoRA")
-    head_learning_rate: NonNegativeFloat = Field(1e-3, description="of the head")
+    head_learning_rate: NonNegativeFloat = Field(5e-4, description="of the head")
     weight_decay: NonNegativeFloat = Field(0.01, description="of AdamW")
     batch_size: PositiveInt = Field(32, description="questions in a training step")
-    epochs: PositiveInt = Field(4, description="at most")
+    head_epochs: NonNegativeInt = Field(
+        4, description="the head first learns alone, from cached features, which is nearly free"
+    )
+    epochs: PositiveInt = Field(2, description="of LoRA and the head together, at most")
     patience: PositiveInt = Field(2, description="epochs without a gain before training stops")
     stop_on: Literal["loss", "score"] = Field("loss", description="what early stopping watches")
     reserved_share: float = Field(

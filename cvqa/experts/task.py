@@ -12,6 +12,7 @@ from cvqa.errors import CvqaError
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.hashing import fraction
+from cvqa.parquet import column_matrix
 
 
 class Task:
@@ -40,6 +41,7 @@ class Task:
             [Proposal(**proposal) for proposal in row] if use_proposals else []
             for row in features["proposals"].to_pylist()
         ]
+        self.fused = column_matrix(features["fused"])
         self.states = cache.states(images, rows["question"].to_pylist(), name)
 
     def rows(self, split: str) -> list[int]:

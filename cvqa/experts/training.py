@@ -32,7 +32,7 @@ def train_expert(backbone: Backbone, task: Task, params: ExpertParams, folder: P
     """Train and save. The backbone is left as it was found."""
     allowed = read_answer_list(Path(params.answer_list)) if params.answer_list else None
     references = [task.references[row] for row in task.rows("train")]
-    vocabulary = build_vocabulary(references, params.min_answer_count, params.max_answers, allowed)
+    vocabulary = build_vocabulary(references, params.min_answer_score, params.max_answers, allowed)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, task.name))
         head = HEADS[params.head](vocabulary, backbone).to(backbone.device)
@@ -61,63 +61,85 @@ def _fit(backbone: Backbone, head: Head, task: Task, params: ExpertParams) -> di
     train, val = task.rows("train"), task.rows("val")
     lora = [weight for weight in backbone.model.parameters() if weight.requires_grad]
     weights = [*lora, *head.parameters()]
-    optimizer = torch.optim.AdamW(
-        [
-            {"params": lora, "lr": params.learning_rate},
-            *(
-                {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
-                for name, weight in head.named_parameters()
-            ),
-        ],
-        eps=1e-6,
-        weight_decay=params.weight_decay,
-    )
-    steps = params.epochs * math.ceil(len(train) / params.batch_size)
-    warm_up = min(_MAX_WARM_UP, steps // 10)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
-    )
+    steps = (params.head_epochs + params.epochs) * math.ceil(len(train) / params.batch_size)
+    optimizer, schedule = _optimizer(lora, head, params, steps)
 
-    def loss_and_score(rows: Sequence[int]) -> tuple[Tensor, Tensor]:
-        logits = head(backbone.top(task.states.batch(rows)), task.proposed(rows))
+    def loss_and_score(rows: Sequence[int], with_lora: bool) -> tuple[Tensor, Tensor]:
+        # Until LoRA has trained, the backbone gives just what the features table holds.
+        if with_lora:
+            features = backbone.top(task.states.batch(rows))
+        else:
+            features = torch.tensor(task.fused[rows], dtype=torch.float32, device=backbone.device)
+        logits = head(features, task.proposed(rows))
         scores = task.scores(head.vocabulary, rows).to(logits.device)
         top = scores.gather(1, logits.argmax(-1, keepdim=True))
         return LOSSES[params.loss](logits, scores), top.mean()
 
+    def train_epoch(with_lora: bool) -> None:
+        for rows in chunks([train[at] for at in torch.randperm(len(train))], params.batch_size):
+            loss, _ = loss_and_score(rows, with_lora)
+            if not loss.isfinite():
+                raise CvqaError(f"training {task.name} diverged: lower its learning rates.")
+            optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
+            optimizer.step()
+            schedule.step()
+            bar.update(with_lora)
+
     @torch.no_grad()
-    def validate() -> dict[str, float]:
+    def validate(with_lora: bool) -> dict[str, float]:
         batches = task.states.by_length(val, params.batch_size)
-        totals = sum(torch.stack(loss_and_score(rows)) * len(rows) for rows in batches)
-        loss, score = (torch.as_tensor(totals) / len(val)).tolist()
+        totals = [torch.stack(loss_and_score(rows, with_lora)) * len(rows) for rows in batches]
+        loss, score = (torch.stack(totals).sum(0) / len(val)).tolist()
         return {"loss": loss, "score": score}
 
-    epochs: list[dict[str, float]] = []
-    best_epoch, best_merit, best_weights = 0, -math.inf, copy.deepcopy(weights)
-    # A pretrained head answers well before any training, so epoch 0 competes too.
-    first_epoch = 0 if params.head == "pretrained" else 1
-    with progress_bar(f"{task.name}: training", steps, "step") as bar:
-        for epoch in range(first_epoch, params.epochs + 1):
-            shuffled = [train[index] for index in torch.randperm(len(train))] if epoch else []
-            for rows in chunks(shuffled, params.batch_size):
-                loss, _ = loss_and_score(rows)
-                if not loss.isfinite():
-                    raise CvqaError(f"training {task.name} diverged: lower expert.learning_rate.")
-                optimizer.zero_grad()
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM)
-                optimizer.step()
-                schedule.step()
-                bar.update()
-            measured = validate() if val else {}
-            epochs.append({"epoch": epoch, **measured})
-            if not val:  # With nothing to validate on, the last epoch is kept.
-                merit = float(epoch)
-            else:
-                merit = measured["score"] if params.stop_on == "score" else -measured["loss"]
-            if merit > best_merit + _MIN_GAIN:
-                best_epoch, best_merit, best_weights = epoch, merit, copy.deepcopy(weights)
-            elif epoch - best_epoch >= params.patience:
+    best = _BestEpoch(weights, params.stop_on)
+    if val and params.head == "pretrained":  # It answers well untrained, so epoch 0 competes too.
+        best.offer(0, validate(with_lora=False))
+    slow_steps = params.epochs * math.ceil(len(train) / params.batch_size)
+    with progress_bar(f"{task.name}: training", slow_steps, "step") as bar:
+        for _ in range(params.head_epochs):
+            train_epoch(with_lora=False)
+        for epoch in range(1, params.epochs + 1):
+            train_epoch(with_lora=True)
+            best.offer(epoch, validate(with_lora=True) if val else {})
+            if epoch - best.epoch >= params.patience:
                 break
-    for weight, best in zip(weights, best_weights, strict=True):
-        weight.data.copy_(best)
-    return {"best_epoch": best_epoch, "validation": epochs}
+    best.restore()
+    return {"best_epoch": best.epoch, "validation": best.history}
+
+
+def _optimizer(
+    lora: Sequence[Tensor], head: Head, params: ExpertParams, steps: int
+) -> tuple[torch.optim.AdamW, torch.optim.lr_scheduler.LambdaLR]:
+    """AdamW, with a linear warm-up and then a linear decay to 0."""
+    groups: list[dict[str, Any]] = [{"params": lora, "lr": params.learning_rate}]
+    for name, weight in head.named_parameters():
+        groups.append(
+            {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
+        )
+    optimizer = torch.optim.AdamW(groups, eps=1e-6, weight_decay=params.weight_decay)
+    warm_up = min(_MAX_WARM_UP, steps // 10)
+    return optimizer, torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
+    )
+
+
+class _BestEpoch:
+    def __init__(self, weights: Sequence[Tensor], watched: str) -> None:
+        self._weights, self._watched = weights, watched
+        self.epoch, self._merit, self._kept = 0, -math.inf, copy.deepcopy(weights)
+        self.history: list[dict[str, float]] = []
+
+    def offer(self, epoch: int, measured: dict[str, float]) -> None:
+        """With nothing measured, as in a task without validation rows, the later epoch wins."""
+        self.history.append({"epoch": epoch, **measured})
+        sign = 1 if self._watched == "score" else -1
+        merit = sign * measured[self._watched] if measured else epoch
+        if merit > self._merit + _MIN_GAIN:
+            self.epoch, self._merit, self._kept = epoch, merit, copy.deepcopy(self._weights)
+
+    def restore(self) -> None:
+        for weight, kept in zip(self._weights, self._kept, strict=True):
+            weight.data.copy_(kept)

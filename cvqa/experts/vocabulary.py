@@ -50,21 +50,22 @@ class Vocabulary:
 
 
 def build_vocabulary(
-    references: Sequence[Sequence[str]], min_count: int, size: int, allowed: Iterable[str] | None
+    references: Sequence[Sequence[str]], min_score: float, size: int, allowed: Iterable[str] | None
 ) -> Vocabulary:
-    """The most frequent answers of a task's training rows, each in its commonest spelling."""
-    questions: Counter[str] = Counter()
+    """The answers that score most on a task's training rows, each in its commonest spelling."""
+    earned: dict[str, float] = defaultdict(float)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for answers in references:
-        questions.update({match_key(answer) for answer in answers})
+        for key, answer in {match_key(answer): answer for answer in answers}.items():
+            earned[key] = round(earned[key] + vqa_score(answer, answers), 6)
         for answer in answers:
             spellings[match_key(answer)][trim_answer(answer)] += 1
     if allowed is not None:
-        questions = Counter({k: questions[k] for k in map(match_key, allowed) if k in questions})
-        if not questions:
+        earned = {key: earned[key] for key in map(match_key, allowed) if key in earned}
+        if not earned:
             raise CvqaError("expert.answer_list holds none of this task's training answers.")
-    ranked = sorted(questions, key=lambda key: (-questions[key], key))
-    kept = ([key for key in ranked if questions[key] >= min_count] or ranked)[:size]
+    ranked = sorted(earned, key=lambda key: (-earned[key], key))
+    kept = ([key for key in ranked if earned[key] >= min_score] or ranked)[:size]
     chosen = {key: min(spellings[key].items(), key=lambda s: (-s[1], s[0]))[0] for key in kept}
     # Unanimous annotators are matched letter for letter, so their spelling must stay on offer.
     required = {

@@ -4,9 +4,10 @@ expert:
   head: scratch
   use_proposals: false
   loss: binary
-  min_answer_count: 1
+  min_answer_score: 0.0
   learning_rate: 0.001
   head_learning_rate: 0.001
+  head_epochs: 0
   epochs: 10
   patience: 5
   stop_on: score

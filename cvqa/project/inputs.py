@@ -15,8 +15,9 @@ from cvqa.backbones.sources import is_folder, model_files
 from cvqa.data.params import source_paths
 from cvqa.files import write_json
 from cvqa.fingerprint import fingerprint
-from cvqa.hashing import digest, file_digest
+from cvqa.hashing import digest, file_digest, folder_digest
 from cvqa.progress import track
+from cvqa.project import presets
 from cvqa.project.params import Params
 from cvqa.project.stages import stage_files
 from cvqa.store import store_path
@@ -35,10 +36,17 @@ def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
         "expert": [Path(params.expert.answer_list)] if params.expert.answer_list else [],
     }
     return {
-        stage: {"code": fingerprint(source), "files": _files_digest(stage, files.get(stage, []))}
+        stage: {"code": _code(source), "files": _files_digest(stage, files.get(stage, []))}
         for stage, source in stage_files().items()
         if stage != "inputs"
     }
+
+
+def _code(source: Path) -> dict[str, str]:
+    found = fingerprint(source)
+    if presets.__name__ in found:
+        found["presets"] = folder_digest(presets.FOLDER)
+    return found
 
 
 def _files_digest(stage: str, paths: Iterable[Path]) -> str | None:

@@ -9,14 +9,14 @@ from ruamel.yaml.error import YAMLError
 from cvqa.errors import CvqaError
 from cvqa.project.sections import read_yaml
 
-_FOLDER = Path(__file__).parents[1] / "presets"
+FOLDER = Path(__file__).parents[1] / "presets"
 
 
 def describe_presets() -> dict[str, str]:
     """Each preset's name, and the comment that opens its file."""
     return {
         path.stem: path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
-        for path in sorted(_FOLDER.glob("*.yaml"), key=lambda path: path.stem)
+        for path in sorted(FOLDER.glob("*.yaml"), key=lambda path: path.stem)
     }
 
 
@@ -26,7 +26,7 @@ def resolve(presets: list[str], settings: list[str]) -> dict[str, Any]:
     for name in presets:
         if name not in (known := describe_presets()):
             raise CvqaError(f"there is no preset {name!r}. Choose from: {', '.join(known)}.")
-        values = read_yaml(_FOLDER / f"{name}.yaml")
+        values = read_yaml(FOLDER / f"{name}.yaml")
         merge(overlay, resolve(values.pop("extends", []), []))
         merge(overlay, values)
     for setting in settings:

@@ -81,7 +81,9 @@ def test_training_depends_on_no_other_task_and_leaves_the_backbone_alone(bench, 
 
 
 def test_early_stopping_keeps_the_best_epoch(bench, tmp_path):
-    history = train(bench, tmp_path / "e", head_learning_rate=0.1, epochs=30, patience=2)
+    history = train(
+        bench, tmp_path / "e", head_learning_rate=0.05, head_epochs=0, epochs=30, patience=2
+    )
     losses = [epoch["loss"] for epoch in history["validation"]]
     assert len(losses) == history["best_epoch"] + 3 < 31
     task, expert = load_task(bench), load_expert(tmp_path / "e", bench.backbone)
@@ -163,8 +165,6 @@ def test_the_cache_mends_cut_files_and_refuses_a_changed_image(bench, tmp_path, 
 def test_losses_by_hand():
     logits = torch.tensor([[0.0, np.log(3), -np.inf]] * 2).float()
     scores = torch.tensor([[0.3, 1.0, 0.0], [0.0, 0.0, 0.0]])
-    assert softmax_loss(logits, scores).item() == pytest.approx(
-        (0.3 * np.log(4) + np.log(4 / 3)) / 2
-    )
+    assert softmax_loss(logits, scores).item() == pytest.approx(-np.log(0.3 / 4 + 3 / 4) / 2)
     by_cell = [np.log(2), np.log(4 / 3), 0, np.log(2), np.log(4), 0]
     assert binary_loss(logits, scores).item() == pytest.approx(np.mean(by_cell))

@@ -27,8 +27,8 @@ def test_spellings_merge_and_rare_answers_are_left_out():
 
 @given(REFERENCES)
 def test_merging_spellings_never_turns_a_right_answer_wrong(rows):
-    vocabulary = build_vocabulary(rows, 1, 100, None)
-    assert vocabulary.answers == build_vocabulary(rows[::-1], 1, 100, None).answers
+    vocabulary = build_vocabulary(rows, 0, 100, None)
+    assert vocabulary.answers == build_vocabulary(rows[::-1], 0, 100, None).answers
     for references in rows:
         earned = vocabulary.scores(references, [])
         assert max(earned.values()) == max(vqa_score(answer, references) for answer in references)

@@ -10,7 +10,8 @@ from cvqa.project.stages import TEMPLATE, stage_files
 LOADED = """
 import json, runpy, sys
 runpy.run_path(sys.argv[1])
-print(json.dumps([n for n, m in sys.modules.items() if n[:5] == "cvqa." and not hasattr(m, "__path__")]))
+files = [name for name, module in sys.modules.items() if not hasattr(module, "__path__")]
+print(json.dumps([name for name in files if name.startswith("cvqa.")]))
 """
 
 

@@ -40,7 +40,8 @@ def test_yaml_is_read_as_dvc_reads_it():
 
 
 def test_every_preset_is_valid_and_survives_being_written(tmp_path):
-    assert len(presets := describe_presets()) >= 20
+    presets = describe_presets()
+    assert len(presets) >= 20
     for name in presets:
         params = validate(Params, resolve([name], ["stream.images='a: #b, [c]'"]))
         write_params(tmp_path / "params.yaml", params)

@@ -1,0 +1,15 @@
+# The default recipe, for going back to it after `paper`
+features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_pooling: mean}
+expert:
+  head: pretrained
+  use_proposals: true
+  loss: softmax
+  min_answer_score: 2.0
+  head_learning_rate: 0.0005
+  head_epochs: 4
+  epochs: 2
+  patience: 2
+  stop_on: loss
+  reserved_share: 0.5
+router: {calibration_share: 0.4, anchor: 0.1}
+aggregate: {calibrate: true}
