@@ -9,13 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cvqa.answers import normalize_answer
 from cvqa.data.dataset import load_dataset, obstacles
 from cvqa.data.image_names import image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.records import Record
 from cvqa.data.splits import split_sizes
 from cvqa.data.tasks import Task
+from cvqa.metrics.accuracy import match_key
 
 RARE_BELOW = 5  # training questions
 
@@ -26,7 +26,7 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         dataset = load_dataset(params, wanted, Path(scratch), open_images=open_images)
     log, records = dataset.log, dataset.records
     answers = Counter(chain.from_iterable(record.answers for record in records))
-    plain = {answer: normalize_answer(answer) for answer in answers}
+    plain = {answer: match_key(answer) for answer in answers}
     known = {name: _training_answers(task, plain) for name, task in dataset.tasks.items()}
     stops = obstacles(dataset, params)
     bad_rows = bool(log.problems) and not params.skip_bad_rows
@@ -87,10 +87,17 @@ def _describe(task: Task, known: Counter[str], plain: dict[str, str]) -> dict[st
         "novel": sum(record.novel for record in tests),
         "training_answers": len(known),
         "coverage": _share(covered, len(tests)),
-        "top_answer": top,
+        "top_answer": None if top is None else _as_written(top, task, plain),
         "top_share": _share(max(known.values(), default=0), known.total()),
         "rare_share": _share(sum(uses < RARE_BELOW for uses in known.values()), len(known)),
     }
+
+
+def _as_written(key: str, task: Task, plain: dict[str, str]) -> str:
+    """The commonest spelling of a normalised answer: a user who wrote `None` would not know `0`."""
+    training = (record.answers for record in task.records if record.split == "train")
+    spellings = Counter(a for a in chain.from_iterable(training) if plain[a] == key)
+    return min(spellings, key=lambda spelling: (-spellings[spelling], spelling != key, spelling))
 
 
 def _overlap(known: dict[str, Counter[str]]) -> list[dict[str, Any]]:

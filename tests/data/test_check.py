@@ -46,6 +46,20 @@ def test_the_figures_of_a_worked_case(tmp_path):
     assert (survey["shared_images"], survey["ready"]) == (1, False)
 
 
+def test_answers_are_told_apart_as_in_scoring_and_shown_as_written(tmp_path):
+    cases = {"signs": ["+", "+", "-", "A"], "words": ["None", "None", "zero", "yes"]}
+    lines = ["image,question,answer,task,split"]
+    for task, answers in cases.items():
+        lines += [f"{row}.png,q,{answer},{task},train" for row, answer in enumerate(answers)]
+        lines += [f"8.png,q,x,{task},val", f"9.png,q,?,{task},test"]
+    result = run(write(tmp_path / "a.csv", "\n".join(lines)), "--json")
+    found = [
+        [task[key] for key in ("training_answers", "top_answer", "top_share", "coverage")]
+        for task in json.loads(result.stdout)["task_details"].values()
+    ]
+    assert found == [[3, "+", 0.5, 0], [2, "None", 0.75, 0]]
+
+
 def test_the_text_says_what_stands_in_the_way(tmp_path):
     text = run(write(tmp_path / "a.csv", WORKED)).stdout
     assert text.startswith("10 questions on 6 images, in 2 tasks")
