@@ -30,7 +30,7 @@ jobs:
         run: |
           has_metrics() { git cat-file -e "$1:reports/metrics.json" 2>/dev/null; }
           differences() {
-            table=$(dvc "$1" diff --md "$BASE" HEAD)
+            table=$(dvc "$1" diff --md "$BASE" HEAD) || return
             if (($(grep -c '^|' <<<"$table") > 2)); then echo "$table"; else echo "No change."; fi
           }
           {

@@ -80,6 +80,15 @@ def test_the_summary_shows_the_results_if_main_has_no_metrics(project):
     assert "What was forgotten?" in summary
 
 
+def test_a_failed_diff_is_not_shown_as_no_change(tmp_path):
+    script = read_yaml(CHECKOUT / WORKFLOW)["jobs"]["diff"]["steps"][-1]["run"]
+    stand_ins = 'git() { :; }; dvc() { [ "$1" = params ]; }\n'
+    environment = os.environ | {"BASE": "main", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", stand_ins + script], env=environment)
+    assert done.returncode
+    assert "No change." not in (tmp_path / "summary").read_text().partition("## Metrics")[2]
+
+
 def test_dvc_draws_the_accuracy_matrix_as_a_heat_map(project):
     target = str(layout.PLOTS / "accuracy_matrix.csv")
     plot = json.loads(run(project, "dvc", "plots", "show", "--show-vega", target))
