@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
+from cvqa.report.escaping import markdown_text, one_line, spreadsheet_text
 from cvqa.report.table import Cell, Number, Table
 
 _LATEX = str.maketrans(
@@ -21,10 +22,6 @@ _LATEX = str.maketrans(
     }
 )
 _CSV_PARTS = {"spread": "sd", "low": "low", "high": "high"}
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
 
 
 def markdown(table: Table) -> str:
@@ -86,14 +83,8 @@ def _text(cell: Cell, of_text: Callable[[str], str], of_number: Callable[[Number
     return "" if cell is None else of_text(cell) if isinstance(cell, str) else of_number(cell)
 
 
-def _one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
 def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that opens with one of these marks as a formula."""
-    text = _one_line(text)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return spreadsheet_text(one_line(text))
 
 
 def _csv_value(cell: Cell) -> object:
@@ -105,7 +96,7 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _latex_text(text: str) -> str:
-    return _one_line(text).translate(_LATEX).replace("±", r"$\pm$")
+    return one_line(text).translate(_LATEX).replace("±", r"$\pm$")
 
 
 def _latex_number(number: Number) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from cvqa.report.formats import markdown, markdown_text
+from cvqa.report.escaping import markdown_text
+from cvqa.report.formats import markdown
 from cvqa.report.table import Table
 from cvqa.report.verdicts import Verdict
 

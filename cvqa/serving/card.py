@@ -1,11 +1,11 @@
 """The model card: what a model is, how well it did, and where it should not be trusted."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
+from cvqa.report.escaping import markdown_text
 from cvqa.serving.manifest import Manifest
 
 _USE = """\
@@ -22,13 +22,12 @@ _LIMITS = (
     "This folder holds no image or question, but does list the answers seen in training. "
     "The pretrained weights keep their own licences.",
 )
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
 
 
 def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
     count, side = len(manifest.tasks), manifest.backbone.resolution
     limits = [
-        *map(escape, caveats),
+        *map(markdown_text, caveats),
         f"Images are squashed to {side} x {side} pixels, so small details and print are lost.",
         *_LIMITS,
     ]
@@ -51,12 +50,6 @@ def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence
         "\n".join(f"- {limit}" for limit in limits),
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def escape(text: str) -> str:
-    """One line that Markdown shows as it is: no markup, HTML, mathematics or link."""
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable.split()))
 
 
 def _front_matter(manifest: Manifest) -> str:
@@ -102,7 +95,7 @@ def _abstention(manifest: Manifest, metrics: Mapping[str, Any]) -> str:
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(escape, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
 
 
 def _number(value: float | None, digits: int = 1) -> str:

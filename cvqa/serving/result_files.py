@@ -3,19 +3,18 @@
 import csv
 import json
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from typing import Any, TextIO
 
 from cvqa.data.questions import Question
+from cvqa.report.escaping import spreadsheet_text
 from cvqa.serving.answer import Answer
 
 Results = Sequence[tuple[Question, Answer | None]]
 """A question without an answer has a `problem`."""
 
 _ANSWER_FIELDS = [field.name for field in fields(Answer)]
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -82,8 +81,4 @@ def _record(question: Question, answer: Answer | None) -> dict[str, Any]:
 def _cell(value: object) -> object:
     if isinstance(value, bool | dict | list):
         return json.dumps(value, ensure_ascii=False)
-    if not isinstance(value, str) or _NUMBER.fullmatch(value):
-        return value
-    # A spreadsheet would run this as a formula. A leading apostrophe keeps it text.
-    is_formula = unicodedata.normalize("NFKC", value).lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    return spreadsheet_text(value) if isinstance(value, str) else value

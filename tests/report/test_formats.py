@@ -6,7 +6,8 @@ from unittest.mock import patch
 import pytest
 
 from cvqa.report import drawing
-from cvqa.report.formats import comma_separated, latex, markdown, markdown_text
+from cvqa.report.escaping import markdown_text
+from cvqa.report.formats import comma_separated, latex, markdown
 from cvqa.report.table import Number, Table
 
 TABLE = Table(
@@ -23,15 +24,16 @@ TABLE = Table(
 
 def test_markdown_keeps_each_row_on_one_line_with_its_own_cells():
     assert markdown(TABLE).splitlines()[4:] == [
-        r"| Task                   |          Mean |              Gain |",
-        r"| ---------------------- | ------------: | ----------------: |",
-        r"| \[a\]\|b_c \\{x}\~^\$# | 1,234.6 ± 0.2 |                   |",
-        r"| =SUM(A1)               |           0.0 | -2.0 [-3.0, +0.5] |",
+        r"| Task                    |          Mean |              Gain |",
+        r"| ----------------------- | ------------: | ----------------: |",
+        r"| \[a\]\|b_c \\{x}\~^\$\# | 1,234.6 ± 0.2 |                   |",
+        r"| =SUM(A1)                |           0.0 | -2.0 [-3.0, +0.5] |",
     ]
 
 
 def test_markdown_text_holds_no_markup():
     assert markdown_text("<b>*a* __b__ c_d `e`") == r"\<b\>\*a\* \_\_b\_\_ c_d \`e\`"
+    assert markdown_text("# http://a.example www.b") == r"\# http\://a.example www\.b"
 
 
 def test_csv_keeps_numbers_as_numbers():
@@ -42,7 +44,7 @@ def test_csv_keeps_numbers_as_numbers():
     ]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-a", "@a", "\t=1", "\r\n =1"])
+@pytest.mark.parametrize("text", ["=1+1", "\uff1d1+1", "+1+1", "-a", "@a", "\t=1", "\r\n =1"])
 def test_csv_text_is_never_a_formula(text):
     written = comma_separated(Table("", "", "", [text], [[text]]))
     assert [line[0] for line in written.splitlines()] == ["'", "'"]
