@@ -10,6 +10,7 @@ from cvqa.metrics.columns import Floats
 from cvqa.parquet import read_table
 from cvqa.project import layout
 from cvqa.project.params import Params
+from cvqa.routing.calibrator import Calibrator
 from cvqa.studies.bootstrap import Bootstrap, estimate
 from cvqa.studies.measures import measure
 from cvqa.studies.results import STUDIES_FILE, Estimate, Results
@@ -24,8 +25,9 @@ class Evidence:
         self.predictions = read_table(root / layout.PREDICTIONS)
         self.stream = read_record(root / layout.STREAM / "summary.json")
         self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
-        steps = read_record(root / layout.CALIBRATION)["steps"]
-        self.threshold: dict[str, Any] | None = steps[self.tasks[-1]]["threshold"]
+        last = read_record(root / layout.CALIBRATION)["steps"][self.tasks[-1]]
+        self.threshold: dict[str, Any] | None = last["threshold"]
+        self.calibrator = Calibrator(**last["calibrator"])
         self._images = self.column("image")
         self._bootstrap = Bootstrap(self._images)
 
@@ -45,6 +47,11 @@ class Evidence:
             return None
         lead = self.column("score") - self.column(f"{mode}_score")
         return estimate([100 * self._bootstrap.mean(lead, self._images)])
+
+    def risk_of_answered(self) -> Estimate | None:
+        answered = ~self.column("abstained")
+        errors = 100 * (1 - self.column("score")[answered])
+        return estimate([self._bootstrap.mean(errors, self._images[answered])])
 
     @cached_property
     def _samples(self) -> dict[str, Floats]:

@@ -1,5 +1,7 @@
 """The tables of the project's own model."""
 
+import numpy as np
+
 from cvqa.evaluation.summary import accuracy_matrix
 from cvqa.report.evidence import Evidence
 from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval
@@ -70,12 +72,12 @@ def confidence(evidence: Evidence) -> Table:
         "ECE of a calibrated model on these rows": number(found["ece_if_calibrated"], "ece"),
         "ECE before the calibrator": number(found["ece_before_calibrator"], "ece"),
         "Brier score": number(found["brier"], "probability"),
-        "Area under risk against coverage": number(found["risk_coverage_area"]),
+        "Area under risk against coverage (%)": number(found["risk_coverage_area"]),
     }
     for risk, coverage in found["coverage_at_risk"].items():
-        values[f"Coverage at {risk}% risk"] = number(coverage)
+        values[f"Coverage at {risk}% risk (%)"] = number(coverage)
     for cost, reliability in found.get("effective_reliability", {}).items():
-        values[f"Effective reliability at cost {cost}"] = number(reliability)
+        values[f"Effective reliability at cost {cost} (%)"] = number(reliability)
     caption = (
         "ECE is pooled over tasks, in 10 bins, against the soft VQA score. Coverage at a risk is "
         "the most that any threshold reaches on the test rows: a description, not a promise. "
@@ -88,18 +90,20 @@ def abstention(evidence: Evidence) -> Table | None:
     asked, threshold = evidence.params.abstain, evidence.threshold
     if asked.risk is None or threshold is None:
         return None
-    reached = evidence.metrics["abstention"]
+    least = threshold["value"]
+    if least is not None:  # It is on the pooled probability, which callers never see.
+        least = evidence.calibrator.apply(np.array([least])).item()
     values: dict[str, Cell] = {
         "Accepted error rate (%)": number(100 * asked.risk),
         "Chance that the guarantee fails (%)": number(100 * asked.delta),
         "Held-out questions": number(threshold["rows"], "count"),
         "Held-out images": number(threshold["images"], "count"),
-        "Threshold on the pooled probability": number(threshold["value"], "probability"),
-        "Test questions answered (%)": number(reached["coverage"]),
-        "Error rate among them (%)": number(reached["risk"]),
+        "Confidence needed for an answer": number(least, "probability"),
+        "Test questions answered (%)": number(evidence.metrics["abstention"]["coverage"]),
+        "Error rate among them (%)": with_interval(evidence.risk_of_answered()),
     }
     caption = threshold["reason"] or (
         "The threshold was chosen on held-out rows. Its guarantee assumes that new images are "
-        "drawn like those, and independently."
+        "drawn like those, and independently. The error rate has its 95% interval."
     )
     return Table("abstention", "Abstention", caption, ["Measure", "Value"], list(values.items()))

@@ -88,6 +88,9 @@ def judge_confidence(
         f"ECE is {_said(ece)}; a calibrated model would get {floor:.3f} on this many questions. "
         f"Mean confidence minus accuracy is {_said(overconfidence)} points."
     )
+    if len(tasks := metrics["tasks"]) > 1:  # Opposite errors cancel when tasks are pooled.
+        worst = max(tasks, key=lambda task: tasks[task]["ece"])
+        reasons += f" By task, ECE is highest on {worst}: {tasks[worst]['ece']:.3f}."
     question, excess = "Can its confidence be trusted?", metrics["ece"] - floor
     if floor > _NOISY_ECE and excess <= floor:
         return Verdict(question, "Too few questions to tell", "unclear", reasons)

@@ -10,6 +10,7 @@ from cvqa.parquet import read_table
 from cvqa.project import layout
 
 _FEW_QUESTIONS, _SMALL_TEST_SET = 30, 200
+_MISROUTED_POINTS = 10
 
 
 def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
@@ -17,8 +18,8 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
     return [
         *_about_data(root, stream, backbone),
         *_about_memory(stream, list(metrics["tasks"]), buffer),
-        *_about_tasks(metrics["tasks"]),
-        *_about_calibration(read_record(root / layout.CALIBRATION)["steps"]),
+        *task_warnings(metrics["tasks"]),
+        *_about_calibration(read_record(root / layout.CALIBRATION)["steps"], stream, backbone),
     ]
 
 
@@ -27,7 +28,7 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
         yield "The backbone is a tiny random model: the figures only show that the pipeline runs."
     if stream["generated"]:
         yield "The data is generated, with simulated annotators."
-    if stream["vqa_v2"] and "blip-vqa" in backbone.lower():
+    if _saw_the_data(stream, backbone):
         yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
     yield from stream["warnings"]
     for reason, count in stream["left_out"].items():
@@ -49,7 +50,7 @@ def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> I
         )
 
 
-def _about_tasks(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+def task_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     if (total := sum(found["questions"] for found in tasks.values())) < _SMALL_TEST_SET:
         yield f"The test set is tiny ({total}), so only large differences mean anything."
     if few := [task for task, found in tasks.items() if found["questions"] < _FEW_QUESTIONS]:
@@ -64,11 +65,27 @@ def _about_tasks(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
                 f"{found['oracle_accuracy']:.1f}, and the most common answer "
                 f"{found['common_accuracy']:.1f}."
             )
+        if task not in few and found["oracle_accuracy"] - found["accuracy"] > _MISROUTED_POINTS:
+            yield (
+                f"Routing fails on {task}: the model scores {found['accuracy']:.1f}, and the "
+                f"task's own expert alone {found['oracle_accuracy']:.1f}."
+            )
 
 
-def _about_calibration(steps: Mapping[str, Any]) -> Iterator[str]:
+def _about_calibration(
+    steps: Mapping[str, Any], stream: Mapping[str, Any], backbone: str
+) -> Iterator[str]:
     if bounded := [task for task, step in steps.items() if step["scaling"]["at_bound"]]:
         yield f"The fitted temperature stopped at its limit for: {', '.join(bounded)}."
     threshold = list(steps.values())[-1]["threshold"]
     if threshold and threshold["reason"]:
         yield f"The model abstains on every question. {threshold['reason']}"
+    elif threshold and (stream["shared_images"] or _saw_the_data(stream, backbone)):
+        yield (
+            "The abstention guarantee may not hold on new images: its threshold was chosen on "
+            "images that the model may have trained on."
+        )
+
+
+def _saw_the_data(stream: Mapping[str, Any], backbone: str) -> bool:
+    return bool(stream["vqa_v2"]) and "blip-vqa" in backbone.lower()

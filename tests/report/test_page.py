@@ -21,6 +21,8 @@ from cvqa.report.build import FIGURES, PAGE, TABLES
 from cvqa.report.evidence import Evidence
 from cvqa.report.examples import find_examples
 from cvqa.report.record import RECORDED_BLOCKS
+from cvqa.report.result_tables import abstention
+from cvqa.report.warnings import find_warnings
 
 MARKUP = "=<script>alert(1)</script> | {{ 7 * 7 }} \\input{x}"
 
@@ -145,6 +147,29 @@ def test_one_task_with_abstention_and_studies_but_no_examples(project):
     questions = read_table(project / layout.PREDICTIONS)["question"].to_pylist()
     assert not any(question in page.text for question in questions)
     assert not re.search(r"\b(nan|None)\b", page.text)
+
+
+def test_a_threshold_is_shown_as_a_confidence_and_doubted_if_images_are_shared(project):
+    record = read_record(project / layout.CALIBRATION)
+    list(record["steps"].values())[-1].update(
+        threshold={"value": 0.5, "rows": 90, "images": 30, "reason": None},
+        calibrator={"slope": 1.0, "intercept": np.log(3)},
+    )
+    write_record(project / layout.CALIBRATION, record)
+    update_params(project / "params.yaml", {"abstain": {"risk": 0.5}})
+    evidence = Evidence(project, validate(Params, read_yaml(project / "params.yaml")))
+    evidence.metrics["abstention"] = {"coverage": 100}
+    shown = dict(abstention(evidence).rows)
+    assert shown["Confidence needed for an answer"].value == pytest.approx(0.75)
+    risk = shown["Error rate among them (%)"]
+    assert risk.low < risk.value < risk.high
+    assert risk.value == pytest.approx(100 - evidence.metrics["micro_accuracy"], abs=1e-3)
+
+    for shared in (0, 1):
+        summary = evidence.stream | {"shared_images": shared}
+        write_record(project / layout.STREAM / "summary.json", summary)
+        warnings = find_warnings(project, evidence.metrics, "tiny-blip", 0)
+        assert sum("guarantee may not hold" in warning for warning in warnings) == shared
 
 
 def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):

@@ -3,6 +3,7 @@ import pytest
 from cvqa.report.examples import choose
 from cvqa.report.table import Number
 from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting
+from cvqa.report.warnings import task_warnings
 
 
 def around(value, margin):
@@ -52,8 +53,19 @@ def test_forgetting_names_the_task_that_lost_most(change, answer):
     ],
 )
 def test_ece_is_judged_against_that_of_a_calibrated_model(ece, floor, gap, answer):
-    metrics = {"ece": ece, "confidence": {"ece_if_calibrated": floor}}
-    assert judge_confidence(metrics, Number(ece, 3), around(gap, 3)).answer == answer
+    tasks = {"a": {"ece": 0.1}, "b": {"ece": 0.7}}
+    metrics = {"ece": ece, "confidence": {"ece_if_calibrated": floor}, "tasks": tasks}
+    verdict = judge_confidence(metrics, Number(ece, 3), around(gap, 3))
+    assert verdict.answer == answer
+    assert "highest on b: 0.700" in verdict.reasons
+
+
+def test_a_task_that_routing_fails_is_named_unless_it_is_tiny():
+    sound = {"questions": 200, "accuracy": 55, "oracle_accuracy": 60, "common_accuracy": 20}
+    failed = sound | {"accuracy": 5}
+    tiny, misrouted = task_warnings({"a": sound, "b": failed, "c": failed | {"questions": 9}})
+    assert tiny.endswith("noisy: c.")
+    assert misrouted.startswith("Routing fails on b")
 
 
 def test_examples_alternate_right_and_wrong_and_spread_over_tasks():
