@@ -67,7 +67,7 @@ expert:
   weight_decay: 0.01              # of AdamW
   batch_size: 32                  # questions in a training step
   head_epochs: 4                  # the head first learns alone, from cached features, which is nearly free
-  epochs: 2                       # of LoRA and the head together, at most
+  epochs: 2                       # of LoRA and the head together, at most; 0 trains the head only
   patience: 2                     # epochs without a gain before training stops
   stop_on: loss                   # what early stopping watches
   reserved_share: 0.5             # of validation images, kept unseen for the final calibration
@@ -84,9 +84,9 @@ router:
   buffer: 500                     # all the rows kept from earlier tasks
   calibration_share: 0.4          # of the buffer, set aside for calibration and abstention
   utility: expected               # an expert's expected score, or the score of its top answer
-  rows: train                     # the rows it learns from
+  rows: both                      # the rows that it learns from: train, val or both
   anchor: 0.1                     # weight of a task-ID cross-entropy
-  inputs: [question]              # question (its text embedding) and/or fused (the backbone's own feature)
+  inputs: [question, fused]       # question (its text embedding) and/or fused (the backbone's own feature)
   hidden: [64, 64]                # widths of the hidden layers
   learning_rate: 0.001            # of Adam
   batch_size: 128                 # rows of the task, and as many of the buffer

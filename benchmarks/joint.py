@@ -1,4 +1,4 @@
-"""The upper bound that is not continual: one expert, trained on all of a project's tasks at once."""
+"""The upper bound that is not continual: one expert trained on all tasks at once."""
 
 from collections.abc import Sequence
 from contextlib import chdir
@@ -36,7 +36,7 @@ class JoinedStates(TaskStates):
 
 class JoinedTask(Task):
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self.name, self.states = "joint", JoinedStates(tasks)
+        self.name, self.device, self.states = "joint", tasks[0].device, JoinedStates(tasks)
         self.fused = np.vstack([task.fused for task in tasks])
         for column in ("ids", "references", "splits", "proposals"):
             setattr(self, column, [value for task in tasks for value in getattr(task, column)])

@@ -2,7 +2,8 @@
 
     python benchmarks/recipes.py WORK --data PATH --variant default --variant paper --seeds 3
 
-Each run is an ordinary project in WORK, and a finished one is not run again.
+Each run is an ordinary project in WORK, and a finished one is not run again. The table
+is of test rows: it describes recipes, and must not be used to choose one.
 """
 
 import json

@@ -1,19 +1,23 @@
 """Run the frozen models over each task, unless that has been done."""
 
 from functools import cache, partial
+from pathlib import Path
 
 import pyarrow as pa
 
 from cvqa.backbones import question_encoder, registry, untrained
 from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
 from cvqa.backbones.sources import pin
-from cvqa.fingerprint import code_key
+from cvqa.fingerprint import code_key, fingerprint
 from cvqa.hashing import digest
 from cvqa.parquet import matrix_column, read_table
 from cvqa.project import layout
-from cvqa.project.workbench import Workbench
 from cvqa.project.sections import read_section, read_tasks
+from cvqa.project.workbench import Workbench
 from cvqa.reuse import keep_only, reuse_or_compute
+
+# Not this stage's whole fingerprint: editing the question encoder must not retrain experts.
+_OWN_CODE = fingerprint(Path(__file__))["self"]
 
 
 def main() -> None:
@@ -27,7 +31,7 @@ def main() -> None:
 def describe(tasks: list[str], params: FeatureParams) -> None:
     backbone = read_section("backbone", BackboneParams)
     bench = Workbench(pin(backbone.name, backbone.revision).revision)
-    shared = [code_key(untrained.__file__), code_key(registry.__file__), bench.identity]
+    shared = [_OWN_CODE, code_key(untrained.__file__), code_key(registry.__file__), bench.identity]
 
     def compute(task: str, rows: pa.Table) -> pa.Table:
         return untrained.describe_task(bench.cache, rows, params.proposals, task)
@@ -41,7 +45,12 @@ def describe(tasks: list[str], params: FeatureParams) -> None:
 
 def embed(tasks: list[str], params: FeatureParams) -> None:
     source = pin(params.question_encoder, params.question_encoder_revision)
-    shared = [code_key(question_encoder.__file__), source.revision, params.question_pooling]
+    shared = [
+        _OWN_CODE,
+        code_key(question_encoder.__file__),
+        source.revision,
+        params.question_pooling,
+    ]
 
     @cache
     def encoder() -> question_encoder.QuestionEncoder:

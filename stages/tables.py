@@ -27,7 +27,7 @@ def main() -> None:
         read_section("tables", TableParams).train_rows,
     )
     bench = Workbench(read_notes(layout.features_file(tasks[0]))["revision"])
-    shared = [code_key(cells.__file__), params.reserved_share, params.use_proposals, train_rows]
+    shared = [code_key(__file__), params.reserved_share, params.use_proposals, train_rows]
     experts = {name: folder_digest(layout.EXPERTS / name) for name in tasks}
     files = {name: (layout.task_file(name), layout.features_file(name)) for name in tasks}
     inputs = {name: [file_digest(path) for path in files[name]] for name in tasks}

@@ -1,7 +1,10 @@
 """One cell of the tables: what one expert says about one task's questions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import Expert
@@ -31,7 +34,7 @@ def compute_cell(
             chosen = [row for row in rows if task.splits[row] == split]
             for batch in task.states.by_length(chosen, _BATCH):
                 proposals = task.proposed(batch)
-                [found] = runner.logits(task.states.batch(batch), proposals, [(expert, len(batch))])
+                found = _logits(runner, expert, task, batch)
                 scores, best = task.scores(vocabulary, batch), found.argmax(-1, keepdim=True)
                 expected[batch] = (found.softmax(-1) * scores).sum(-1)
                 top[batch] = scores.gather(1, best)[:, 0]
@@ -54,3 +57,9 @@ def compute_cell(
             "logits": matrix_column(logits, np.isin(rows, held_out)),
         }
     )
+
+
+def _logits(runner: ExpertRunner, expert: Expert, task: Task, rows: Sequence[int]) -> Tensor:
+    if not any(up.any() for _, up in expert.lora.values()):
+        return expert.head(task.unadapted(rows), task.proposed(rows)).cpu()
+    return runner.logits(task.states.batch(rows), task.proposed(rows), [(expert, len(rows))])[0]

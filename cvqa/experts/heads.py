@@ -79,11 +79,12 @@ class PretrainedHead(Head):
 
     def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
         weight, bias = self._frozen
-        scale, handicap = self.log_scale.exp(), self.handicap * self.longer
+        scale = self.log_scale.exp()
         known = scale * linear(features, weight[self.first_tokens], bias[self.first_tokens])
-        known = known + linear(features, self.weight, self.bias)
+        known = known - self.handicap * self.longer
+        corrections = linear(features, self.weight, self.bias)
         if not proposals[0]:
-            return known - handicap
+            return known + corrections
         device, size = features.device, len(self.vocabulary)
         columns = torch.tensor([self.vocabulary.place([p.text for p in row]) for row in proposals])
         columns = columns.to(device)
@@ -92,12 +93,13 @@ class PretrainedHead(Head):
         is_new, is_best = columns >= size, torch.zeros_like(rest)
         is_best[:, 0] = 1
         clues = torch.stack([torch.ones_like(rest), rest.clamp(min=-5), is_best, is_new], dim=-1)
-        bonus = clues @ self.bonus
+        proposed = scale * (torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first])
+        proposed = proposed + clues @ self.bonus
 
-        slots = scale * (torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first]) + bonus
+        # A known answer that was proposed takes the proposal's logit, whatever its spelling.
         is_known, places = (columns != UNUSED) & ~is_new, columns.clamp(0, size - 1)
-        lift = torch.zeros_like(known).scatter_add(1, places, (bonus + handicap[places]) * is_known)
-        return torch.cat([known - handicap + lift, slots.masked_fill(~is_new, -torch.inf)], dim=1)
+        known = known.scatter_add(1, places, (proposed - known.gather(1, places)) * is_known)
+        return torch.cat([known + corrections, proposed.masked_fill(~is_new, -torch.inf)], dim=1)
 
 
 HEADS = {"pretrained": PretrainedHead, "scratch": ScratchHead}

@@ -1,8 +1,8 @@
 """Parameters of the experts and of their tables."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from cvqa.section import Section
 
@@ -33,13 +33,21 @@ class ExpertParams(Section):
     head_epochs: NonNegativeInt = Field(
         4, description="the head first learns alone, from cached features, which is nearly free"
     )
-    epochs: PositiveInt = Field(2, description="of LoRA and the head together, at most")
+    epochs: NonNegativeInt = Field(
+        2, description="of LoRA and the head together, at most; 0 trains the head only"
+    )
     patience: PositiveInt = Field(2, description="epochs without a gain before training stops")
     stop_on: Literal["loss", "score"] = Field("loss", description="what early stopping watches")
     reserved_share: float = Field(
         0.5, ge=0, lt=1, description="of validation images, kept unseen for the final calibration"
     )
     seed: int = Field(0, description="combined with the task's id")
+
+    @model_validator(mode="after")
+    def _trains(self) -> Self:
+        if not self.head_epochs + self.epochs:
+            raise ValueError("head_epochs and epochs cannot both be 0")
+        return self
 
 
 class TableParams(Section):

@@ -27,7 +27,7 @@ class Task:
         if not rows["id"].equals(features["id"]):
             raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
         images = rows["image"].to_pylist()
-        self.name = name
+        self.name, self.device = name, cache.backbone.device
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
         self.splits: list[str] = [
@@ -49,6 +49,10 @@ class Task:
 
     def proposed(self, rows: Sequence[int]) -> list[list[Proposal]]:
         return [self.proposals[row] for row in rows]
+
+    def unadapted(self, rows: Sequence[int]) -> Tensor:
+        """What the backbone gives with no LoRA update, straight from the features table."""
+        return torch.tensor(self.fused[rows], dtype=torch.float32, device=self.device)
 
     def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
         """What each of an expert's columns would score, (rows, columns)."""

@@ -65,11 +65,7 @@ def _fit(backbone: Backbone, head: Head, task: Task, params: ExpertParams) -> di
     optimizer, schedule = _optimizer(lora, head, params, steps)
 
     def loss_and_score(rows: Sequence[int], with_lora: bool) -> tuple[Tensor, Tensor]:
-        # Until LoRA has trained, the backbone gives just what the features table holds.
-        if with_lora:
-            features = backbone.top(task.states.batch(rows))
-        else:
-            features = torch.tensor(task.fused[rows], dtype=torch.float32, device=backbone.device)
+        features = backbone.top(task.states.batch(rows)) if with_lora else task.unadapted(rows)
         logits = head(features, task.proposed(rows))
         scores = task.scores(head.vocabulary, rows).to(logits.device)
         top = scores.gather(1, logits.argmax(-1, keepdim=True))
@@ -101,6 +97,8 @@ def _fit(backbone: Backbone, head: Head, task: Task, params: ExpertParams) -> di
     with progress_bar(f"{task.name}: training", slow_steps, "step") as bar:
         for _ in range(params.head_epochs):
             train_epoch(with_lora=False)
+        if not params.epochs:
+            best.offer(1, validate(with_lora=False) if val else {})
         for epoch in range(1, params.epochs + 1):
             train_epoch(with_lora=True)
             best.offer(epoch, validate(with_lora=True) if val else {})

@@ -11,5 +11,5 @@ expert:
   patience: 2
   stop_on: loss
   reserved_share: 0.5
-router: {calibration_share: 0.4, anchor: 0.1}
+router: {calibration_share: 0.4, anchor: 0.1, rows: both, inputs: [question, fused]}
 aggregate: {calibrate: true}

@@ -4,4 +4,4 @@ stream:
 backbone: {name: tiny-blip, adapted_layers: 2, resolution: 32}
 features: {question_encoder: tiny-bert}
 expert: {head_learning_rate: 0.005, learning_rate: 0.01, batch_size: 8}
-router: {buffer: 50, min_steps: 20}
+router: {buffer: 50}

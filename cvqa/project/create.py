@@ -7,6 +7,8 @@ from typing import Any
 
 from cvqa.backbones.sources import is_folder
 from cvqa.data.discover import find_tasks
+from cvqa.data.params import StreamParams
+from cvqa.data.sources import find_sources
 from cvqa.errors import CvqaError
 from cvqa.files import copy
 from cvqa.project.params import Params
@@ -35,8 +37,7 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
     params = validate(Params, overlay)
     values = params.model_dump()
-    if params.stream.data and "tasks" not in params.stream.model_fields_set:
-        values["stream"]["tasks"] = find_tasks(params.stream)
+    values["stream"]["tasks"] = _tasks(params.stream)
     models = [(block, key) for block, key in _MODEL_KEYS if is_folder(values[block][key])]
     for block, key in (*_PATH_KEYS, *models):
         values[block][key] = _seen_from(folder, values[block][key])
@@ -49,6 +50,17 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
     if not (folder / ".git").exists():
         _start_repository(folder, written)
     return params
+
+
+def _tasks(stream: StreamParams) -> list[str]:
+    if not stream.data:
+        if absent := [task for task in stream.tasks if task not in StreamParams().tasks]:
+            raise CvqaError(f"the generated scenes have no task {absent[0]}. Give --data.")
+    elif "tasks" in stream.model_fields_set:
+        find_sources(stream.data_paths, stream.images_path, stream.format)  # A typo shows now.
+    else:
+        return find_tasks(stream)
+    return stream.tasks
 
 
 def _seen_from(project: Path, value: str | list[str] | None) -> Any:

@@ -1,6 +1,8 @@
 """All of params.yaml."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
 from cvqa.data.params import StreamParams
@@ -10,6 +12,8 @@ from cvqa.report.params import ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.section import Section
 from cvqa.studies.params import StudyParams
+
+_WITHOUT_ANSWER_LAYER = ("dandelin/vilt-b32-mlm", "facebook/flava-full", "tiny-vilt", "tiny-flava")
 
 
 class Params(Section):
@@ -24,6 +28,16 @@ class Params(Section):
     studies: StudyParams = Field(StudyParams(), description="The paper's analyses, from the tables")
     report: ReportParams = Field(ReportParams(), description="What the report shows")
     compute: ComputeParams = Field(ComputeParams(), description="Where the work runs")
+
+    @model_validator(mode="after")
+    def _head_suits_backbone(self) -> Self:
+        """Said here, before any long work. Other such backbones are refused by the head."""
+        if self.expert.head == "pretrained" and self.backbone.name in _WITHOUT_ANSWER_LAYER:
+            raise ValueError(
+                f"expert.head is pretrained, but {self.backbone.name} has no answer layer. "
+                "Use the preset paper, paper-vilt or paper-flava"
+            )
+        return self
 
 
 def read_params() -> Params:

@@ -39,7 +39,7 @@ def validate(block: type[Block], values: object, name: str = "") -> Block:
         for details in error.errors():
             key, cause = _explain(block, details)
             problems.setdefault(".".join(filter(None, [name, key])), []).append(cause)
-        lines = [f"  {key}: {'; '.join(causes)}" for key, causes in problems.items()]
+        lines = [f"  {key or PARAMS_FILE}: {'; '.join(causes)}" for key, causes in problems.items()]
         raise CvqaError("\n".join(["bad parameters:", *lines])) from None
 
 

@@ -1,7 +1,7 @@
 """What each step fits on held-out rows: its expert's scaling, a calibrator and a threshold."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -114,5 +114,8 @@ def calibrate_step(
     if abstain.risk is not None:
         images = np.array([image for task, rows in parts for image in task.column("image", rows)])
         threshold = choose_threshold(*sample, images[uniform], abstain.risk, abstain.delta)
+        if threshold.reason and (rate < 1 or not len(score)):
+            limit = "router.buffer" if len(score) else "expert.reserved_share"
+            threshold = replace(threshold, reason=f"{threshold.reason} {limit} limits these rows.")
     costs = {str(c): best_reliability_threshold(*sample, c) for c in _COSTS if uniform.any()}
     return Calibration(scaling, calibrator, threshold, len(score), costs)

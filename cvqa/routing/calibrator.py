@@ -30,6 +30,8 @@ class Calibrator:
     @classmethod
     def fit(cls, probability: Floats, score: Floats, weight: Floats) -> Self:
         """Weighted logistic regression on soft scores; all three are (rows,)."""
+        if weight.any():  # Against the prior, rows count as their effective number.
+            weight = weight * weight.sum() / (weight @ weight)
         design = np.stack([_log_odds(probability), np.ones(len(score))], axis=1)
         identity = np.array([1.0, 0.0])
 

@@ -21,10 +21,12 @@ class RouterParams(Section):
     utility: Literal["expected", "top"] = Field(
         "expected", description="an expert's expected score, or the score of its top answer"
     )
-    rows: Literal["train", "val", "both"] = Field("train", description="the rows it learns from")
+    rows: Literal["train", "val", "both"] = Field(
+        "both", description="the rows that it learns from: train, val or both"
+    )
     anchor: NonNegativeFloat = Field(0.1, description="weight of a task-ID cross-entropy")
     inputs: list[RouterInput] = Field(
-        ["question"],
+        ["question", "fused"],
         min_length=1,
         description="question (its text embedding) and/or fused (the backbone's own feature)",
     )

@@ -8,7 +8,9 @@ import torch
 from peft import PeftModel
 
 from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.proposal import Proposal
 from cvqa.errors import CvqaError
+from cvqa.experts.cells import compute_cell
 from cvqa.experts.heads import PretrainedHead
 from cvqa.experts.losses import binary_loss, softmax_loss
 from cvqa.experts.params import ExpertParams
@@ -96,6 +98,18 @@ def test_early_stopping_keeps_the_best_epoch(bench, tmp_path):
     assert kept.item() == pytest.approx(min(losses), abs=2e-3)
 
 
+def test_a_head_trained_alone_needs_no_backbone_pass_and_gives_the_same_cell(bench, tmp_path):
+    task, runner = load_task(bench), ExpertRunner(bench.backbone)
+    bench.backbone.top = None
+    assert train(bench, tmp_path / "e", epochs=0)["best_epoch"] == 1
+    expert = load_expert(tmp_path / "e", bench.backbone)
+    cell = compute_cell(runner, expert, task, None)
+    del bench.backbone.top
+    [logits] = runner.logits(task.states.batch(ROWS), task.proposed(ROWS), [(expert, len(ROWS))])
+    expected = (logits.softmax(-1) * task.scores(expert.head.vocabulary, ROWS)).sum(-1)
+    np.testing.assert_allclose(cell["expected_score"][: len(ROWS)], expected, atol=2e-3)
+
+
 def test_bfloat16_trains_to_nearly_the_same_loss(bench, tmp_path):
     exact = train(bench, tmp_path / "exact", epochs=1)["validation"][-1]["loss"]
     bench.backbone.precision = torch.bfloat16
@@ -112,6 +126,16 @@ def test_an_untrained_head_says_what_the_backbone_generates(bench):
     logits = PretrainedHead(vocabulary, backbone)(backbone.top(task.states.batch(ROWS)), proposals)
     columns = [[*vocabulary.answers, *(p.text for p in row)] for row in proposals]
     assert [row[best] for row, best in zip(columns, logits.argmax(-1), strict=True)] == said
+
+
+def test_a_proposal_keeps_its_logit_when_the_vocabulary_spells_it_otherwise(bench):
+    backbone, features = bench.backbone, load_task(bench).unadapted([0])
+    token = backbone.output_layer(features).argmax().item()
+    head = PretrainedHead(Vocabulary(["3", "two"]), backbone)
+    best = backbone.output_layer(features).max().item() + 0.5
+    logits = head(features, [[Proposal("2", token, 0.0)]])[0].tolist()
+    assert logits[0] < best
+    assert logits[1:] == [pytest.approx(best), -np.inf]
 
 
 def test_a_cells_utilities_follow_from_its_logits(bench):

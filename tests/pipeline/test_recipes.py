@@ -13,6 +13,7 @@ from cvqa.project.create import create_project
 from cvqa.project.params import Params
 from cvqa.project.presets import resolve
 from cvqa.project.stages import run_pipeline
+from cvqa.report.warnings import find_warnings
 
 SMALL = ["stream.tasks=[exist, color]", "stream.scenes={images: 40, size: 32}"]
 
@@ -74,6 +75,16 @@ def test_a_cold_run_sees_each_image_once_and_reaches_the_same_bytes(
         assert folder_digest(project / "data" / output) == folder_digest(
             smoke_project / "data" / output
         )
+
+
+def test_an_expert_that_learned_nothing_is_flagged(tmp_path):
+    frozen = ["expert.learning_rate=0", "expert.head_learning_rate=0", "stream.tasks=[exist]"]
+    create_project(tmp_path, resolve(["smoke"], frozen))
+    run_pipeline(tmp_path, last="evaluate")
+    metrics = json.loads((tmp_path / "reports/metrics.json").read_text())
+    assert metrics["forgetting"] is None
+    warnings = find_warnings(tmp_path, metrics, "tiny-blip", 50)
+    assert any("The expert for exist may be dead" in warning for warning in warnings)
 
 
 def test_pandas_reads_a_cell_as_documented(smoke_project):

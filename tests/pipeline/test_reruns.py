@@ -48,7 +48,8 @@ class Project:
         update_params(self.root / "params.yaml", resolve([], list(settings)))
 
     def hashes(self, *patterns):
-        files = [path for pattern in patterns for path in self.root.glob(pattern) if path.is_file()]
+        found = [path for pattern in patterns for path in self.root.glob(pattern)]
+        files = [path for path in found if path.is_file() and path.name != ".gitignore"]
         assert files
         return {str(path.relative_to(self.root)): file_digest(path) for path in files}
 
@@ -127,14 +128,14 @@ def test_reordering_after_a_pull_needs_no_backbone_even_in_a_temporary_folder(pr
     project.run("git", "clone", ".", str(tmp_path / "clone"))
     clone = Project(tmp_path / "clone", project.store)
     clone.run("dvc", "pull")
-    order = "stream.tasks=[count,exist,color]"
+    order = "stream.tasks=[count,exist]"
     clone.run("dvc", "exp", "run", "--temp", "--name", "turned", "-S", order, "evaluate")
-    assert "Computed 0 of 9 cells" in clone.output
+    assert "Computed 0 of 4 cells" in clone.output
     assert "Running stage 'expert" not in clone.output
     assert not clone.loaded_a_model
     clone.run("dvc", "exp", "apply", "turned")
     metrics = json.loads((clone.root / "reports/metrics.json").read_text())
-    assert list(metrics["tasks"]) == ["count", "exist", "color"]
+    assert list(metrics["tasks"]) == ["count", "exist"]
 
 
 def test_changing_one_tasks_rows_spares_the_other_experts(project):

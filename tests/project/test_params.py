@@ -80,6 +80,20 @@ def test_init_finds_the_tasks_commits_and_overwrites_nothing(tmp_path, monkeypat
         create_project(tmp_path / "x", {})
 
 
+@pytest.mark.parametrize(
+    ("presets", "settings", "message"),
+    [
+        (["paper-vilt", "default"], [], "has no answer layer"),
+        (["vqacl"], [], "Give --data"),
+        (["vqacl"], ["stream.data=typo"], "typo"),
+    ],
+)
+def test_init_refuses_what_cannot_run(tmp_path, presets, settings, message):
+    with pytest.raises(CvqaError, match=message):
+        create_project(tmp_path / "x", resolve(presets, settings))
+    assert not (tmp_path / "x").exists()
+
+
 def test_bad_input_ends_with_a_message_and_no_project(tmp_path):
     command = [sys.executable, "-m", "cvqa", "init", "x", "--data", "absent.csv"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
