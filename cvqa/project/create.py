@@ -7,8 +7,7 @@ from typing import Any
 
 from cvqa.backbones.sources import is_folder
 from cvqa.data.discover import find_tasks
-from cvqa.data.params import StreamParams
-from cvqa.data.sources import find_sources
+from cvqa.data.params import StreamParams, source_paths
 from cvqa.errors import CvqaError
 from cvqa.files import copy
 from cvqa.project.params import Params
@@ -57,7 +56,7 @@ def _tasks(stream: StreamParams) -> list[str]:
         if absent := [task for task in stream.tasks if task not in StreamParams().tasks]:
             raise CvqaError(f"the generated scenes have no task {absent[0]}. Give --data.")
     elif "tasks" in stream.model_fields_set:
-        find_sources(stream.data_paths, stream.images_path, stream.format)  # A typo shows now.
+        source_paths(stream)  # A mistyped path shows now.
     else:
         return find_tasks(stream)
     return stream.tasks

@@ -8,7 +8,6 @@ from itertools import groupby
 from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval, with_spread
 from cvqa.studies.results import Claim, Comparison, Overlap, Results, Row
 
-_DIFFERENCES = ("micro_accuracy", "macro_accuracy", "forgetting", "ece", "router_entropy")
 _OUTCOMES = {
     "wins": "Wins",
     "ties": "Ties",
@@ -52,7 +51,7 @@ def levels(name: str, study: Comparison) -> Table:
 
 def differences(name: str, study: Comparison) -> Table:
     compared = [row for row in study.rows if row.against]
-    metrics = [metric for metric in _DIFFERENCES if metric in compared[0].differences]
+    metrics = [metric for metric in METRIC_NAMES if metric in compared[0].differences]
     rows: list[list[Cell]] = [
         [
             _label(row),

@@ -48,6 +48,9 @@ def judge_accuracy(
     )
     if baseline != "untrained":
         reasons += " This backbone gives no answers without training."
+    elif metrics["common"]["micro_accuracy"] > metrics["micro_accuracy"]:
+        floor = metrics["common"]["micro_accuracy"]
+        reasons += f" But each task's most common answer alone would score {floor:.1f}."
     question = f"Is it better than {name}?"
     if lead is None or not lead.excludes_zero:
         return Verdict(question, "No clear difference", "unclear", reasons)

@@ -21,8 +21,10 @@ def around(value, margin):
     ],
 )
 def test_better_means_that_the_paired_interval_excludes_zero(lead, answer):
-    metrics = {"untrained": {"micro_accuracy": 50}}
-    assert judge_accuracy(metrics, "untrained", around(53, 1), lead).answer == answer
+    metrics = {"untrained": {"micro_accuracy": 50}, "common": {"micro_accuracy": 60}}
+    verdict = judge_accuracy(metrics | {"micro_accuracy": 53}, "untrained", around(53, 1), lead)
+    assert verdict.answer == answer
+    assert "most common answer alone would score 60.0" in verdict.reasons
 
 
 @pytest.mark.parametrize(
