@@ -77,9 +77,10 @@ def check_format(path: Path, version: object) -> None:
 @contextmanager
 def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     """Turn a failure to read `path` into an error that names it."""
+    caught = (OSError, ValueError, TypeError, *damage)
     try:
         yield
     except FileNotFoundError:
         raise CvqaError(f"{path} is missing.") from None
-    except (OSError, ValueError, TypeError, *damage) as error:
+    except caught as error:
         raise CvqaError(f"{path} is damaged or unreadable: {error}") from error

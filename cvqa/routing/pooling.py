@@ -73,7 +73,7 @@ class AnswerSpace:
                 wins = given.max(axis=1) > most[rows]
                 most[rows[wins]] = given.max(axis=1)[wins]
                 origin[rows[wins], 0], origin[rows[wins], 1] = expert, given.argmax(axis=1)[wins]
-            for row in np.flatnonzero(probabilities[:, rank]):
+            for row in np.flatnonzero(probabilities[:, rank]).tolist():
                 expert, column = origin[row]
                 slot = column - len(vocabulary := self._vocabularies[expert])
                 answers[row].append(vocabulary[column] if slot < 0 else proposals[row][slot])
