@@ -77,7 +77,7 @@ def check_format(path: Path, version: object) -> None:
 @contextmanager
 def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     """Turn a failure to read `path` into an error that names it."""
-    caught = (OSError, ValueError, TypeError, *damage)
+    caught: tuple[type[Exception], ...] = (OSError, ValueError, TypeError, *damage)
     try:
         yield
     except FileNotFoundError:
