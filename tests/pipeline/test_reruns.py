@@ -173,12 +173,8 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
     assert project.hashes("data/routers/count.*") != before[1]
     after = json.loads((project.root / "data/calibration.json").read_text())["steps"]
     assert [after[task] == steps[task] for task in TASKS] == [True, True, False]
-    assert (
-        json.loads((project.root / "reports/metrics.json").read_text())["tasks"]["exist"][
-            "accuracy"
-        ]
-        == 0
-    )
+    metrics = json.loads((project.root / "reports/metrics.json").read_text())
+    assert metrics["tasks"]["exist"]["oracle_accuracy"] == 0
 
 
 def test_a_router_parameter_reruns_routers_alone(project):
