@@ -1,0 +1,1 @@
+"""Continual methods that keep a single model, to compare the mixture of experts with."""
