@@ -164,6 +164,19 @@ stages:
     outs:
       - reports/studies.json
 
+  # None until baselines.methods names some. Each has its own settings in its file of inputs, in
+  # place of `params`, so that adding or changing one reruns no other.
+  baseline:
+    foreach: ${baselines.methods}
+    do:
+      cmd: python -m cvqa.stage baseline '${item}'
+      deps:
+        - data/inputs/baselines/${item}.json
+        - data/stream/tasks
+        - data/features
+      outs:
+        - data/baselines/${item}
+
   # The page shows users' images, so DVC caches it and Git never holds it.
   report:
     cmd: python -m cvqa.stage report
@@ -187,6 +200,8 @@ stages:
       - aggregate
       - abstain
       - studies
+      - baselines
+      - long_tail
       - report
     outs:
       - reports/index.html

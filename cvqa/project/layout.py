@@ -13,8 +13,10 @@ ROUTERS = Path("data/routers")
 CALIBRATION = Path("data/calibration.json")
 PREDICTIONS = Path("data/predictions.parquet")
 MODEL = Path("data/model")
+BASELINES = Path("data/baselines")
 REPORTS = Path("reports")
 METRICS = REPORTS / "metrics.json"
+COMPARISON = REPORTS / "comparison.json"
 PLOTS = REPORTS / "plots"
 RESULTS = REPORTS / "results.md"
 
@@ -41,3 +43,15 @@ def step_file(task: str) -> Path:
 
 def router_file(task: str) -> Path:
     return ROUTERS / f"{task}.safetensors"
+
+
+def baseline_inputs(name: str) -> Path:
+    return INPUTS / "baselines" / f"{name}.json"
+
+
+def baseline_predictions(name: str) -> Path:
+    return BASELINES / name / "predictions.parquet"
+
+
+def baseline_record(name: str) -> Path:
+    return BASELINES / name / "run.json"

@@ -5,6 +5,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
+from cvqa.baselines.params import BaselineParams
+from cvqa.comparison.params import LongTailParams
 from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.project.sections import PARAMS_FILE, read_yaml, validate
@@ -26,6 +28,8 @@ class Params(Section):
     aggregate: AggregateParams = Field(AggregateParams(), description="How to pool their answers")
     abstain: AbstainParams = Field(AbstainParams(), description="When to withhold an answer")
     studies: StudyParams = Field(StudyParams(), description="The paper's analyses, from the tables")
+    baselines: BaselineParams = Field(BaselineParams(), description="Other methods to compare with")
+    long_tail: LongTailParams = Field(LongTailParams(), description="Which answers count as rare")
     report: ReportParams = Field(ReportParams(), description="What the report shows")
     compute: ComputeParams = Field(ComputeParams(), description="Where the work runs")
 

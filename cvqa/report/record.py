@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
+from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.parquet import read_notes
 from cvqa.project import layout
 from cvqa.report.evidence import Evidence
@@ -13,7 +14,7 @@ from cvqa.report.table import Cell, Table, number
 
 RECORDED_BLOCKS = (
     *("stream", "backbone", "features", "expert", "tables"),
-    *("router", "aggregate", "abstain", "studies", "report"),
+    *("router", "aggregate", "abstain", "studies", "baselines", "long_tail", "report"),
 )
 """The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
 _LIBRARIES = ("cvqa", "dvc", "matplotlib", "numpy", "peft", "torch", "transformers")
@@ -44,8 +45,20 @@ def versions(evidence: Evidence) -> Table:
 
 def parameters(evidence: Evidence) -> Table:
     values = evidence.params.model_dump(mode="json", include=set(RECORDED_BLOCKS))
+    values["baselines"] = _baselines_that_ran(evidence.params.baselines)
     caption = "From params.yaml, with defaults filled in."
     return Table("parameters", "Parameters", caption, ["Key", "Value"], list(_flatten(values)))
+
+
+def _baselines_that_ran(params: BaselineParams) -> dict[str, Any]:
+    if not params.methods:
+        return {"methods": []}
+    values = params.model_dump(mode="json", exclude={"variants", *METHODS})
+    for name in params.methods:
+        entry = params.entry(name)
+        variant = {"method": entry.method} if name in params.variants else {}
+        values[name] = variant | entry.settings.model_dump(mode="json") | entry.changed
+    return values
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,0 +1,1 @@
+"""Our model beside the baselines, and on rare answers: tables in, no backbone."""
