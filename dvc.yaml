@@ -1,4 +1,5 @@
-# stream -> features -> expert@task -> tables -> steps -> router@task -> calibrate -> evaluate -> report
+# stream -> features -> expert@task -> tables -> steps -> router@task -> calibrate -> evaluate
+# features -> baseline@method; evaluate and the baselines -> compare -> report
 #
 # Each command runs the file of that name in cvqa's stages/ folder.
 stages:
@@ -9,6 +10,7 @@ stages:
     always_changed: true
     outs:
       - data/inputs
+      - data/baselines/methods.json
 
   stream:
     cmd: python -m cvqa.stage stream
@@ -177,6 +179,27 @@ stages:
       outs:
         - data/baselines/${item}
 
+  # Also measures our own model on rare answers, so it has work to do without baselines.
+  compare:
+    cmd: python -m cvqa.stage compare
+    deps:
+      - data/inputs/compare.json
+      - data/stream/tasks
+      - data/experts
+      - data/tables
+      - data/predictions.parquet
+      - data/baselines
+    params:
+      - stream.tasks
+      - router
+      - aggregate.calibrate
+      - baselines.methods
+      - long_tail
+    outs:
+      - reports/comparison_details.json
+      - reports/comparison.json:
+          cache: false
+
   # The page shows users' images, so DVC caches it and Git never holds it.
   report:
     cmd: python -m cvqa.stage report
@@ -190,6 +213,7 @@ stages:
       - data/predictions.parquet
       - reports/metrics.json
       - reports/studies.json
+      - reports/comparison_details.json
     params:
       - stream
       - backbone
@@ -214,6 +238,7 @@ stages:
 
 metrics:
   - reports/metrics.json
+  - reports/comparison.json
 
 plots:
   - reports/plots/accuracy_matrix.csv:

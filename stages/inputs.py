@@ -7,5 +7,8 @@ from cvqa.project.params import read_params
 
 
 def main() -> None:
-    for stage, inputs in stage_inputs(read_params()).items():
+    params = read_params()
+    for stage, inputs in stage_inputs(params).items():
         write_record(layout.INPUTS / f"{stage}.json", inputs)
+    # `compare` depends on this file's folder, which DVC wants to exist even with no baselines.
+    write_record(layout.BASELINE_LIST, {"methods": params.baselines.methods})

@@ -14,6 +14,7 @@ CALIBRATION = Path("data/calibration.json")
 PREDICTIONS = Path("data/predictions.parquet")
 MODEL = Path("data/model")
 BASELINES = Path("data/baselines")
+BASELINE_LIST = BASELINES / "methods.json"
 REPORTS = Path("reports")
 METRICS = REPORTS / "metrics.json"
 COMPARISON = REPORTS / "comparison.json"

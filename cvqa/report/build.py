@@ -7,6 +7,7 @@ from cvqa.files import atomic, write_json, write_text
 from cvqa.project import layout
 from cvqa.project.params import Params
 from cvqa.report import drawing
+from cvqa.report.comparison_tables import SWEEP_STEM
 from cvqa.report.dvc_plot import ACCURACY_MATRIX
 from cvqa.report.evidence import Evidence
 from cvqa.report.formats import FORMATS
@@ -20,7 +21,10 @@ PAGE = layout.REPORTS / "index.html"
 FIGURES = layout.REPORTS / "figures"
 TABLES = layout.REPORTS / "tables"
 PLOT_TEMPLATE = layout.REPORTS / "accuracy_matrix.vl.json"
-_SHORT_FORM = ("methods", "tasks", "abstention", "claims")
+_SHORT_FORM = (
+    *("methods", "tasks", "comparison", "comparison_variants"),
+    *("long_tail", "abstention", "claims"),
+)
 
 
 def write_report(root: Path, params: Params) -> None:
@@ -41,7 +45,9 @@ def write_report(root: Path, params: Params) -> None:
         root / TABLES,
         {f"{t.name}.{kind}": write(t).encode() for t in tables for kind, write in FORMATS.items()},
     )
-    short = [table for table in tables if table.name in _SHORT_FORM]
+    short = [
+        table for table in tables if table.name in _SHORT_FORM or table.name.startswith(SWEEP_STEM)
+    ]
     write_text(root / layout.RESULTS, results_markdown(verdicts, warnings, short))
     write_json(root / PLOT_TEMPLATE, ACCURACY_MATRIX)
     images = {name: files["svg"] for name, files in figures.items()}

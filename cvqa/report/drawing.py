@@ -72,7 +72,7 @@ def heat_map(
     top = max(np.nanmax(grid), 1)
     mesh = axes.pcolormesh(np.ma.masked_invalid(grid), cmap="cividis", vmin=0, vmax=top)
     figure.colorbar(mesh, label=scale, shrink=0.8).ax.spines[:].set_visible(False)
-    centres, labels = np.arange(count) + 0.5, [_shortened(task) for task in tasks]
+    centres, labels = np.arange(count) + 0.5, [shortened(task) for task in tasks]
     size = min(9, max(400 / count, 3))
     slant = 45 if count <= _MOST_ANNOTATED else 90
     axes.set_xticks(
@@ -93,7 +93,7 @@ def heat_map(
     return figure
 
 
-def _shortened(label: str) -> str:
+def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
     """Cut in the middle, since long ids often differ only at the end."""
-    half = _LONGEST_LABEL // 2
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+    half = longest // 2
+    return label if len(label) <= longest else f"{label[: half - 1]}…{label[-half:]}"

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cvqa.comparison.results import DETAILS_FILE, Details
 from cvqa.files import read_record, reading
 from cvqa.metrics.columns import Floats
 from cvqa.parquet import read_table
@@ -25,9 +26,11 @@ class Evidence:
         self.predictions = read_table(root / layout.PREDICTIONS)
         self.stream = read_record(root / layout.STREAM / "summary.json")
         self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
+        self.comparison = Details.read(root / DETAILS_FILE)
         last = read_record(root / layout.CALIBRATION)["steps"][self.tasks[-1]]
         self.threshold: dict[str, Any] | None = last["threshold"]
         self.calibrator = Calibrator(**last["calibrator"])
+        self.calibration_rows: int = last["rows"] if params.aggregate.calibrate else 0
         self._images = self.column("image")
         self._bootstrap = Bootstrap(self._images)
 

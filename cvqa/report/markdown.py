@@ -13,7 +13,8 @@ def results_markdown(
 ) -> str:
     parts = ["# Results\n", "Ranges are 95% intervals, resampled by image.\n"]
     for verdict in verdicts:
-        parts.append(f"**{verdict.question}** {verdict.answer}. {markdown_text(verdict.reasons)}\n")
+        text = markdown_text(f"{verdict.answer}. {verdict.reasons}")
+        parts.append(f"**{verdict.question}** {text}\n")
     if warnings:
         parts += ["## Warnings\n", "".join(f"- {markdown_text(text)}\n" for text in warnings)]
     return "\n".join([*parts, *map(markdown, tables)])

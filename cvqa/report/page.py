@@ -92,7 +92,7 @@ _TEMPLATE = """\
   resampled by image. A difference is bold if its interval excludes 0.</p>
 </header>
 <main>
-<section class="cards" aria-label="Verdicts">
+<section class="cards verdicts" aria-label="Verdicts">
 {% for verdict in verdicts %}
 <article class="card {{ verdict.tone }}">
   <h3>{{ verdict.question }}</h3>

@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cvqa.report import record, result_charts, result_tables, study_charts, study_tables
+from cvqa.comparison.sweeps import arrange
+from cvqa.report import (
+    comparison_charts,
+    comparison_tables,
+    long_tail,
+    record,
+    result_charts,
+    result_tables,
+    study_charts,
+    study_tables,
+)
 from cvqa.report.drawing import Chart
 from cvqa.report.evidence import Evidence
 from cvqa.report.examples import Example, find_examples
@@ -29,6 +39,8 @@ class Section:
 def find_sections(evidence: Evidence) -> list[Section]:
     sections = [
         Section("Accuracy", list(_accuracy(evidence))),
+        Section("Baselines", list(_baselines(evidence))),
+        Section("Long tail", list(_long_tail(evidence))),
         Section("Confidence", list(_confidence(evidence))),
         Section("Routing", list(_routing(evidence))),
         Section("Withholding answers", list(_withholding(evidence))),
@@ -44,6 +56,29 @@ def _accuracy(evidence: Evidence) -> Iterator[Part]:
     yield Part(chart=result_charts.matrix(evidence))
     yield Part(result_tables.matrix(evidence), folded=True)
     yield Part(result_tables.tasks(evidence))
+
+
+def _baselines(evidence: Evidence) -> Iterator[Part]:
+    details = evidence.comparison
+    if not (spending := details.our_spending):
+        return
+    groups = arrange({name: found.run for name, found in details.baselines.items()})
+    yield Part(comparison_tables.comparison(details, groups.plain, evidence.size))
+    yield Part(chart=comparison_charts.comparison(details, [*groups.plain, *groups.variants]))
+    yield Part(comparison_tables.tasks(details), folded=True)
+    yield Part(comparison_tables.calibration(details, evidence.calibration_rows), folded=True)
+    if groups.variants:
+        yield Part(comparison_tables.variants(details, groups.variants))
+    for sweep in groups.sweeps:
+        yield Part(comparison_tables.sweep(details, sweep))
+        yield Part(chart=comparison_charts.sweep(details, sweep))
+    yield Part(comparison_tables.cost(details, spending, evidence.params.router.buffer))
+
+
+def _long_tail(evidence: Evidence) -> Iterator[Part]:
+    yield Part(long_tail.accuracy(evidence.comparison))
+    yield Part(chart=long_tail.distribution(evidence.comparison))
+    yield Part(long_tail.tasks(evidence.comparison), folded=True)
 
 
 def _confidence(evidence: Evidence) -> Iterator[Part]:

@@ -15,6 +15,8 @@ details { margin: .6rem 0; }
 
 .cards { display: grid; gap: 1rem; margin: 1rem 0;
   grid-template-columns: repeat(auto-fill, minmax(min(18rem, 100%), 1fr)); }
+.verdicts:has(> :nth-child(4)) {
+  grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); }
 .card { border: 1px solid var(--line); border-top: 4px solid #8c959f; border-radius: 4px;
   padding: .8rem 1rem; min-width: 0; break-inside: avoid; }
 .card.good { border-top-color: var(--good); }
@@ -35,7 +37,7 @@ th { vertical-align: bottom; border-bottom-color: var(--soft); }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
 td.number, #claims td:nth-child(2) { white-space: nowrap; }
 small { color: var(--soft); font-weight: 400; }
-[id$=_differences] small { display: block; }
+[id$=_differences] small, [id^=comparison] small { display: block; }
 .clear, #claims td:nth-child(2) { font-weight: 700; }
 #study_settings td:last-child { font-family: ui-monospace, monospace; font-size: .8rem; }
 .votes { width: 100%; table-layout: fixed; color: var(--soft); }

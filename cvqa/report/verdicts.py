@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from cvqa.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
 from cvqa.report.table import Number, with_interval
 
@@ -31,8 +32,10 @@ def find_verdicts(evidence: Evidence) -> list[Verdict]:
 
     baseline = "untrained" if "untrained" in metrics else "common"
     lead = with_interval(evidence.lead_over(baseline), signed=True)
+    rivals = judge_baselines(evidence.comparison.baselines, evidence.params.router.buffer)
     return [
         judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead),
+        *([rivals] if rivals else []),
         judge_forgetting(metrics, shown("forgetting"), shown("backward_transfer", signed=True)),
         judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True)),
     ]
@@ -57,6 +60,41 @@ def judge_accuracy(
     if lead.value > 0:
         return Verdict(question, f"Yes, by {lead.value:.1f} points", "good", reasons)
     return Verdict(question, f"No, it is {-lead.value:.1f} points worse", "bad", reasons)
+
+
+def judge_baselines(baselines: Mapping[str, Baseline], memory: int) -> Verdict | None:
+    """None without a continual baseline: joint training is a bound, and no rival."""
+    leads = {
+        name: lead
+        for name, found in baselines.items()
+        if found.run.continual
+        and (lead := with_interval(found.metrics["lead_of_cvqa"], signed=True))
+    }
+    if not leads:
+        return None
+    ranked = sorted(leads, key=lambda name: leads[name].value)
+    ahead = [name for name in ranked if leads[name].value < 0]
+    clear = [name for name in ahead if leads[name].excludes_zero]
+    close = [name for name in ranked if not leads[name].excludes_zero]
+    rival = (clear or close or ranked)[0]
+    lead, run = leads[rival], baselines[rival].run
+    reasons = (
+        f"cvqa's accuracy minus that of {rival} is {lead.prose} points: the paired interval "
+        f"{'excludes' if lead.excludes_zero else 'does not exclude'} 0."
+    )
+    if run.memory != memory:
+        reasons += f" {rival} has a memory of {run.memory:,} rows, and cvqa of {memory:,}."
+    if len(leads) > 1:
+        reasons += f" Ahead of cvqa, among {len(leads)} baselines: {', '.join(ahead) or 'none'}."
+        reasons += f" Clearly so: {', '.join(clear) or 'none'}." if ahead else ""
+    question, gap = "Is it better than the continual baselines?", f"{abs(lead.value):.1f} points"
+    if clear:
+        return Verdict(question, f"No, {rival} beats it by {gap}", "bad", reasons)
+    if ahead:
+        return Verdict(question, f"{rival} is {gap} ahead, within the noise", "unclear", reasons)
+    if close:
+        return Verdict(question, f"No clear difference from {rival}", "unclear", reasons)
+    return Verdict(question, f"Yes, {gap} above the best", "good", reasons)
 
 
 def judge_forgetting(

@@ -1,6 +1,6 @@
 """What each step fits on held-out rows: its expert's scaling, a calibrator and a threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from cvqa.routing.mixture import Mixture
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
-from cvqa.routing.tables import Floats, Tables
+from cvqa.routing.tables import Floats, Rows, Tables
 
 _COSTS = (1, 10, 100)
 
@@ -101,11 +101,9 @@ def calibrate_step(
     outcomes = [mixture.routed(name, rows, params.top_k) for name, rows in chosen.items()]
     probability = np.concatenate([outcome.probability for outcome in outcomes])
     score = np.concatenate([outcome.score for outcome in outcomes])
-    calibrator, threshold, newest = Calibrator(), None, mixture.experts[-1]
+    calibrator, threshold = Calibrator(), None
     if params.calibrate:
-        # Earlier tasks were sampled at `rate` and the newest not at all; this evens them out.
-        weight = [rate if name == newest else 1.0 for name, rows in chosen.items() for _ in rows]
-        calibrator = Calibrator.fit(probability, score, np.array(weight))
+        calibrator = fit_calibrator(chosen, rate, probability, score)
 
     # Thresholds need one uniform sample of all tasks.
     parts = [(tables[name], rows) for name, rows in chosen.items()]
@@ -119,3 +117,13 @@ def calibrate_step(
             threshold = replace(threshold, reason=f"{threshold.reason} {limit} limits these rows.")
     costs = {str(c): best_reliability_threshold(*sample, c) for c in _COSTS if uniform.any()}
     return Calibration(scaling, calibrator, threshold, len(score), costs)
+
+
+def fit_calibrator(
+    chosen: Mapping[str, Rows], rate: float, probability: Floats, score: Floats
+) -> Calibrator:
+    """Fit on the outcomes of what `calibration_rows` chose, in that order."""
+    *_, newest = chosen
+    # Earlier tasks were sampled at `rate` and the newest not at all; this evens them out.
+    weight = [rate if name == newest else 1.0 for name, rows in chosen.items() for _ in rows]
+    return Calibrator.fit(probability, score, np.array(weight))

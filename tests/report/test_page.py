@@ -190,10 +190,10 @@ def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):
         record = read_record(project / path)
         write_record(project / path, record | {key: dict.fromkeys(tasks, record[key]["color"])})
     for task in tasks:
-        for file in (layout.features_file, layout.embeddings_file):
+        for file in (layout.task_file, layout.features_file, layout.embeddings_file):
             shutil.copy(project / file("color"), project / file(task))
     update_params(project / "params.yaml", {"stream": {"tasks": tasks}, "report": {"examples": 0}})
-    run_pipeline(project, "report", "report")
+    run_pipeline(project, "compare", "report")
 
     page = Page(project)
     assert "Is it better than the most common answer?" in page.text

@@ -1,0 +1,50 @@
+"""Accuracy on common and rare answers. Plain accuracy hides the rare: few questions have them.
+
+Each metric is a mean of the scores under some weights, so one bootstrap serves them all.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cvqa.errors import CvqaError
+from cvqa.metrics.accuracy import match_key
+from cvqa.metrics.columns import Floats, fractions, same_length
+
+GROUPS = ("head", "middle", "tail")
+
+
+def main_answer(references: Sequence[str]) -> str:
+    """The most frequent reference, as a match key. Of equals, the first in code-point order."""
+    if not (votes := Counter(map(match_key, references))):
+        raise CvqaError("A question with no reference answers has no main answer.")
+    return max(sorted(votes), key=votes.__getitem__)
+
+
+def answer_counts(questions: Iterable[Sequence[str]]) -> Counter[str]:
+    """How many of these questions, each given by its references, have each main answer."""
+    return Counter(map(main_answer, questions))
+
+
+def group_members(
+    counts: ArrayLike, head_above: int, tail_below: int
+) -> dict[str, NDArray[np.bool_]]:
+    """Which of `counts`, [N], are in each group. Both thresholds themselves are in the middle."""
+    counts = np.asarray(counts)
+    head, tail = counts > head_above, counts < tail_below
+    return dict(zip(GROUPS, (head, ~head & ~tail, tail), strict=True))
+
+
+def per_answer_weights(answers: Sequence[Hashable]) -> Floats:
+    """1 / (rows with this row's answer), [N]: under these, every distinct answer counts once."""
+    rows = Counter(answers)
+    return np.array([1 / rows[answer] for answer in answers])
+
+
+def weighted_accuracy(scores: ArrayLike, weights: ArrayLike) -> float | None:
+    """sum w s / sum w, with both of shape [N]. None for an empty group, which did not score 0."""
+    scores, weights = fractions("scores", scores), np.asarray(weights, dtype=np.float64)
+    same_length(scores=scores, weights=weights)
+    return float(weights @ scores / weights.sum()) if weights.any() else None

@@ -1,0 +1,99 @@
+"""The tables and the figure of common and rare answers. They show counts, never an answer."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from cvqa.comparison.params import LongTailParams
+from cvqa.comparison.results import Details
+from cvqa.metrics.long_tail import GROUPS, group_members
+from cvqa.report.comparison_tables import cells, headers, labelled
+from cvqa.report.drawing import BLUE, ORANGE, Chart, shortened
+from cvqa.report.table import Cell, Table, number
+
+_FILLS = dict(zip(GROUPS, (BLUE, "#BBBBBB", ORANGE), strict=True))
+_MOST_COLUMNS, _FLOOR = 5, 0.6  # A bar of one row must rise above the floor of a log axis.
+
+
+def accuracy(details: Details) -> Table:
+    keys = [*(f"{group}_accuracy" for group in GROUPS), "per_answer_accuracy"]
+    rows = [
+        [label, *cells(found, keys)] for label, found in labelled(details, list(details.baselines))
+    ]
+    head, middle, tail = (
+        sum(task.groups[group].questions for task in details.answers.values()) for group in GROUPS
+    )
+    unseen = sum(task.unseen for task in details.answers.values())
+    caption = (
+        f"{_rule(details.thresholds)} Test questions: {head:,} head, {middle:,} middle and "
+        f"{tail:,} tail, of which {unseen:,} have an answer unseen in training. An empty group is "
+        "blank. Per-answer accuracy counts each distinct answer of each task once."
+    )
+    return Table("long_tail", "Long tail", caption, ["Method", *headers(keys)], rows)
+
+
+def tasks(details: Details) -> Table:
+    kinds = {"answers": "count", "questions": "count", "accuracy": "percent"}
+    shown = [(part, group) for part in kinds for group in GROUPS]
+    rows: list[list[Cell]] = [
+        [task, *(number(getattr(found.groups[group], part), kinds[part]) for part, group in shown)]
+        for task, found in details.answers.items()
+    ]
+    caption = (
+        "Distinct training answers, test questions, and cvqa's accuracy on those. "
+        f"{_rule(details.thresholds)}"
+    )
+    columns = ["Task", *(f"{group.title()} {part}" for part, group in shown)]
+    return Table("long_tail_tasks", "Long tail by task", caption, columns, rows)
+
+
+def distribution(details: Details) -> Chart:
+    limits, count = details.thresholds, len(details.answers)
+    lines = math.ceil(count / _MOST_COLUMNS)
+    columns = math.ceil(count / lines)
+    top = 1.5 * max(limits.head_above, *(n for t in details.answers.values() for n in t.counts[:1]))
+    ticks = [10**power for power in range(int(math.log10(top)) + 1)]
+    figure = Figure((max(0.6 + 1.8 * columns, 4.6), 0.6 + 1.6 * lines), layout="constrained")
+    for place, (task, found) in enumerate(details.answers.items()):
+        axes = figure.add_subplot(lines, columns, place + 1, yscale="log", ylim=(_FLOOR, top))
+        _draw_counts(axes, found.counts, limits)
+        axes.set_title(shortened(task), size=9, pad=4)
+        axes.set_yticks(ticks, [f"{tick:,}" if place % columns == 0 else "" for tick in ticks])
+        axes.yaxis.set_minor_locator(NullLocator())
+    figure.supxlabel("Answers, by rank", size=9)
+    figure.supylabel("Training rows", size=9)
+    names = (
+        f"Head: over {limits.head_above:,}",
+        "Middle",
+        f"Tail: under {limits.tail_below:,}",
+    )
+    keys = [Patch(color=fill) for fill in _FILLS.values()]
+    figure.legend(keys, names, loc="outside upper center", ncols=3)
+    caption = "How many training rows have each answer, by task. Dashed lines are the thresholds."
+    return Chart("answer_distribution", caption, figure)
+
+
+def _draw_counts(axes: Axes, counts: list[int], limits: LongTailParams) -> None:
+    # One step for each distinct count, as a task can have thousands of answers that occur once.
+    heights, widths = (part[::-1] for part in np.unique(counts, return_counts=True))
+    edges = 0.5 + np.concatenate([[0], np.cumsum(widths)])
+    for group, members in group_members(heights, limits.head_above, limits.tail_below).items():
+        if members.any():
+            shown = np.where(members, heights, np.nan)
+            axes.stairs(shown, edges, baseline=_FLOOR, fill=True, color=_FILLS[group])
+    for threshold in (limits.head_above, limits.tail_below):
+        axes.axhline(threshold, color="black", linestyle="--", linewidth=0.6)
+    axes.set_xlim(0.5, len(counts) + 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+
+
+def _rule(limits: LongTailParams) -> str:
+    return (
+        "A question's answer is its most frequent reference. A head answer has over "
+        f"{limits.head_above:,} training rows in its task, a middle one {limits.tail_below:,} to "
+        f"{limits.head_above:,}, and a tail one under {limits.tail_below:,}."
+    )
