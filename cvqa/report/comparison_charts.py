@@ -66,8 +66,8 @@ def sweep(details: Details, swept: Sweep) -> Chart:
         axes.yaxis.set_major_locator(MaxNLocator(5))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     caption = (
-        f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Its values are evenly "
-        f"spaced, and the axes do not start at 0. {tail_rule(details)}"
+        f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Values are drawn at even "
+        f"steps, and cvqa keeps its own settings. {tail_rule(details)}"
     )
     return Chart(file_stem(swept), caption, figure)
 

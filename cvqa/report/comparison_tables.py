@@ -78,11 +78,13 @@ def calibration(details: Details, our_rows: int) -> Table:
     return Table("comparison_calibration", "Calibration of the baselines", caption, columns, rows)
 
 
-def cost(details: Details, ours: Spending, memory: int) -> Table:
-    rows: list[list[Cell]] = [[OURS, "adapters", "yes", number(memory, "count"), *_spent(ours)]]
+def cost(details: Details, ours: Spending, head: str, memory: int) -> Table:
+    rows: list[list[Cell]] = [
+        [OURS, "adapters", head, "yes", number(memory, "count"), *_spent(ours)]
+    ]
     for name, found in details.baselines.items():
         run = found.run
-        setting = [run.train, "yes" if run.replays else "no", number(run.memory, "count")]
+        setting = [run.train, run.head, "yes" if run.replays else "no", number(run.memory, "count")]
         rows.append([label_of(details, name), *setting, *_spent(run)])
     caption = (
         "cvqa's figures are for all its experts, without the tables and routers; only its routers "
@@ -90,7 +92,7 @@ def cost(details: Details, ours: Spending, memory: int) -> Table:
         "of it. Peak memory is that of the whole process, backbone included."
     )
     columns = [
-        *("Method", "Trains", "Replays", "Memory budget (rows)"),
+        *("Method", "Trains", "Head", "Replays", "Memory (rows)"),
         *("Trained parameters", "Time (s)", "Peak memory (GB)"),
     ]
     return Table("comparison_cost", "Cost", caption, columns, rows)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import NullLocator
 
 from cvqa.comparison.params import LongTailParams
 from cvqa.comparison.results import Details
@@ -56,14 +57,15 @@ def distribution(details: Details) -> Chart:
     lines = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / lines)
     top = 1.5 * max(limits.head_above, *(n for t in details.answers.values() for n in t.counts[:1]))
-    ticks = [10**power for power in range(int(math.log10(top)) + 1)]
     figure = Figure((max(0.6 + 1.8 * columns, 4.6), 0.6 + 1.6 * lines), layout="constrained")
     for place, (task, found) in enumerate(details.answers.items()):
-        axes = figure.add_subplot(lines, columns, place + 1, yscale="log", ylim=(_FLOOR, top))
+        axes = figure.add_subplot(lines, columns, place + 1, xscale="log", yscale="log")
         _draw_counts(axes, found.counts, limits)
         axes.set_title(shortened(task), size=9, pad=4)
-        axes.set_yticks(ticks, [f"{tick:,}" if place % columns == 0 else "" for tick in ticks])
-        axes.yaxis.set_minor_locator(NullLocator())
+        axes.set(xlim=(1, len(found.counts) + 1), ylim=(_FLOOR, top))
+        _mark_decades(axes.xaxis, len(found.counts) + 1)
+        _mark_decades(axes.yaxis, top)
+        axes.tick_params(labelleft=place % columns == 0)
     figure.supxlabel("Answers, by rank", size=9)
     figure.supylabel("Training rows", size=9)
     names = (
@@ -73,22 +75,27 @@ def distribution(details: Details) -> Chart:
     )
     keys = [Patch(color=fill) for fill in _FILLS.values()]
     figure.legend(keys, names, loc="outside upper center", ncols=3)
-    caption = "How many training rows have each answer, by task. Dashed lines are the thresholds."
+    caption = "The training rows of each answer, on log axes. Dashed lines are the thresholds."
     return Chart("answer_distribution", caption, figure)
 
 
 def _draw_counts(axes: Axes, counts: list[int], limits: LongTailParams) -> None:
     # One step for each distinct count, as a task can have thousands of answers that occur once.
     heights, widths = (part[::-1] for part in np.unique(counts, return_counts=True))
-    edges = 0.5 + np.concatenate([[0], np.cumsum(widths)])
+    edges = 1 + np.concatenate([[0], np.cumsum(widths)])
     for group, members in group_members(heights, limits.head_above, limits.tail_below).items():
         if members.any():
             shown = np.where(members, heights, np.nan)
             axes.stairs(shown, edges, baseline=_FLOOR, fill=True, color=_FILLS[group])
     for threshold in (limits.head_above, limits.tail_below):
         axes.axhline(threshold, color="black", linestyle="--", linewidth=0.6)
-    axes.set_xlim(0.5, len(counts) + 0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))
+
+
+def _mark_decades(axis: Axis, top: float) -> None:
+    """By hand, since a log axis's own labels are mathematics, which the style shows as text."""
+    ticks = [10**power for power in range(int(math.log10(top)) + 1)]
+    axis.set_ticks(ticks, [f"{tick:,}" for tick in ticks])
+    axis.set_minor_locator(NullLocator())
 
 
 def _rule(limits: LongTailParams) -> str:

@@ -59,7 +59,7 @@ def _accuracy(evidence: Evidence) -> Iterator[Part]:
 
 
 def _baselines(evidence: Evidence) -> Iterator[Part]:
-    details = evidence.comparison
+    details, params = evidence.comparison, evidence.params
     if not (spending := details.our_spending):
         return
     groups = arrange({name: found.run for name, found in details.baselines.items()})
@@ -72,7 +72,7 @@ def _baselines(evidence: Evidence) -> Iterator[Part]:
     for sweep in groups.sweeps:
         yield Part(comparison_tables.sweep(details, sweep))
         yield Part(chart=comparison_charts.sweep(details, sweep))
-    yield Part(comparison_tables.cost(details, spending, evidence.params.router.buffer))
+    yield Part(comparison_tables.cost(details, spending, params.expert.head, params.router.buffer))
 
 
 def _long_tail(evidence: Evidence) -> Iterator[Part]:
