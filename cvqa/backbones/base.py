@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +23,13 @@ State = dict[str, Tensor]
 `image` is the image's own states, which no question has touched. `tokens` and `text` run along
 the question, and `mask` is true where they are not padding. Other keys have a fixed shape.
 """
+
+Prefix = tuple[Tensor, Tensor]
+"""Keys and values, each (batch, length, width), that attention sees in front of its own."""
+
+Tap = Callable[[Tensor, Tensor | None], Prefix | None]
+"""Sits in a layer's attention. It is shown the tokens that become keys and values, and their
+padding bias, and may return a prefix."""
 
 
 class Backbone(ABC):
@@ -65,7 +72,7 @@ class Backbone(ABC):
     def embed_question(self, image: Tensor, tokens: Tensor, mask: Tensor) -> State: ...
 
     @abstractmethod
-    def run_joint_layer(self, index: int, state: State) -> State: ...
+    def run_joint_layer(self, index: int, state: State, tap: Tap | None) -> State: ...
 
     @abstractmethod
     def read_out(self, state: State) -> Tensor:
@@ -75,6 +82,14 @@ class Backbone(ABC):
         """The first linear map of a layer's feed-forward block, which LoRA wraps."""
         return layer.intermediate.dense
 
+    def attention(self, index: int) -> Any:
+        """The module, with `key` and `value` maps, in which a joint layer's tap sits."""
+        return self.joint_layers[index].attention.attention
+
+    @property
+    def adapted_joint_layers(self) -> range:
+        return range(self.frozen_joint_layers, len(self.joint_layers))
+
     @property
     def text_config(self) -> Any:
         return getattr(self.model.config, "text_config", self.model.config)
@@ -82,6 +97,11 @@ class Backbone(ABC):
     @property
     def width(self) -> int:
         return self.text_config.hidden_size
+
+    @property
+    def image_width(self) -> int:
+        config = self.model.config
+        return getattr(config, "vision_config", getattr(config, "image_config", config)).hidden_size
 
     def lora_targets(self) -> list[str]:
         adapted = self.image_layers[self.frozen_image_layers :]
@@ -117,23 +137,25 @@ class Backbone(ABC):
 
     def question_trunk(self, state: State) -> State:
         """From `image`, `tokens` and `mask` to the state at the cut."""
-        return self._run(state, 0, self.frozen_joint_layers)
+        return self._run(state, 0, self.frozen_joint_layers, {})
 
-    def top_state(self, state: State, stop: int | None = None) -> State:
+    def top_state(
+        self, state: State, stop: int | None = None, taps: Mapping[int, Tap] | None = None
+    ) -> State:
         """From the cut to the last joint layer, or to the one before `stop`."""
         end = len(self.joint_layers) if stop is None else stop
-        return self._run(state, self.frozen_joint_layers, end)
+        return self._run(state, self.frozen_joint_layers, end, taps or {})
 
-    def top(self, state: State) -> Tensor:
+    def top(self, state: State, taps: Mapping[int, Tap] | None = None) -> Tensor:
         with self.autocast():
-            return self.read_out(self.top_state(state)).float()
+            return self.read_out(self.top_state(state, taps=taps)).float()
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
         """The untrained feature of each question, and its answers if the model can generate."""
         features = self.top(state)
         return features, [[] for _ in features]
 
-    def _run(self, state: State, start: int, stop: int) -> State:
+    def _run(self, state: State, start: int, stop: int, taps: Mapping[int, Tap]) -> State:
         with self.autocast():
             if start == 0 < stop:
                 image = state["image"]
@@ -141,7 +163,7 @@ class Backbone(ABC):
                     image = self.run_image_layer(index, image)
                 state = self.embed_question(image, state["tokens"], state["mask"])
             for index in range(start, stop):
-                state = self.run_joint_layer(index, state)
+                state = self.run_joint_layer(index, state, taps.get(index))
         return state
 
 
@@ -149,11 +171,3 @@ def padding_bias(mask: Tensor, unmasked: int = 0) -> Tensor:
     """The additive attention mask, (batch, 1, 1, keys), with `unmasked` more keys in front."""
     bias = torch.zeros(mask.shape, device=mask.device).masked_fill(~mask, -torch.inf)
     return nn.functional.pad(bias, (unmasked, 0))[:, None, None, :]
-
-
-def run_fused_layer(layer: Any, state: State) -> State:
-    """One self-attention layer over `patches` and `text` together."""
-    count = state["patches"].shape[1]
-    joined = torch.cat([state["patches"], state["text"]], dim=1)
-    joined = layer(joined, padding_bias(state["mask"], count))[0]
-    return {"patches": joined[:, :count], "text": joined[:, count:], "mask": state["mask"]}

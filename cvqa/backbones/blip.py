@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cvqa.backbones.base import Backbone, State, padding_bias
+from cvqa.backbones.base import Backbone, State, Tap, padding_bias
 from cvqa.backbones.blip_layers import Past, cross_attend, self_attend, self_attend_alone
 from cvqa.backbones.proposal import Proposal
 
@@ -34,18 +34,22 @@ class Blip(Backbone):
     def embed_question(self, image: Tensor, tokens: Tensor, mask: Tensor) -> State:
         return {"image": image, "text": self.model.text_encoder.embeddings(tokens), "mask": mask}
 
-    def run_joint_layer(self, index: int, state: State) -> State:
+    def attention(self, index: int) -> Any:
+        """Cross-attention: the decoder's lone token has no one else to attend to."""
+        return self.joint_layers[index].crossattention.self
+
+    def run_joint_layer(self, index: int, state: State, tap: Tap | None) -> State:
         layer, encoder_layers = self.joint_layers[index], self.text_config.num_hidden_layers
         text, mask = state["text"], state["mask"]
         if index < encoder_layers:
             text, _ = self_attend(layer.attention, text, padding_bias(mask))
-            text = cross_attend(layer.crossattention, text, state["image"])
+            text = cross_attend(layer.crossattention, text, state["image"], None, tap)
             # The decoder never sees the image, so a cut above the encoder need not keep it.
             kept = state if index < encoder_layers - 1 else {"mask": mask}
             return {**kept, "text": layer.feed_forward_chunk(text)}
         answer = state["answer"] if "answer" in state else self._embed(self._start(len(text)), 0)
         answer = self_attend_alone(layer.attention, answer)
-        answer = cross_attend(layer.crossattention, answer, text, padding_bias(mask))
+        answer = cross_attend(layer.crossattention, answer, text, padding_bias(mask), tap)
         return {**state, "answer": layer.feed_forward_chunk(answer)}
 
     def read_out(self, state: State) -> Tensor:

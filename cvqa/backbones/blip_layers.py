@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from cvqa.backbones.base import Prefix, Tap
+
 Past = tuple[Tensor, Tensor]
 """Self-attention keys and values of the tokens so far, each (batch, heads, tokens, head width)."""
 
@@ -29,7 +31,9 @@ def self_attend_alone(block: Any, hidden: Tensor) -> Tensor:
     return block.output(block.self.value(hidden), hidden)
 
 
-def cross_attend(block: Any, hidden: Tensor, memory: Tensor, bias: Tensor | None = None) -> Tensor:
+def cross_attend(
+    block: Any, hidden: Tensor, memory: Tensor, bias: Tensor | None, tap: Tap | None = None
+) -> Tensor:
     """Attention of a few queries (batch, few, width) over a longer memory (batch, many, width).
 
     Projecting the memory to keys and values is most of the stock cost. Since
@@ -45,7 +49,23 @@ def cross_attend(block: Any, hidden: Tensor, memory: Tensor, bias: Tensor | None
     scores = torch.bmm(probes, memory.transpose(1, 2))
     if bias is not None:
         scores = scores + bias[:, 0]
-    gathered = torch.bmm(scores.softmax(-1), memory).view(batch * few, heads, -1)
+    weights, from_prefix = scores.softmax(-1), None
+    if tap and (prefix := tap(memory, bias)):
+        weights, from_prefix = _share(attention, query.unflatten(0, (batch, few)), scores, prefix)
+    gathered = torch.bmm(weights, memory).view(batch * few, heads, -1)
     context = torch.bmm(gathered.transpose(0, 1), values.transpose(1, 2))
     context = context.transpose(0, 1).reshape(batch, few, -1) + attention.value.bias
-    return block.output(context, hidden)
+    return block.output(context if from_prefix is None else context + from_prefix, hidden)
+
+
+def _share(attention: Any, query: Tensor, scores: Tensor, prefix: Prefix) -> tuple[Tensor, Tensor]:
+    """The memory's weights beside a prefix, and what the prefix adds to the context.
+
+    The memory's keys and values lack their biases, so the prefix is moved by as much.
+    """
+    _, few, heads, _ = query.shape
+    keys = (prefix[0] - attention.key.bias).unflatten(2, (heads, -1))
+    values = (prefix[1] - attention.value.bias).unflatten(2, (heads, -1))
+    own = torch.einsum("bfhd,bphd->bfhp", query, keys).flatten(1, 2)
+    own, rest = torch.cat([own, scores], dim=2).softmax(-1).tensor_split([own.shape[2]], dim=2)
+    return rest, torch.einsum("bfhp,bphd->bfhd", own.unflatten(1, (few, heads)), values).flatten(2)

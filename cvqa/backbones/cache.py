@@ -122,14 +122,22 @@ class TaskStates:
                 self._places[row] = (path, slot, slice(ends[slot], ends[slot + 1]))
 
     def batch(self, rows: Sequence[int]) -> State:
-        return collate([self._read(row) for row in rows], self._cache.backbone.device)
+        return collate([self.read(row) for row in rows], self._cache.backbone.device)
 
     def by_length(self, rows: Sequence[int], size: int) -> Iterator[Sequence[int]]:
         """Batches of `rows` with little padding."""
-        spans = {row: self._places[row][2] for row in rows}
-        return chunks(sorted(rows, key=lambda row: spans[row].stop - spans[row].start), size)
+        return chunks(sorted(rows, key=self.length), size)
 
-    def _read(self, row: int) -> Row:
+    def length(self, row: int) -> int:
+        span = self._places[row][2]
+        return span.stop - span.start
+
+    def image(self, row: int) -> Tensor:
+        """The image's own states at the cut. The store may have dropped them, if unneeded."""
+        self._cache.fill_images([self._images[row]], "image")
+        return self._cache.image(self._images[row])
+
+    def read(self, row: int) -> Row:
         path, slot, span = self._places[row]
         with reading(path, SafetensorError), safe_open(path, "pt") as file:
             keys = set(file.keys()) - {"lengths", "need_images"}

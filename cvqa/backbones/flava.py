@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cvqa.backbones.base import Backbone, State, padding_bias, run_fused_layer
+from cvqa.backbones.base import Backbone, State, Tap, padding_bias
+from cvqa.backbones.encoder_layers import run_fused_layer, run_layer
 
 
 class Flava(Backbone):
@@ -27,11 +28,12 @@ class Flava(Backbone):
         text = self.model.text_model.embeddings(input_ids=tokens)
         return {"image": image, "text": text, "mask": mask}
 
-    def run_joint_layer(self, index: int, state: State) -> State:
+    def run_joint_layer(self, index: int, state: State, tap: Tap | None) -> State:
         layer, text_layers = self.joint_layers[index], self.text_config.num_hidden_layers
         if index < text_layers:
-            return {**state, "text": layer(state["text"], padding_bias(state["mask"]))[0]}
-        return run_fused_layer(layer, self._fuse(state) if index == text_layers else state)
+            text = run_layer(layer, state["text"], padding_bias(state["mask"]), tap)
+            return {**state, "text": text}
+        return run_fused_layer(layer, self._fuse(state) if index == text_layers else state, tap)
 
     def _fuse(self, state: State) -> State:
         model = self.model

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cvqa.backbones.base import Backbone, State, run_fused_layer
+from cvqa.backbones.base import Backbone, State, Tap
+from cvqa.backbones.encoder_layers import run_fused_layer
 
 
 class Vilt(Backbone):
@@ -34,8 +35,8 @@ class Vilt(Backbone):
         text = embeddings.text_embeddings(input_ids=tokens)
         return {"patches": image + modality[1], "text": text + modality[0], "mask": mask}
 
-    def run_joint_layer(self, index: int, state: State) -> State:
-        return run_fused_layer(self.joint_layers[index], state)
+    def run_joint_layer(self, index: int, state: State, tap: Tap | None) -> State:
+        return run_fused_layer(self.joint_layers[index], state, tap)
 
     def read_out(self, state: State) -> Tensor:
         return self.model.pooler(self.model.layernorm(state["text"][:, :1]))
