@@ -41,8 +41,7 @@ def compute_cell(
                 for row, column, proposed in zip(
                     batch, best[:, 0].tolist(), proposals, strict=True
                 ):
-                    slot = column - len(vocabulary)
-                    answers[row] = vocabulary.answers[column] if slot < 0 else proposed[slot].text
+                    answers[row] = vocabulary.text(column, [p.text for p in proposed])
                 if split != "train":
                     # Near 0, float16 is finest: there go the logits that matter.
                     logits[[places[row] for row in batch]] = found - found.gather(1, best)

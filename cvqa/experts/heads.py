@@ -1,16 +1,19 @@
 """Heads: from the backbone's feature to a logit for each of an expert's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, normalize
+from torch.nn.utils import parametrizations, parametrize
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.proposal import Proposal
 from cvqa.errors import CvqaError
+from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
 Proposals = Sequence[Sequence[Proposal]]
@@ -25,6 +28,11 @@ class Head(nn.Module):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.vocabulary = vocabulary
+
+    @contextmanager
+    def constrained(self) -> Iterator[None]:
+        """Train inside this. What is saved afterwards is plain weights."""
+        yield
 
 
 class ScratchHead(Head):
@@ -102,4 +110,65 @@ class PretrainedHead(Head):
         return torch.cat([known + corrections, proposed.masked_fill(~is_new, -torch.inf)], dim=1)
 
 
-HEADS = {"pretrained": PretrainedHead, "scratch": ScratchHead}
+class CosineHead(Head):
+    """Scaled cosines between the feature and a direction for each answer, as in LDAM and GCL."""
+
+    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+        super().__init__(vocabulary)
+        self.weight = nn.Parameter(_answer_directions(vocabulary, backbone))
+
+    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+        return COSINE_SCALE * linear(normalize(features), normalize(self.weight))
+
+
+class BalancedHead(Head):
+    """CLT-VQA's balanced classifier prototypes: a simplex frame under a learned orthogonal map U.
+
+    With K answers and width d, the prototypes are exactly equiangular for K <= d. For K > d no
+    such frame exists, and U has orthonormal columns instead of rows.
+    """
+
+    paces: ClassVar = {"log_scale": 20}
+
+    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+        super().__init__(vocabulary)
+        left, _, right = torch.linalg.svd(_answer_directions(vocabulary, backbone), False)
+        self.map = nn.Linear(backbone.width, len(vocabulary), bias=False)
+        self.map.weight.data = (left @ right).contiguous()  # the nearest orthogonal matrix
+        self.log_scale = nn.Parameter(torch.zeros(()))
+
+    @property
+    def prototypes(self) -> Tensor:
+        """(K, d). Multiplying U by the frame I - 1/K only takes its mean away."""
+        weight = self.map.weight
+        return weight - weight.mean(0)
+
+    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+        return self.log_scale.exp() * linear(features, self.prototypes)
+
+    @contextmanager
+    def constrained(self) -> Iterator[None]:
+        # Cayley's map is the quickest to differentiate, and weight decay breaks Householder's.
+        parametrizations.orthogonal(self.map, orthogonal_map="cayley")
+        try:
+            yield
+        finally:
+            parametrize.remove_parametrizations(self.map, "weight")
+            self.map.weight = nn.Parameter(self.map.weight.detach().contiguous())
+
+
+def _answer_directions(vocabulary: Vocabulary, backbone: Backbone) -> Tensor:
+    """BLIP's own for each answer's first token, else random. Noise parts answers that share one."""
+    noise = normalize(torch.randn(len(vocabulary), backbone.width))
+    if not isinstance(backbone, Blip):
+        return noise
+    first = [ids[0] for ids in backbone.answer_tokens(vocabulary.answers)]
+    return normalize(backbone.output_layer.weight.detach()[first].cpu()) + 0.1 * noise
+
+
+HEADS = {
+    "pretrained": PretrainedHead,
+    "scratch": ScratchHead,
+    "cosine": CosineHead,
+    "balanced": BalancedHead,
+}

@@ -6,17 +6,20 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from cvqa.section import Section
 
+HeadName = Literal["pretrained", "scratch", "cosine", "balanced"]
+
 
 class ExpertParams(Section):
-    head: Literal["pretrained", "scratch"] = Field(
-        "pretrained", description="start from BLIP's own output layer, or the paper's random MLP"
+    head: HeadName = Field(
+        "pretrained", description="BLIP's output layer, scratch (a random MLP), cosine or balanced"
     )
     use_proposals: bool = Field(
         True, description="a pretrained head may also give the answers that BLIP generated"
     )
-    loss: Literal["softmax", "binary"] = Field(
-        "softmax", description="log of the expected score, or the paper's binary cross-entropy"
+    loss: Literal["softmax", "binary", "ldam", "gcl"] = Field(
+        "softmax", description="softmax, binary (the paper's), or ldam or gcl for long tails"
     )
+    margin: NonNegativeFloat = Field(0.5, description="of ldam and gcl, as a cosine")
     min_answer_score: NonNegativeFloat = Field(
         2.0, description="summed over training rows, for an answer to enter the vocabulary"
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cvqa.answers import trim_answer
 from cvqa.errors import CvqaError
+from cvqa.experts.params import ExpertParams
 from cvqa.files import reading
 from cvqa.metrics.accuracy import match_key, vqa_score
 
@@ -47,6 +48,30 @@ class Vocabulary:
             if column >= len(self):
                 texts[column] = text
         return {column: vqa_score(text, references) for column, text in texts.items()}
+
+    def counts(self, references: Iterable[Sequence[str]]) -> list[int]:
+        """How many of these questions have each answer as their best."""
+        earned = (self.scores(answers, []) for answers in references)
+        best = Counter(max(sorted(scores), key=scores.__getitem__) for scores in earned if scores)
+        return [best[column] for column in range(len(self))]
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """With `other`'s new answers at the end, so that old columns keep their places."""
+        known = other.shared_with(self)
+        new = [answer for answer, old in zip(other.answers, known, strict=True) if not old]
+        return Vocabulary([*self.answers, *new])
+
+    def shared_with(self, other: "Vocabulary") -> list[bool]:
+        """For each answer, whether `other` has it in some spelling."""
+        return [match_key(answer) in other._alike for answer in self.answers]
+
+    def text(self, column: int, proposals: Sequence[str]) -> str:
+        return self.answers[column] if column < len(self) else proposals[column - len(self)]
+
+
+def learn_vocabulary(references: Sequence[Sequence[str]], params: ExpertParams) -> Vocabulary:
+    allowed = read_answer_list(Path(params.answer_list)) if params.answer_list else None
+    return build_vocabulary(references, params.min_answer_score, params.max_answers, allowed)
 
 
 def build_vocabulary(

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
+import cvqa
 from cvqa.backbones.base import Backbone
 from cvqa.hashing import folder_digest
 from cvqa.project.create import create_project
@@ -92,3 +93,17 @@ def test_pandas_reads_a_cell_as_documented(smoke_project):
     assert list(cell) == ["id", "split", "expected_score", "top_score", "top_answer", "logits"]
     assert (cell["logits"].isna() == (cell["split"] == "train")).all()
     assert cell["logits"].dropna().iloc[0].dtype == "float16"
+
+
+@pytest.mark.parametrize(("head", "loss"), [("balanced", "ldam"), ("cosine", "gcl")])
+def test_long_tail_heads_and_losses_reach_the_saved_model(head, loss, tmp_path):
+    settings = [*SMALL, f"expert.head={head}", f"expert.loss={loss}", "expert.margin=0.1"]
+    create_project(tmp_path, resolve(["smoke"], settings))
+    run_pipeline(tmp_path, last="model")
+    row = pd.read_parquet(tmp_path / "data/predictions.parquet").iloc[0]
+    image = pd.read_parquet(tmp_path / "data/stream/images.parquet").set_index("image")["path"]
+    rows = pd.read_parquet(tmp_path / f"data/stream/tasks/{row['task']}.parquet").set_index("id")
+    model = cvqa.load(tmp_path / "data/model")
+    found = model.ask(tmp_path / image[row["image"]], rows["question"][row["id"]])
+    assert found.answer == row["answer"]
+    assert found.confidence == pytest.approx(row["confidence"], abs=0.01)
