@@ -4,7 +4,8 @@
 stream:
   data: null                      # A file, a folder or a list of them; null generates scenes
   images: null                    # Folder of images; null looks beside the data
-  tasks: [exist, color, shape, count, position]  # Task ids, in the order they are learned; `cvqa check DATA` lists them
+  # Task ids, in the order they are learned; `cvqa check DATA` lists them
+  tasks: [exist, color, shape, count, position]
   format: auto                    # auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz
   columns:                        # Column names, where not the usual ones
     image: null                   # Image file name, path or bytes
@@ -23,7 +24,8 @@ stream:
   image_map: null                 # File that gives each image a domain or a COCO category
   novel:                          # VQACL's novel-composition test
     group: null                   # Object group (1 to 5) kept out of training; needs image_map
-    seen_in: [recognition]        # Tasks that still train on that group
+    # Tasks that still train on that group
+    seen_in: [recognition]
   resplit: false                  # Ignore the data's own splits and cut by image
   val_share: 0.15                 # Share of images for validation
   test_share: 0.25                # Share of images for testing
@@ -54,9 +56,10 @@ features:
 
 # Each task's LoRA adapter and head
 expert:
-  head: pretrained                # start from BLIP's own output layer, or the paper's random MLP
+  head: pretrained                # BLIP's output layer, scratch (a random MLP), cosine or balanced
   use_proposals: true             # a pretrained head may also give the answers that BLIP generated
-  loss: softmax                   # log of the expected score, or the paper's binary cross-entropy
+  loss: softmax                   # softmax, binary (the paper's), or ldam or gcl for long tails
+  margin: 0.5                     # of ldam and gcl, as a cosine
   min_answer_score: 2.0           # summed over training rows, for an answer to enter the vocabulary
   max_answers: 3129               # the vocabulary keeps the most frequent
   answer_list: null               # JSON list of the only answers that a vocabulary may hold
@@ -86,8 +89,10 @@ router:
   utility: expected               # an expert's expected score, or the score of its top answer
   rows: both                      # the rows that it learns from: train, val or both
   anchor: 0.1                     # weight of a task-ID cross-entropy
-  inputs: [question, fused]       # question (its text embedding) and/or fused (the backbone's own feature)
-  hidden: [64, 64]                # widths of the hidden layers
+  # question (its text embedding) and/or fused (the backbone's own feature)
+  inputs: [question, fused]
+  # widths of the hidden layers
+  hidden: [64, 64]
   learning_rate: 0.001            # of Adam
   batch_size: 128                 # rows of the task, and as many of the buffer
   epochs: 5                       # over the task's rows
@@ -107,16 +112,21 @@ abstain:
 
 # The paper's analyses, from the tables
 studies:
-  run: []                         # all, or a list from: claims, routers, components, per_task, scaling, entropy, top_k, buffer, orders, overlap
+  # all, or a list from: claims, routers, components, per_task, scaling, entropy, top_k, buffer, orders, overlap
+  run: []
   seeds: 3                        # router seeds that each row is averaged over
   orders: 6                       # task orders in `orders`, the stream's own first
-  entropies: [0.0, 0.1, 0.2, 0.5, 1.0]  # the values of lambda in `entropy`
-  buffers: [0, 200, 2000, 10000]  # the sizes in `buffer`, besides router.buffer
+  # the values of lambda in `entropy`
+  entropies: [0.0, 0.1, 0.2, 0.5, 1.0]
+  # the sizes in `buffer`, besides router.buffer
+  buffers: [0, 200, 2000, 10000]
 
 # Other methods to compare with
 baselines:
-  methods: []                     # the blocks below, and variants, to compare with
-  variants: {}                    # a name for a method with other settings: {er_50: {method: er, memory: 50}}
+  # the blocks below, and variants, to compare with
+  methods: []
+  # a name for a method with other settings: {er_50: {method: er, memory: 50}}
+  variants: {}
   train: adapters                 # LoRA above the cut, or all of the backbone's layers
   backbone_learning_rate: 0.0001  # when the backbone trains
   joint:                          # all tasks at once: not continual
@@ -185,7 +195,8 @@ long_tail:
 # What the report shows
 report:
   examples: 6                     # test questions shown with their images; 0 keeps all of them out
-  figure_formats: [svg, pdf]      # of reports/figures: svg, pdf and/or png
+  # of reports/figures: svg, pdf and/or png
+  figure_formats: [svg, pdf]
 
 # Where the work runs
 compute:

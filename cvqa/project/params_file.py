@@ -42,7 +42,11 @@ def _block(section: BaseModel, indent: str) -> list[str]:
         value = getattr(section, name)
         nested = isinstance(value, BaseModel)
         line = f"{indent}{name}:" if nested else f"{indent}{name}: {_inline(value)}"
-        lines.append(f"{line:<{_COMMENT_COLUMN - 2}}  # {field.description}")
+        if isinstance(value, list | dict):
+            # ruamel.yaml, here and in DVC, mangles a comment that trails a list once it is emptied.
+            lines += [f"{indent}# {field.description}", line]
+        else:
+            lines.append(f"{line:<{_COMMENT_COLUMN - 2}}  # {field.description}")
         if nested:
             lines += _block(value, indent + "  ")
     return lines

@@ -67,6 +67,15 @@ def test_an_update_keeps_comments_and_a_bad_one_changes_nothing(tmp_path):
     assert path.read_text() == "router:\n  entropy: 0.3  # mine\n"
 
 
+def test_a_list_can_be_filled_and_emptied_again(tmp_path):
+    path = tmp_path / "params.yaml"
+    write_params(path, Params())
+    for methods, studies in ((["er", "gem"], ["routers"]), ([], []), (["er"], "all"), ([], [])):
+        update_params(path, {"baselines": {"methods": methods}, "studies": {"run": studies}})
+        params = validate(Params, read_yaml(path))
+        assert (params.baselines.methods, params.studies.run) == (methods, studies)
+
+
 def test_init_finds_the_tasks_commits_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_scenes(Params(**resolve(["smoke"], [])).stream.scenes, tmp_path / "my data")
