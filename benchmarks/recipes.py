@@ -13,18 +13,16 @@ from typing import Any
 
 import pandas as pd
 import typer
-from joint import joint_scores
 
 from cvqa.files import remove
 from cvqa.metrics.intervals import paired_interval
-from cvqa.parquet import write_table
 from cvqa.project import layout
 from cvqa.project.create import create_project
 from cvqa.project.presets import merge, resolve
 from cvqa.project.stages import run_pipeline
 
 FROM_TABLES = {"router", "aggregate", "abstain"}
-JOINT_SCORES = "joint.parquet"
+JOINT_SCORES = layout.baseline_predictions("joint")
 
 
 def finished_run(work: Path, base: dict[str, Any], variant: str, seed: int) -> Path:
@@ -36,11 +34,13 @@ def finished_run(work: Path, base: dict[str, Any], variant: str, seed: int) -> P
     overlay = resolve([] if settings or variant in ("default", "joint") else [variant], [])
     merge(overlay, json.loads(json.dumps(base)))
     merge(overlay, resolve([], [f"expert.seed={seed}", f"router.seed={seed}", *settings]))
+    if variant == "joint":
+        merge(overlay, {"baselines": {"methods": ["joint"]}})
     remove(project)
     create_project(project, overlay)
     if variant == "joint":
         run_pipeline(project, last="features")
-        write_table(project / JOINT_SCORES, joint_scores(project))
+        run_pipeline(project, "baseline", "baseline")
     elif settings and {setting.partition(".")[0] for setting in settings} <= FROM_TABLES:
         shutil.copytree(finished_run(work, base, "default", seed) / "data", project / "data")
         run_pipeline(project, "steps", "evaluate")

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from cvqa.experts.params import HeadName
 from cvqa.section import Section
 
 
@@ -89,7 +90,7 @@ class Overrides(Section):
     """What a variant may change besides its method's settings."""
 
     memory: int | None = Field(None, ge=0, description="rows, in place of router.buffer")
-    head: Literal["pretrained", "scratch", "cosine", "balanced"] | None = Field(
+    head: HeadName | None = Field(
         None, description="in place of the method's own, or of expert.head"
     )
 

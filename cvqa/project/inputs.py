@@ -28,12 +28,14 @@ _SETTLED_SECONDS = 2
 
 def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
     models = (params.backbone.name, params.features.question_encoder)
+    answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
     files = {
         "stream": source_paths(params.stream),
         "features": [
             path for name in models if is_folder(name) for path in model_files(Path(name))
         ],
-        "expert": [Path(params.expert.answer_list)] if params.expert.answer_list else [],
+        "expert": answer_list,
+        "baseline": answer_list,
     }
     return {
         stage: {"code": _code(source), "files": _files_digest(stage, files.get(stage, []))}

@@ -5,7 +5,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from cvqa.errors import CvqaError
-from cvqa.project.sections import read_tasks, read_yaml
+from cvqa.project.sections import PARAMS_FILE, read_yaml
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -32,13 +32,15 @@ def run_stage(name: str, *arguments: str) -> None:
     module.main(*arguments)
 
 
-def run_pipeline(project: Path, first: str = "stream", last: str | None = None) -> None:
+def run_pipeline(project: Path, first: str = "inputs", last: str | None = None) -> None:
     """Run a span of dvc.yaml in this process, all of it and without DVC: for benchmarks."""
     with chdir(project):
         stages = read_yaml(Path("dvc.yaml"))["stages"]
         names = list(stages)
         for name in names[names.index(first) : names.index(last or names[-1]) + 1]:
-            for arguments in (
-                [[task] for task in read_tasks()] if "foreach" in stages[name] else [[]]
-            ):
-                run_stage(name, *arguments)
+            if listed := stages[name].get("foreach"):
+                section, key = listed.strip("${}").split(".")
+                for item in read_yaml(PARAMS_FILE)[section][key]:
+                    run_stage(name, item)
+            else:
+                run_stage(name)

@@ -13,8 +13,8 @@ from cvqa.project.sections import read_section
 
 
 class Workbench:
-    def __init__(self, revision: str) -> None:
-        self.params = read_section("backbone", BackboneParams)
+    def __init__(self, revision: str, params: BackboneParams | None = None) -> None:
+        self.params = params or read_section("backbone", BackboneParams)
         self.source = Source(self.params.name, revision)
 
     @property

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.xdist_group("dvc")
 
 TASKS = ["exist", "color", "count"]
 ROUTERS = {f"router@{task}" for task in TASKS}
-AFTER_ROUTERS = {"calibrate", "evaluate", "model", "studies", "report"}
+AFTER_ROUTERS = {"calibrate", "evaluate", "model", "studies", "compare", "report"}
 
 
 class Project:
@@ -194,3 +194,15 @@ def test_edited_code_reruns_the_stages_that_import_it(project):
     before = project.hashes("data/routers/count.*")
     assert project.repro("evaluate") == {*ROUTERS, "calibrate", "evaluate"}
     assert project.hashes("data/routers/count.*") != before
+
+
+def test_baselines_are_cached_one_by_one_and_continue_when_a_task_is_added(two_tasks, tmp_path):
+    project = two_tasks.copy(tmp_path)
+    project.set("baselines.methods=[er]")
+    assert project.repro("compare") == {"baseline@er", "compare"}
+    project.set("baselines.methods=[er, ewc]", "baselines.ewc.weight=2")
+    assert project.repro("compare") == {"baseline@ewc", "compare"}
+    assert list(json.loads((project.root / "reports/comparison.json").read_text())) == ["er", "ewc"]
+    project.set(f"stream.tasks={TASKS}")
+    project.repro("baseline@er")
+    assert "er: trained 1 of 3 steps" in project.output

@@ -1,0 +1,49 @@
+"""What EWC and MAS share: a quadratic pull towards the weights that the last task left."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cvqa.baselines.batch import Batch
+from cvqa.baselines.method import Method, gradients
+
+
+@dataclass(eq=False)
+class Anchored(Method):
+    weight: float
+    rows: int
+
+    def loss(self, batch: Batch) -> Tensor:
+        return super().loss(batch) + self.weight * self.penalty()
+
+    def penalty(self) -> Tensor | float:
+        """sum importance * (weight - anchor)^2. Columns that the head gained since are free."""
+        total: Tensor | float = 0.0
+        for name, weight in self.weights().items():
+            if (anchor := self.kept.get(f"anchor/{name}")) is not None:
+                moved = _leading(weight, anchor) - anchor
+                total = total + (self.kept[f"importance/{name}"] * moved**2).sum()
+        return total
+
+    def anchor(
+        self, losses: Iterable[Tensor], size: Callable[[Tensor], Tensor], old: float, new: float
+    ) -> None:
+        """importance = `old` * importance + `new` * the mean `size` of each loss's gradient."""
+        weights, count = self.weights(), 0
+        totals = [torch.zeros_like(weight) for weight in weights.values()]
+        for loss in losses:
+            count += 1
+            for total, found in zip(totals, gradients(loss, [*weights.values()]), strict=True):
+                total += size(found)
+        for (name, weight), total in zip(weights.items(), totals, strict=True):
+            importance = new * total / count
+            if (earlier := self.kept.get(f"importance/{name}")) is not None:
+                _leading(importance, earlier).add_(old * earlier)
+            self.kept[f"importance/{name}"] = importance
+            self.kept[f"anchor/{name}"] = weight.detach().clone()
+
+
+def _leading(grown: Tensor, earlier: Tensor) -> Tensor:
+    return grown[: len(earlier)] if earlier.ndim else grown

@@ -1,0 +1,61 @@
+"""A method's state after a step, in the store. The next step continues from it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from cvqa.baselines.method import Method
+from cvqa.costs import Cost
+from cvqa.experts.heads import HEADS
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.files import atomic, reading
+
+_KEPT = "kept."
+
+
+@dataclass(frozen=True)
+class Notes:
+    answers: list[str]
+    trained_parameters: int
+    cost: Cost
+    """Of this step alone."""
+
+
+def save_checkpoint(path: Path, method: Method, cost: Cost) -> None:
+    count = method.trained_parameters()
+    notes = json.dumps(asdict(Notes(method.head.vocabulary.answers, count, cost)))
+    tensors = _live(method) | {_KEPT + name: value for name, value in method.kept.items()}
+    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    with atomic(path) as scratch:
+        save_file(copies, scratch, {"notes": notes})
+
+
+def read_checkpoint_notes(path: Path) -> Notes | None:
+    """None if the file is missing or was cut short."""
+    try:
+        with safe_open(path, "pt") as file:
+            notes = json.loads(file.metadata()["notes"])
+    except (OSError, SafetensorError):
+        return None
+    return Notes(**{**notes, "cost": Cost(**notes["cost"])})
+
+
+@torch.no_grad()
+def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
+    backbone = method.backbone
+    method.head = HEADS[method.params.head](Vocabulary(notes.answers), backbone).to(backbone.device)
+    with reading(path, SafetensorError, KeyError):
+        tensors = load_file(path, device=str(backbone.device))
+        for name, value in _live(method).items():
+            value.copy_(tensors.pop(name))
+    method.kept.clear()
+    method.kept.update({name.removeprefix(_KEPT): tensors[name] for name in sorted(tensors)})
+
+
+def _live(method: Method) -> dict[str, Tensor]:
+    return method.weights() | dict(method.parts.named_buffers("parts"))

@@ -1,0 +1,58 @@
+"""CLT-VQA: replay, balanced prototypes, and features aligned to them by optimal transport."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch.nn.utils import parametrize
+
+from cvqa.baselines import batch as batches
+from cvqa.baselines.batch import Batch
+from cvqa.baselines.er import Er
+from cvqa.baselines.transport import sinkhorn
+from cvqa.errors import CvqaError
+from cvqa.experts.heads import BalancedHead
+
+
+@dataclass(eq=False)
+class Clt(Er):
+    weight: float
+    epsilon: float
+    marginal: str
+    orthogonal: str
+
+    own_head = "balanced"
+
+    def __post_init__(self) -> None:
+        if self.params.head != "balanced":
+            raise CvqaError("clt aligns features to balanced prototypes: its head cannot change.")
+        self.parts["norm"] = nn.BatchNorm1d(self.backbone.width, track_running_stats=False)
+
+    def training(self) -> AbstractContextManager[Any]:
+        if self.orthogonal == "always":
+            return super().training()
+        with super().training():  # Entering makes the map orthogonal.
+            return nullcontext()
+
+    def loss(self, batch: Batch) -> Tensor:
+        assert isinstance(self.head, BalancedHead)
+        features, labels = self.features(batch), batches.scores(batch, self.head.vocabulary)
+        with parametrize.cached():
+            logits, prototypes = self.classify(features, batch), self.head.prototypes
+        loss = -(labels * logits.log_softmax(-1)).sum(-1).mean()
+        if len(batch) < 2 or not self.weight:  # Batch normalisation needs two rows.
+            return loss
+        mass = labels.sum(0) if self.marginal == "labels" else torch.ones_like(labels[0])
+        normed = self.parts["norm"](features)
+        return loss + self.weight * alignment(normed, prototypes, mass, self.epsilon)
+
+
+def alignment(features: Tensor, prototypes: Tensor, mass: Tensor, epsilon: float) -> Tensor:
+    """The cost, in 1 - cosine, of transporting features to prototypes in proportion to `mass`."""
+    cost = 1 - normalize(features) @ normalize(prototypes[mass > 0]).T
+    if not cost.numel():
+        return cost.sum()
+    return (sinkhorn(cost, mass[mass > 0] / mass.sum(), epsilon) * cost).sum()

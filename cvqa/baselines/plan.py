@@ -1,0 +1,43 @@
+"""All that decides one baseline's results, apart from the data."""
+
+from importlib import import_module
+from typing import Any
+
+from cvqa.backbones.params import BackboneParams
+from cvqa.baselines.method import Method
+from cvqa.experts.params import ExpertParams, HeadName
+from cvqa.section import Section
+
+
+class Plan(Section):
+    method: str
+    code: str
+    settings: dict[str, Any]
+    changed: dict[str, Any]
+    head: HeadName | None
+    memory: int
+    replay_rows: int
+    backbone_learning_rate: float | None
+    """None when adapters train."""
+    backbone: BackboneParams
+    expert: ExpertParams
+
+    @property
+    def method_class(self) -> type[Method]:
+        name = self.method.title().replace("_", "")
+        return getattr(import_module(f"cvqa.baselines.{self.method}"), name)
+
+    @property
+    def trains_backbone(self) -> bool:
+        return self.backbone_learning_rate is not None and self.method_class.adapts_backbone
+
+    def training(self) -> ExpertParams:
+        """The experts' parameters, with this method's head and pace."""
+        expert, pace = self.expert, self.settings["pace"]
+        rate = self.backbone_learning_rate if self.trains_backbone else None
+        changes = {
+            "head": self.head or self.method_class.own_head or expert.head,
+            "learning_rate": pace * (rate or expert.learning_rate),
+            "head_learning_rate": pace * expert.head_learning_rate,
+        }
+        return expert.model_copy(update=changes)

@@ -1,0 +1,37 @@
+"""From a name in `baselines.methods` to its plan, without importing torch."""
+
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.params import BackboneParams
+from cvqa.baselines.params import BaselineParams
+from cvqa.experts.params import ExpertParams
+from cvqa.fingerprint import code_key
+from cvqa.routing.params import RouterParams
+
+
+def plan_baseline(
+    name: str,
+    baselines: BaselineParams,
+    backbone: BackboneParams,
+    expert: ExpertParams,
+    router: RouterParams,
+) -> dict[str, Any]:
+    """Plain values, which `Plan` takes. They name no other method's settings or code."""
+    entry = baselines.entry(name)
+    settings = entry.settings.model_dump()
+    if entry.overrides.memory is not None:
+        router = router.model_copy(update={"buffer": entry.overrides.memory})
+    whole = baselines.train == "backbone"
+    return {
+        "method": entry.method,
+        "code": code_key(str(Path(__file__).with_name(f"{entry.method}.py"))),
+        "settings": settings,
+        "changed": entry.changed,
+        "head": entry.overrides.head,
+        "memory": router.buffer,
+        "replay_rows": router.replay_rows,
+        "backbone_learning_rate": baselines.backbone_learning_rate if whole else None,
+        "backbone": backbone.model_dump() | ({"adapted_layers": "all"} if whole else {}),
+        "expert": expert.model_dump(),
+    }

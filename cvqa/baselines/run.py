@@ -1,0 +1,175 @@
+"""One baseline over a stream: each step continues from the stored state of the one before."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from cvqa.backbones.cache import FeatureCache
+from cvqa.baselines import batch as batches
+from cvqa.baselines.answering import answer
+from cvqa.baselines.batch import Batch
+from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_notes, save_checkpoint
+from cvqa.baselines.method import Method, Step
+from cvqa.baselines.plan import Plan
+from cvqa.baselines.training import learn
+from cvqa.costs import Cost
+from cvqa.experts.optimizing import add_lora, peak_bytes
+from cvqa.experts.task import Task
+from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.fingerprint import code_key
+from cvqa.hashing import derive_seed, digest, file_digest, fraction
+from cvqa.parquet import matrix_column, read_table
+from cvqa.reuse import stored_table
+from cvqa.store import store_path
+
+
+class Run:
+    """`files` has each task's rows and features, in order. `open_cache` is called only if there is
+    work to do, and must give a backbone that nothing else uses, since training changes it.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        files: Mapping[str, tuple[Path, Path]],
+        open_cache: Callable[[], FeatureCache],
+    ) -> None:
+        self.plan, self.names, self.params = plan, list(files), plan.training()
+        self._files, self._open_cache, kind = files, open_cache, plan.method_class
+        self._replay_rows = plan.replay_rows if kind.replays else 0
+        self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
+        self._data = {name: [name, *map(file_digest, files[name])] for name in self.names}
+        answer_list = self.params.answer_list and file_digest(Path(self.params.answer_list))
+        key = digest(
+            [code_key(__file__), plan.code, plan.method, plan.settings, plan.trains_backbone],
+            [plan.backbone.model_dump(), self.params.model_dump(), answer_list, self._replay_rows],
+        )
+        self._keys = [key := digest(key, [self._data[n] for n in group]) for group in self._groups]
+        self._tasks: dict[str, Task] = {}
+        self._at: int | None = None
+        self.steps, self.steps_trained = len(self._groups), 0
+
+    def predictions(self) -> pa.Table:
+        """Every step's scores on test rows, and the last step's answers to all held-out rows."""
+        last, steps = self.steps - 1, len(self.names)
+        tested = {
+            (step, name): self.answers(min(step, last), name, "test")["score"].to_numpy()
+            for step in range(steps)
+            for name in self.names[: step + 1]
+        }
+        parts = []
+        for place, name in enumerate(self.names):
+            for split in ("test", "val", "reserved"):
+                part = self.answers(last, name, split)
+                by_step = np.full((len(part), steps), np.nan)
+                by_step[:, -1] = part["score"].to_numpy()
+                for step in range(place, steps) if split == "test" else ():
+                    by_step[:, step] = tested[step, name]
+                parts.append(part.append_column("step_scores", matrix_column(by_step)))
+        return pa.concat_tables(parts)
+
+    def validation_accuracy(self) -> float:
+        """After the last step, in percent. No test row is read."""
+        last = self.steps - 1
+        parts = [self.answers(last, n, split) for n in self.names for split in ("val", "reserved")]
+        return 100 * float(pa.concat_tables(parts)["score"].to_numpy().mean())
+
+    def record(self) -> dict[str, Any]:
+        notes = [self._learned(step) for step in range(self.steps)]
+        cost = sum((step.cost for step in notes), Cost())
+        return {
+            **self.plan.model_dump(include={"method", "settings", "changed", "memory"}),
+            "replays": self.plan.method_class.replays,
+            "head": self.params.head,
+            "train": "backbone" if self.plan.trains_backbone else "adapters",
+            "trained_parameters": notes[-1].trained_parameters,
+            "seconds": round(cost.seconds, 1),
+            "peak_bytes": cost.peak_bytes,
+        }
+
+    def answers(self, step: int, name: str, split: str) -> pa.Table:
+        key = digest(self._keys[step], self._data[name], split)
+        return stored_table(key, lambda: answer(self.method_after(step), self._task(name), split))
+
+    def method_after(self, step: int) -> Method:
+        notes = self._learned(step)
+        if self._at != step:
+            load_checkpoint(self._checkpoint(step), self._method, notes)
+            self._at = step
+        return self._method
+
+    def step(self, number: int) -> Step:
+        tasks = [self._task(name) for name in self._groups[number]]
+        train = batches.examples(tasks, "train")
+        earlier = self.names[:number]
+        return Step(
+            self.names[: number + 1],
+            train,
+            batches.examples(tasks, "val"),
+            learn_vocabulary(batches.references(train), self.params),
+            {name: rows for name in earlier if (rows := self._remember(name, number))},
+            self._remember(tasks[0].name, number + 1),
+        )
+
+    def _remember(self, name: str, among: int) -> Batch:
+        """An equal share of the memory, by a fixed priority, so that no dropped row returns."""
+        if not (quota := self._replay_rows // among):
+            return []
+        task, seed = self._task(name), self.params.seed
+        rows = sorted(task.rows("train"), key=lambda r: fraction("memory", seed, name, task.ids[r]))
+        return [(task, row) for row in rows[:quota]]
+
+    def _learned(self, step: int) -> Notes:
+        path = self._checkpoint(step)
+        while not (notes := read_checkpoint_notes(path)):
+            # Always from the file, so that a resumed run and an unbroken one do the same sums.
+            self._at = None
+            method = self.method_after(step - 1) if step else self._untrained()
+            lesson, group, self._at = self.step(step), self._groups[step], None
+            started = time.perf_counter()
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(derive_seed(self.params.seed, *sorted(group)))
+                learn(method, lesson, f"{self.plan.method}: {', '.join(group)}")
+            cost = Cost(time.perf_counter() - started, peak_bytes(method.backbone.device))
+            save_checkpoint(path, method, cost)
+            self.steps_trained += 1
+        return notes
+
+    def _untrained(self) -> Method:
+        if "_method" in vars(self):  # It may hold a later step.
+            del self._method, self._cache
+            self._tasks.clear()
+        return self._method
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return self._open_cache()
+
+    @cached_property
+    def _method(self) -> Method:
+        backbone, kind = self._cache.backbone, self.plan.method_class
+        settings = {key: value for key, value in self.plan.settings.items() if key != "pace"}
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(derive_seed(self.params.seed))
+            if self.plan.trains_backbone:
+                backbone.model.requires_grad_(True)
+            elif kind.adapts_backbone:
+                add_lora(backbone, self.params)
+            method = kind(backbone, self.params, **settings)
+        method.parts.to(backbone.device)
+        return method
+
+    def _task(self, name: str) -> Task:
+        if name not in self._tasks:
+            rows, features = map(read_table, self._files[name])
+            self._tasks[name] = Task(name, rows, features, self._cache, self.params)
+        return self._tasks[name]
+
+    def _checkpoint(self, step: int) -> Path:
+        return store_path("baselines", f"{self._keys[step]}.safetensors")

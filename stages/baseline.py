@@ -1,0 +1,14 @@
+"""Train one baseline over the stream, from the last step that the store holds."""
+
+from cvqa.files import read_record, write_record
+from cvqa.parquet import write_table
+from cvqa.project import layout
+from cvqa.project.baselines import open_run
+
+
+def main(name: str) -> None:
+    inputs = read_record(layout.baseline_inputs(name))
+    run = open_run(inputs["plan"], inputs["tasks"])
+    write_table(layout.baseline_predictions(name), run.predictions(), tasks=run.names)
+    write_record(layout.baseline_record(name), run.record())
+    print(f"{name}: trained {run.steps_trained} of {run.steps} steps.")

@@ -1,0 +1,22 @@
+from cvqa.baselines.planning import plan_baseline
+from cvqa.project.baselines import open_run
+from cvqa.project.params import Params
+from cvqa.project.presets import merge, resolve
+from cvqa.project.sections import PARAMS_FILE, read_yaml
+
+TASKS = ["exist", "color", "count"]
+# With every row reserved, none is left for early stopping to undo a step with.
+BRIEF = ["expert={head_epochs: 1, epochs: 1, batch_size: 16, reserved_share: 0.999}"]
+
+
+def make_run(name, *settings, tasks=TASKS):
+    """In the project of the working directory."""
+    values = read_yaml(PARAMS_FILE)
+    merge(values, resolve([], [*BRIEF, *settings]))
+    params = Params(**values)
+    blocks = params.baselines, params.backbone, params.expert, params.router
+    return open_run(plan_baseline(name, *blocks), tasks)
+
+
+def snapshot(weights):
+    return {name: weight.detach().clone() for name, weight in weights.items()}

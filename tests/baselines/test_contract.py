@@ -1,0 +1,112 @@
+"""What every method owes the comparison. One added to params.py is tested here at once."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from cvqa.baselines.batch import examples
+from cvqa.baselines.params import METHODS
+from cvqa.errors import CvqaError
+from cvqa.metrics.accuracy import vqa_score
+from cvqa.project import layout
+from tests.baselines.support import TASKS, make_run, snapshot
+
+pytestmark = pytest.mark.xdist_group("baselines")
+
+
+@pytest.mark.parametrize("kind", ["blip", "vilt", "flava"])
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_learns_and_answers_every_held_out_row(name, kind, projects, monkeypatch):
+    monkeypatch.chdir(projects[kind])
+    tasks = TASKS[:2]
+    run = make_run(name, tasks=tasks)
+    answers = run.predictions().to_pandas()
+    rows = pd.concat(pd.read_parquet(layout.task_file(t)).assign(task=t) for t in tasks)
+    rows = rows[rows["split"] != "train"].merge(answers, on=["task", "id"], validate="1:1")
+    assert len(rows) == len(answers) > 0
+    assert rows["probability"].between(0, 1, inclusive="right").all()
+    official = [vqa_score(row.answer, list(row.answers)) for row in rows.itertuples()]
+    np.testing.assert_allclose(rows["score"], official, atol=1e-6)
+    tested = answers[answers["split"] == "test"]
+    assert (np.isnan(np.stack(tested["step_scores"])[:, 0]) == (tested["task"] == "color")).all()
+
+    untrained = snapshot(make_run(name, tasks=tasks)._method.body())
+    method = run.method_after(0 if name == "joint" else 1)
+    assert [key for key, weight in method.body().items() if weight.equal(untrained[key])] == []
+    assert run.record()["trained_parameters"] > sum(map(torch.numel, untrained.values())) > 0
+
+    mixed = examples([run._task(task) for task in tasks], "test")[::3]
+    with torch.no_grad():
+        together, alone = method.predict(mixed), [method.predict([one]) for one in mixed]
+    torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_an_appended_task_continues_and_no_step_looks_ahead(
+    name, in_smoke_project, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "stepwise"))
+    make_run(name, tasks=TASKS[:2]).predictions()
+    appended = make_run(name)
+    stepwise = appended.predictions()
+    assert appended.steps_trained == 1
+
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "at once"))
+    whole = make_run(name)
+    pd.testing.assert_frame_equal(whole.predictions().to_pandas(), stepwise.to_pandas())
+    assert whole.steps_trained == (1 if name == "joint" else 3)
+
+
+def test_a_finished_run_loads_no_backbone_and_a_damaged_step_is_trained_again(
+    in_smoke_project, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path))
+    first = make_run("er")
+    expected = snapshot(first.method_after(2).weights())
+    first.predictions()
+    again = make_run("er")
+    again._open_cache = lambda: pytest.fail("the backbone was loaded")
+    again.predictions(), again.record()
+
+    for step in (1, 2):
+        path = first._checkpoint(step)
+        path.write_bytes(path.read_bytes()[:100])
+    mended = make_run("er")
+    torch.testing.assert_close(snapshot(mended.method_after(2).weights()), expected, atol=0, rtol=0)
+    assert mended.steps_trained == 2
+
+
+def test_memory_keeps_to_its_budget_and_no_dropped_row_returns(in_smoke_project):
+    run = make_run("er", "router={buffer: 20, calibration_share: 0.4}")
+    first, second, third = (run.step(number) for number in range(3))
+    assert [len(step.remembered) for step in (first, second, third)] == [0, 12, 12]
+    assert second.memory == {"exist": first.to_remember}
+    assert third.memory == {"exist": first.to_remember[:6], "color": second.to_remember}
+    assert {task.splits[row] for task, row in third.remembered} == {"train"}
+    assert make_run("ewc").step(2).memory == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, "blip") for name in METHODS] + [("clt", "vilt"), ("ewc", "flava")],
+)
+def test_the_whole_backbone_can_train(name, kind, projects, monkeypatch):
+    monkeypatch.chdir(projects[kind])
+    run = make_run(name, "baselines.train=backbone", tasks=TASKS[:2])
+    model = run.method_after(0 if name == "joint" else 1).backbone
+    stock = run._open_cache().backbone
+    moved = [
+        not model.feed_forward(now).weight.equal(stock.feed_forward(then).weight)
+        for now, then in zip(
+            *([*b.image_layers, *b.joint_layers] for b in (model, stock)), strict=True
+        )
+    ]
+    frozen = name in ("dualprompt", "inflora")
+    assert moved == [not frozen] * len(moved)
+    assert run.record()["train"] == ("adapters" if frozen else "backbone")
+
+
+def test_divergence_is_an_error_that_says_what_to_change(in_smoke_project):
+    with pytest.raises(CvqaError, match="naive: exist diverged: lower its pace"):
+        make_run("naive", "baselines.naive.pace=1e30").record()
