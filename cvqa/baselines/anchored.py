@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 import torch
 from torch import Tensor
 
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import Method, gradients
+
+_CONSTRAINED = ".parametrizations.weight.original"
 
 
 @dataclass(eq=False)
@@ -22,6 +25,9 @@ class Anchored(Method):
         """sum importance * (weight - anchor)^2. Columns that the head gained since are free."""
         total: Tensor | float = 0.0
         for name, weight in self.weights().items():
+            if name.endswith(_CONSTRAINED):  # Its anchor is the plain weight that it stands for.
+                name = name.removesuffix(_CONSTRAINED) + ".weight"
+                weight = attrgetter(name)(self)
             if (anchor := self.kept.get(f"anchor/{name}")) is not None:
                 moved = _leading(weight, anchor) - anchor
                 total = total + (self.kept[f"importance/{name}"] * moved**2).sum()

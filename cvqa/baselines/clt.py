@@ -13,7 +13,6 @@ from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.er import Er
 from cvqa.baselines.transport import sinkhorn
-from cvqa.errors import CvqaError
 from cvqa.experts.heads import BalancedHead
 
 
@@ -27,8 +26,6 @@ class Clt(Er):
     own_head = "balanced"
 
     def __post_init__(self) -> None:
-        if self.params.head != "balanced":
-            raise CvqaError("clt aligns features to balanced prototypes: its head cannot change.")
         self.parts["norm"] = nn.BatchNorm1d(self.backbone.width, track_running_stats=False)
 
     def training(self) -> AbstractContextManager[Any]:

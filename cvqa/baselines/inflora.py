@@ -60,6 +60,15 @@ class Inflora(Method):
                 branch.up.zero_()
                 branch.down.zero_()[: len(down)] = down
 
+    def encode(self, batch: Batch) -> Tensor:
+        """In float32: the update is added to the frozen weight, where bfloat16 would lose it."""
+        state, usual = batches.states(batch), self.backbone.precision
+        self.backbone.precision = torch.float32
+        try:
+            return self.backbone.top(state)
+        finally:
+            self.backbone.precision = usual
+
     def loss(self, batch: Batch) -> Tensor:
         return self.task_loss(self.own_answers(self.logits(batch), batch), batch)
 

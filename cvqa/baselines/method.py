@@ -161,6 +161,10 @@ class Method:
     def weights(self) -> dict[str, Tensor]:
         return self.body() | dict(self.head.named_parameters("head"))
 
+    def changing(self) -> list[Tensor]:
+        """All that training changes, in place, and that early stopping therefore takes back."""
+        return [*self.weights().values(), *self.parts.buffers()]
+
     def trained_parameters(self) -> int:
         """Over the stream so far. Override it if `kept` holds weights that once trained."""
         return sum(weight.numel() for weight in self.weights().values())

@@ -134,9 +134,13 @@ class BaselineParams(Section):
 
     def entry(self, name: str) -> Entry:
         changed = dict(self.variants.get(name, {"method": name}))
-        if (method := changed.pop("method", None)) not in METHODS:
-            fault = f"the variant {name} needs a `method`" if name in self.variants else None
-            raise ValueError(f"{fault or f'{name!r} is no method or variant'}. {_CHOICES}")
+        if (method := changed.pop("method", None)) is None:
+            raise ValueError(f"the variant {name} needs a `method`. {_CHOICES}")
+        if method not in METHODS:
+            kind = "method" if name in self.variants else "method or variant"
+            raise ValueError(f"{method!r} is no {kind}. {_CHOICES}")
+        if method == "clt" and changed.get("head") not in (None, "balanced"):
+            raise ValueError(f"the variant {name} changes the head, but clt needs the balanced one")
         own = getattr(self, method)
         known = [*type(own).model_fields, *Overrides.model_fields]
         if unknown := [key for key in changed if key not in known]:

@@ -37,7 +37,7 @@ def _fit(method: Method, step: Step, label: str) -> None:
     per_epoch = math.ceil(len(step.train) / params.batch_size)
     steps = (params.head_epochs + params.epochs) * per_epoch
     optimizer, schedule = adamw(list(method.body().values()), method.head, params, steps)
-    best = BestEpoch([*weights, *method.parts.buffers()], params.stop_on)
+    best = BestEpoch(method.changing(), params.stop_on)
 
     def train_epoch() -> None:
         for batch in chunks(batches.sample(step.train, len(step.train)), params.batch_size):

@@ -56,10 +56,13 @@ class Vqacl(Er):
         _, question, image = features.detach().split(self._widths, dim=1)
         tasks = torch.tensor([self._places[task.name] for task, _ in batch], device=image.device)
         keep = pad(torch.full((self.step.number, 1), _KEEP_OLD_TASK), (0, 0, 0, 1)).to(image)
-        self.kept["questions"] = moved(self.kept["questions"], question, tasks, keep)
+        self.kept["questions"].copy_(moved(self.kept["questions"], question, tasks, keep))
         clusters = nearest(image, self.kept["images"])
-        self.kept["images"] = moved(self.kept["images"], image, clusters, _KEEP_IMAGE)
+        self.kept["images"].copy_(moved(self.kept["images"], image, clusters, _KEEP_IMAGE))
         return self.task_loss(self.classify(features, batch), batch)
+
+    def changing(self) -> list[Tensor]:
+        return [*super().changing(), *self.kept.values()]
 
 
 def nearest(pooled: Tensor, prototypes: Tensor) -> Tensor:

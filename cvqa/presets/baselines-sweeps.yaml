@@ -16,4 +16,4 @@ baselines:
     er_memory_100: {method: er, memory: 100}
     er_memory_2000: {method: er, memory: 2000}
     # er_ldam and er_gcl without their losses
-    er_cosine: {method: er, head: cosine}
+    er_cosine: {method: er, head: cosine, pace: 1}

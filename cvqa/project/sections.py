@@ -53,8 +53,9 @@ def _explain(block: type[BaseModel], details: ErrorDetails) -> tuple[str, str]:
             inner = [k for k in (kind, *get_args(kind)) if hasattr(k, "model_fields")]
             fields = inner[0].model_fields if inner else {}  # type: ignore[union-attr]
         elif details["type"] == "extra_forbidden":
+            known = f"the keys here are {', '.join(fields)}"
             close = difflib.get_close_matches(part, fields, n=1)
-            hint = f" (did you mean `{close[0]}`?)" if close else ""
+            hint = f" (did you mean `{close[0]}`?)" if close else f" ({known})"
             return ".".join([*keys, part]), f"unknown key{hint}"
     if details["type"] == "value_error":
         return ".".join(keys), details["msg"].removeprefix("Value error, ")

@@ -30,6 +30,7 @@ def comparison(details: Details, names: Sequence[str], size: str) -> Table:
     )
     if not all(details.baselines[name].run.continual for name in names):
         caption += " Joint training sees all tasks at once, so it has nothing to forget."
+    caption += " Noise raises ECE and forgetting, so their intervals lean high."
     return Table("comparison", "Baselines", caption, ["Method", *headers(_SHOWN)], rows)
 
 
@@ -88,8 +89,10 @@ def cost(details: Details, ours: Spending, head: str, memory: int) -> Table:
         rows.append([label_of(details, name), *setting, *_spent(run)])
     caption = (
         "cvqa's figures are for all its experts, without the tables and routers; only its routers "
-        "replay. Time leaves out the shared features, and is blank if this machine has no record "
-        "of it. Peak memory is that of the whole process, backbone included."
+        "replay. Memory includes the calibrator's share. Time leaves out the shared features, and "
+        "is blank if this machine has no record of it. A baseline's includes one more pass over "
+        "its rows at each step, as it cannot start from those features. Peak memory is that of the "
+        "whole process, backbone included."
     )
     columns = [
         *("Method", "Trains", "Head", "Replays", "Memory (rows)"),

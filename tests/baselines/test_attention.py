@@ -91,6 +91,25 @@ def test_dualprompt_freezes_a_tasks_prompts_and_chooses_by_key(in_smoke_project)
     assert method.choose(rows).tolist() == [1, 2, 0]
 
 
+@pytest.mark.parametrize("name", ["dualprompt", "inflora"])
+def test_other_tasks_answers_are_left_alone(name, in_smoke_project):
+    run = make_run(name, "expert.use_proposals=false")
+    before = run.method_after(0).head.weight.detach().clone()
+    method = run.method_after(1)
+    shared = method.head.vocabulary.shared_with(run.step(1).answers)[: len(before)]
+    unchanged = (method.head.weight[: len(before)] == before).all(1)
+    assert unchanged.tolist() == [not known for known in shared]
+    assert unchanged.any()
+
+
+def test_inflora_keeps_its_precision_when_the_backbone_is_bfloat16(in_smoke_project):
+    run = make_run("inflora")
+    method, rows = run.method_after(0), run.step(0).train[:4]
+    full, method.backbone.precision = method.encode(rows), torch.bfloat16
+    assert method.encode(rows).equal(full)
+    assert not method.backbone.top(batches.states(rows)).equal(full)
+
+
 def test_dualprompt_needs_two_layers(in_smoke_project):
     with pytest.raises(CvqaError, match="adapted_layers to be 2 or more"):
         make_run("dualprompt", "backbone.adapted_layers=1").record()

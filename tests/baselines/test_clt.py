@@ -9,7 +9,6 @@ from torch.nn.functional import normalize
 
 from cvqa.baselines.clt import alignment
 from cvqa.baselines.transport import sinkhorn
-from cvqa.errors import CvqaError
 from cvqa.experts.heads import BalancedHead
 from cvqa.experts.vocabulary import Vocabulary
 from tests.baselines.support import make_run
@@ -93,8 +92,3 @@ def test_alignment_changes_what_is_learned(in_smoke_project):
         for settings in ("{weight: 0}", "{weight: 5}", "{weight: 5, marginal: labels}")
     ]
     assert all(not heads[i].equal(heads[i - 1]) for i in range(3))
-
-
-def test_clt_refuses_another_head(in_smoke_project):
-    with pytest.raises(CvqaError, match="its head cannot change"):
-        make_run("x", "baselines.variants={x: {method: clt, head: cosine}}").record()

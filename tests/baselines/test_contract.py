@@ -1,5 +1,7 @@
 """What every method owes the comparison. One added to params.py is tested here at once."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,24 @@ from cvqa.project import layout
 from tests.baselines.support import TASKS, make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
+
+
+@pytest.fixture
+def forget_steps(in_smoke_project, tmp_path_factory, monkeypatch):
+    """Hides the stored steps and answers from here on, but not the trunk's states."""
+
+    def forget():
+        folder = tmp_path_factory.mktemp("steps")
+        for module in ("cvqa.baselines.run", "cvqa.reuse"):
+            monkeypatch.setattr(f"{module}.store_path", folder.joinpath)
+
+    return forget
+
+
+def disguised(task):
+    hidden = copy.copy(task)
+    hidden.name = hidden.references = None
+    return hidden
 
 
 @pytest.mark.parametrize("kind", ["blip", "vilt", "flava"])
@@ -39,29 +59,26 @@ def test_a_method_learns_and_answers_every_held_out_row(name, kind, projects, mo
     mixed = examples([run._task(task) for task in tasks], "test")[::3]
     with torch.no_grad():
         together, alone = method.predict(mixed), [method.predict([one]) for one in mixed]
+        blind = method.predict([(disguised(task), row) for task, row in mixed])
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-3)
+    assert blind.equal(together)
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_an_appended_task_continues_and_no_step_looks_ahead(
-    name, in_smoke_project, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "stepwise"))
+def test_an_appended_task_continues_and_no_step_looks_ahead(name, forget_steps):
     make_run(name, tasks=TASKS[:2]).predictions()
     appended = make_run(name)
     stepwise = appended.predictions()
-    assert appended.steps_trained == 1
+    assert appended.steps_trained <= 1  # 0 if another test has stored that step
 
-    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "at once"))
+    forget_steps()
     whole = make_run(name)
     pd.testing.assert_frame_equal(whole.predictions().to_pandas(), stepwise.to_pandas())
     assert whole.steps_trained == (1 if name == "joint" else 3)
 
 
-def test_a_finished_run_loads_no_backbone_and_a_damaged_step_is_trained_again(
-    in_smoke_project, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("CVQA_CACHE", str(tmp_path))
+def test_a_finished_run_loads_no_backbone_and_a_damaged_step_is_trained_again(forget_steps):
+    forget_steps()
     first = make_run("er")
     expected = snapshot(first.method_after(2).weights())
     first.predictions()
@@ -105,6 +122,24 @@ def test_the_whole_backbone_can_train(name, kind, projects, monkeypatch):
     frozen = name in ("dualprompt", "inflora")
     assert moved == [not frozen] * len(moved)
     assert run.record()["train"] == ("adapters" if frozen else "backbone")
+
+
+@pytest.mark.parametrize("name", ["naive", "vqacl"])
+def test_early_stopping_takes_back_all_that_worse_epochs_changed(name, forget_steps, monkeypatch):
+    forget_steps()
+    run = make_run(name, "expert={epochs: 9, patience: 2, reserved_share: 0}")
+    method, states = run._method, []
+
+    def best_after_one_epoch(pairs, loss):
+        assert sum(len(logits) for logits, _ in pairs) == len(run.step(0).val) > 0
+        states.append(snapshot(method.weights() | method.kept))
+        return {"loss": abs(len(states) - 2)}
+
+    monkeypatch.setattr("cvqa.baselines.training.validation", best_after_one_epoch)
+    run.method_after(0)
+    assert len(states) == 4
+    torch.testing.assert_close(method.weights() | method.kept, states[1], atol=0, rtol=0)
+    assert not any(states[3][key].equal(states[1][key]) for key in method.kept)
 
 
 def test_divergence_is_an_error_that_says_what_to_change(in_smoke_project):

@@ -51,6 +51,15 @@ def test_mas_follows_the_size_of_the_output_and_needs_no_label(in_smoke_project)
     torch.testing.assert_close(found, (2 * logits.mean(0)).abs(), atol=1e-5, rtol=1e-3)
 
 
+def test_a_head_under_a_constraint_is_anchored_too(in_smoke_project):
+    method = make_run("ewc", "expert.head=balanced").method_after(0)
+    method.kept["anchor/head.map.weight"] += 1
+    plain = method.penalty()
+    with method.training():
+        assert plain > 0
+        torch.testing.assert_close(method.penalty(), plain, atol=0, rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", ["ewc", "mas"])
 def test_a_heavy_penalty_holds_important_weights_in_place(name, in_smoke_project):
     def drift(weight):

@@ -9,6 +9,7 @@ from cvqa.baselines.cvs import data_coherence, model_coherence
 from cvqa.baselines.gem import project
 from cvqa.baselines.method import Method, gradients
 from cvqa.baselines.vqacl import moved, nearest
+from cvqa.experts.heads import CosineHead
 from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -37,7 +38,7 @@ def test_a_batch_from_memory_joins_each_batch(name, in_smoke_project, monkeypatc
 def test_joint_sees_every_task_at_once_and_naive_only_the_newest(in_smoke_project):
     assert {task.name for task, _ in make_run("joint").step(0).train} == {"exist", "color", "count"}
     last = make_run("naive").step(2)
-    assert {task.name for task, _ in [*last.train, *last.val, *last.remembered]} == {"count"}
+    assert {task.name for task, _ in [*last.train, *last.remembered]} == {"count"}
 
 
 @pytest.mark.parametrize(("name", "beta"), [("der", 0), ("derpp", 0.7)])
@@ -104,6 +105,26 @@ def test_cvs_coherences_on_hand_worked_cases():
     sums, tasks = torch.tensor([[1.0, 1.0], [0.0, 0.0]]), torch.tensor([2.0, 0.0])
     new = torch.tensor([east] * 4)
     assert data_coherence(new, torch.tensor([0, 1, 2, -1]), sums, tasks) == 0.5
+
+
+@pytest.mark.parametrize("settings", [(1, 0), (0, 1)])
+def test_each_coherence_adds_to_cvss_loss(settings, in_smoke_project):
+    method, step = at_second_step("cvs")
+    method.alpha, method.beta = settings
+    batch = [*step.train[:8], *step.remembered]
+    with method.head_alone():
+        method.starting = {row: -feature for row, feature in method.starting.items()}
+    assert method.loss(batch) > Method.loss(method, batch) + 0.01
+
+
+@pytest.mark.parametrize("name", ["ldam", "gcl", "er_ldam", "er_gcl"])
+def test_the_long_tail_methods_train_a_cosine_head_with_their_margin(name, in_smoke_project):
+    method, step = at_second_step(name)
+    assert isinstance(method.head, CosineHead)
+    logits = method.logits(step.train)
+    with_margin, method.margin = method.task_loss(logits, step.train), 0
+    method.enter(step)
+    assert with_margin != method.task_loss(logits, step.train)
 
 
 def test_vqacl_moves_and_finds_prototypes():

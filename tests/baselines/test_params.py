@@ -1,0 +1,32 @@
+import pytest
+
+from cvqa.baselines.params import METHODS
+from cvqa.errors import CvqaError
+from cvqa.project.params import Params
+from cvqa.project.presets import resolve
+from cvqa.project.sections import validate
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("{methods: [err]}", "'err' is no method or variant. The methods are: joint, naive"),
+        ("{methods: [er, er]}", "lists er twice"),
+        ("{ewc: {lambda: 3}}", "the keys here are pace, weight, rows"),
+        ("{variants: {x: {memory: 5}}}", "x needs a `method`"),
+        ("{variants: {x: {method: err}}}", "'err' is no method"),
+        ("{variants: {x: {method: er, weight: 1}}}", "x sets weight, but er has"),
+        ("{variants: {x: {method: ewc, weight: -1}}}", "in the variant x, weight"),
+        ("{variants: {x: {method: clt, head: cosine}}}", "clt needs the balanced one"),
+        ("{variants: {'../x': {method: er}}}", "cannot be called '../x'"),
+    ],
+)
+def test_a_bad_setting_is_named(block, message):
+    with pytest.raises(CvqaError, match=message):
+        validate(Params, resolve([], [f"baselines={block}"]))
+
+
+@pytest.mark.parametrize("preset", ["baselines", "baselines-sweeps"])
+def test_the_presets_leave_nothing_out(preset):
+    chosen = Params(**resolve([preset], [])).baselines
+    assert chosen.methods == [*METHODS, *chosen.variants]
