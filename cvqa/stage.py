@@ -1,5 +1,6 @@
 """`python -m cvqa.stage NAME [TASK]`: what dvc.yaml runs."""
 
+import gc
 import sys
 
 from cvqa.errors import CvqaError
@@ -8,7 +9,11 @@ from cvqa.project.stages import run_stage
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit("usage: python -m cvqa.stage NAME [TASK]")
+    # Importing torch makes a million lasting objects. Collecting among them, while they load
+    # and again at exit, would take a fifth of a short stage.
+    gc.set_threshold(200_000)
     try:
         run_stage(*sys.argv[1:])
+        gc.freeze()
     except (CvqaError, OSError) as error:
         sys.exit(f"error: {error}")

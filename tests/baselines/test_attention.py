@@ -93,7 +93,7 @@ def test_dualprompt_freezes_a_tasks_prompts_and_chooses_by_key(in_smoke_project)
 
 @pytest.mark.parametrize("name", ["dualprompt", "inflora"])
 def test_other_tasks_answers_are_left_alone(name, in_smoke_project):
-    run = make_run(name, "expert.use_proposals=false")
+    run = make_run(name, "expert.use_proposals=false", tasks=["count", "color"])
     before = run.method_after(0).head.weight.detach().clone()
     method = run.method_after(1)
     shared = method.head.vocabulary.shared_with(run.step(1).answers)[: len(before)]

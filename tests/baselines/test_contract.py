@@ -128,15 +128,15 @@ def test_the_whole_backbone_can_train(name, kind, projects, monkeypatch):
 def test_early_stopping_takes_back_all_that_worse_epochs_changed(name, forget_steps, monkeypatch):
     forget_steps()
     run = make_run(name, "expert={epochs: 9, patience: 2, reserved_share: 0}")
-    method, states = run._method, []
+    states = []
 
     def best_after_one_epoch(pairs, loss):
         assert sum(len(logits) for logits, _ in pairs) == len(run.step(0).val) > 0
-        states.append(snapshot(method.weights() | method.kept))
+        states.append(snapshot(run._method.weights() | run._method.kept))
         return {"loss": abs(len(states) - 2)}
 
     monkeypatch.setattr("cvqa.baselines.training.validation", best_after_one_epoch)
-    run.method_after(0)
+    method = run.method_after(0)
     assert len(states) == 4
     torch.testing.assert_close(method.weights() | method.kept, states[1], atol=0, rtol=0)
     assert not any(states[3][key].equal(states[1][key]) for key in method.kept)
@@ -144,4 +144,4 @@ def test_early_stopping_takes_back_all_that_worse_epochs_changed(name, forget_st
 
 def test_divergence_is_an_error_that_says_what_to_change(in_smoke_project):
     with pytest.raises(CvqaError, match="naive: exist diverged: lower its pace"):
-        make_run("naive", "baselines.naive.pace=1e30").record()
+        make_run("naive", "baselines.naive.pace=1e30", "expert.weight_decay=0.01").record()

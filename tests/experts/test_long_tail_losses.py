@@ -32,7 +32,8 @@ def test_gcl_clouds_only_rarer_answers():
     expected = density @ torch.nn.functional.softplus(2 * (noise / 3).clamp(max=1))
     found = gcl_loss(logits, scores, torch.tensor([9.0, 1.0]), MARGIN)
     assert found == pytest.approx(expected.item(), abs=0.01)
-    assert gcl_loss(logits, scores, torch.tensor([4.0, 4.0]), MARGIN) == pytest.approx(math.log(2))
+    even = gcl_loss(logits[:2], scores[:2], torch.tensor([4.0, 4.0]), MARGIN)
+    assert even == pytest.approx(math.log(2))
 
 
 @pytest.mark.parametrize("name", ["ldam", "gcl"])
