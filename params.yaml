@@ -130,16 +130,16 @@ baselines:
   train: adapters                 # LoRA above the cut, or all of the backbone's layers
   backbone_learning_rate: 0.0001  # when the backbone trains
   joint:                          # all tasks at once: not continual
-    pace: 1.0                     # multiplies the learning rates
+    pace: 0.3                     # multiplies the learning rates
   naive:                          # plain fine-tuning
-    pace: 1.0                     # multiplies the learning rates
+    pace: 0.3                     # multiplies the learning rates
   ewc:                            # elastic weight consolidation
     pace: 1.0                     # multiplies the learning rates
-    weight: 30.0                  # of the penalty
+    weight: 1000.0                # of the penalty
     rows: 100                     # of a task, for its Fisher information
   mas:                            # memory-aware synapses
     pace: 1.0                     # multiplies the learning rates
-    weight: 0.03                  # of the penalty
+    weight: 1.0                   # of the penalty
     rows: 512                     # of a task, for its importances
   er:                             # experience replay
     pace: 1.0                     # multiplies the learning rates
@@ -149,22 +149,22 @@ baselines:
   derpp:                          # replay of logits and labels
     pace: 1.0                     # multiplies the learning rates
     alpha: 0.3                    # weight of the stored logits
-    beta: 0.5                     # weight of the stored labels
+    beta: 1.0                     # weight of the stored labels
   gem:                            # gradient episodic memory
     pace: 1.0                     # multiplies the learning rates
     margin: 0.5                   # least share of each old task's gradient
   cvs:                            # replay, with features kept coherent
     pace: 1.0                     # multiplies the learning rates
-    alpha: 10.0                   # weight of coherence with the last model
+    alpha: 100.0                  # weight of coherence with the last model
     beta: 1.0                     # weight of coherence with old answers' centres
   vqacl:                          # replay, with retrieved prototypes
-    pace: 1.0                     # multiplies the learning rates
+    pace: 0.3                     # multiplies the learning rates
     image_prototypes: 10          # clusters that stand in for categories
   dualprompt:                     # prompts in attention
     pace: 1.0                     # multiplies the learning rates
     length: 5                     # of each prompt
   inflora:                        # LoRA that avoids old inputs
-    pace: 1.0                     # multiplies the learning rates
+    pace: 0.3                     # multiplies the learning rates
     rank: 10                      # of each task's branch
     energy: 0.95                  # share of the first task's inputs to guard
     rows: 512                     # of a task, for the covariance of its inputs
@@ -173,13 +173,13 @@ baselines:
     margin: 0.5                   # of the rarest answer, as a cosine
   gcl:                            # more noise on rare answers' logits
     pace: 1.0                     # multiplies the learning rates
-    margin: 0.5                   # largest noise on a cosine
+    margin: 0.03                  # largest noise on a cosine
   er_ldam:                        # ldam with replay
     pace: 1.0                     # multiplies the learning rates
-    margin: 0.5                   # of the rarest answer, as a cosine
+    margin: 0.03                  # of the rarest answer, as a cosine
   er_gcl:                         # gcl with replay
     pace: 1.0                     # multiplies the learning rates
-    margin: 0.5                   # largest noise on a cosine
+    margin: 0.15                  # largest noise on a cosine
   clt:                            # balanced prototypes, alignment and replay
     pace: 1.0                     # multiplies the learning rates
     weight: 5.0                   # lambda, of feature alignment

@@ -1,7 +1,8 @@
 """Which baselines run, and each one's settings.
 
 A block's name is the method's: its class is in the module of that name, and takes these settings.
-No method imports this file, so adding one here retrains no other.
+No method imports this file, so adding one here retrains no other. Each method's main setting has
+the value that won in benchmarks/baseline_search.py.
 """
 
 import re
@@ -26,13 +27,17 @@ class MethodParams(Section):
     pace: PositiveFloat = Field(1.0, description="multiplies the learning rates")
 
 
+class GentleParams(MethodParams):
+    pace: PositiveFloat = Field(0.3, description="multiplies the learning rates")
+
+
 class EwcParams(MethodParams):
-    weight: NonNegativeFloat = Field(30.0, description="of the penalty")
+    weight: NonNegativeFloat = Field(1000.0, description="of the penalty")
     rows: PositiveInt = Field(100, description="of a task, for its Fisher information")
 
 
 class MasParams(MethodParams):
-    weight: NonNegativeFloat = Field(0.03, description="of the penalty")
+    weight: NonNegativeFloat = Field(1.0, description="of the penalty")
     rows: PositiveInt = Field(512, description="of a task, for its importances")
 
 
@@ -41,7 +46,7 @@ class DerParams(MethodParams):
 
 
 class DerppParams(DerParams):
-    beta: NonNegativeFloat = Field(0.5, description="weight of the stored labels")
+    beta: NonNegativeFloat = Field(1.0, description="weight of the stored labels")
 
 
 class GemParams(MethodParams):
@@ -49,11 +54,11 @@ class GemParams(MethodParams):
 
 
 class CvsParams(MethodParams):
-    alpha: NonNegativeFloat = Field(10.0, description="weight of coherence with the last model")
+    alpha: NonNegativeFloat = Field(100.0, description="weight of coherence with the last model")
     beta: NonNegativeFloat = Field(1.0, description="weight of coherence with old answers' centres")
 
 
-class VqaclParams(MethodParams):
+class VqaclParams(GentleParams):
     image_prototypes: PositiveInt = Field(10, description="clusters that stand in for categories")
 
 
@@ -61,7 +66,7 @@ class DualpromptParams(MethodParams):
     length: PositiveInt = Field(5, description="of each prompt")
 
 
-class InfloraParams(MethodParams):
+class InfloraParams(GentleParams):
     rank: PositiveInt = Field(10, description="of each task's branch")
     energy: float = Field(0.95, gt=0, lt=1, description="share of the first task's inputs to guard")
     rows: PositiveInt = Field(512, description="of a task, for the covariance of its inputs")
@@ -71,8 +76,16 @@ class LdamParams(MethodParams):
     margin: NonNegativeFloat = Field(0.5, description="of the rarest answer, as a cosine")
 
 
+class ErLdamParams(MethodParams):
+    margin: NonNegativeFloat = Field(0.03, description="of the rarest answer, as a cosine")
+
+
 class GclParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.5, description="largest noise on a cosine")
+    margin: NonNegativeFloat = Field(0.03, description="largest noise on a cosine")
+
+
+class ErGclParams(MethodParams):
+    margin: NonNegativeFloat = Field(0.15, description="largest noise on a cosine")
 
 
 class CltParams(MethodParams):
@@ -114,8 +127,8 @@ class BaselineParams(Section):
         "adapters", description="LoRA above the cut, or all of the backbone's layers"
     )
     backbone_learning_rate: PositiveFloat = Field(1e-4, description="when the backbone trains")
-    joint: MethodParams = Field(MethodParams(), description="all tasks at once: not continual")
-    naive: MethodParams = Field(MethodParams(), description="plain fine-tuning")
+    joint: GentleParams = Field(GentleParams(), description="all tasks at once: not continual")
+    naive: GentleParams = Field(GentleParams(), description="plain fine-tuning")
     ewc: EwcParams = Field(EwcParams(), description="elastic weight consolidation")
     mas: MasParams = Field(MasParams(), description="memory-aware synapses")
     er: MethodParams = Field(MethodParams(), description="experience replay")
@@ -128,8 +141,8 @@ class BaselineParams(Section):
     inflora: InfloraParams = Field(InfloraParams(), description="LoRA that avoids old inputs")
     ldam: LdamParams = Field(LdamParams(), description="wider margins for rare answers")
     gcl: GclParams = Field(GclParams(), description="more noise on rare answers' logits")
-    er_ldam: LdamParams = Field(LdamParams(), description="ldam with replay")
-    er_gcl: GclParams = Field(GclParams(), description="gcl with replay")
+    er_ldam: ErLdamParams = Field(ErLdamParams(), description="ldam with replay")
+    er_gcl: ErGclParams = Field(ErGclParams(), description="gcl with replay")
     clt: CltParams = Field(CltParams(), description="balanced prototypes, alignment and replay")
 
     def entry(self, name: str) -> Entry:
