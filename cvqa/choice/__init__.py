@@ -1,0 +1,1 @@
+"""Multiple-choice questions, answered by CoGR-MoE (Zeng, Lu and Wang, arXiv:2604.16930)."""
