@@ -1,13 +1,12 @@
 """What the comparison found, as reports/comparison_details.json holds it."""
 
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import BaseModel
 
 from cvqa.comparison.params import LongTailParams
-from cvqa.files import read_record, reading, write_record
 from cvqa.project import layout
+from cvqa.record import Record
 from cvqa.studies.results import Estimate
 
 DETAILS_FILE = layout.REPORTS / "comparison_details.json"
@@ -66,7 +65,7 @@ class TaskAnswers(BaseModel):
     """Test questions whose answer no training row has. They are in the tail."""
 
 
-class Details(BaseModel):
+class Details(Record):
     thresholds: LongTailParams
     answers: dict[str, TaskAnswers]
     ours: Scores
@@ -81,11 +80,3 @@ class Details(BaseModel):
             name: {key: found.value if (found := row.metrics[key]) else None for key in HEADLINE}
             for name, row in self.baselines.items()
         }
-
-    def write(self, path: Path) -> None:
-        write_record(path, self.model_dump())
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with reading(path):
-            return cls.model_validate(read_record(path))

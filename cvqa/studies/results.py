@@ -1,13 +1,12 @@
 """What the studies found, as reports/studies.json holds it."""
 
 import statistics
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from cvqa.files import read_record, reading, write_record
 from cvqa.project import layout
+from cvqa.record import Record
 
 STUDIES_FILE = layout.REPORTS / "studies.json"
 PROJECT = "This project"
@@ -67,19 +66,11 @@ class Claim(BaseModel):
     detail: str
 
 
-class Results(BaseModel):
+class Results(Record):
     """A study that was not run leaves its part empty."""
 
-    seeds: list[int] = []
-    orders: list[list[str]] = []
-    claims: dict[str, Claim] = {}
-    comparisons: dict[str, Comparison] = {}
+    seeds: list[int] = Field(default_factory=list)
+    orders: list[list[str]] = Field(default_factory=list)
+    claims: dict[str, Claim] = Field(default_factory=dict)
+    comparisons: dict[str, Comparison] = Field(default_factory=dict)
     overlap: Overlap | None = None
-
-    def write(self, path: Path) -> None:
-        write_record(path, self.model_dump())
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with reading(path):
-            return cls.model_validate(read_record(path))
