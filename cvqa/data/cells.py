@@ -74,6 +74,9 @@ class RowReader:
             raise BadRow("no answer", "has no answer")
         return answers
 
+    def options(self, row: Cells) -> list[str]:
+        return self.texts(row, "options")
+
     def texts(self, row: Cells, field: str) -> list[str]:
         value = self.cell(row, field)
         if value is None:

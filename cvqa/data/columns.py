@@ -49,7 +49,7 @@ class Column:
 
 def header_score(columns: Columns, header: list[str]) -> int:
     """How many fields the names cover; at most 1 without the question, as ids are everywhere."""
-    found = [field for field in _USUAL if _find(field, getattr(columns, field), header)]
+    found = [field for field in _USUAL if find_column(field, getattr(columns, field), header)]
     return len(found) if "question" in found else min(len(found), 1)
 
 
@@ -61,7 +61,7 @@ def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str
     free = [name for name in header if plain(name) not in taken]
     found = {}
     for field, name in chosen.items():
-        if column := _find(field, name, header if name or field == "question_type" else free):
+        if column := find_column(field, name, header if name or field == "question_type" else free):
             found[field] = column
     if chosen["answer"] and not chosen["answers"]:
         found.pop("answers", None)
@@ -112,7 +112,7 @@ def _require(
     )
 
 
-def _find(field: str, name: str | None, header: list[str]) -> Column | None:
+def find_column(field: str, name: str | None, header: list[str]) -> Column | None:
     if name == "":
         return None
     names = [plain(key) for key in header]

@@ -35,22 +35,34 @@ class Dataset:
 
     @property
     def vqa_v2(self) -> bool:
-        """Whether the questions are VQA v2's, in its own files or copied into a table."""
-        return any(FORMATS[name].vqa_v2 for name in self.formats) or any(
-            record.question_type in VQACL_TASK_OF_TYPE and record.image_name.startswith("COCO_")
-            for record in self.records
-        )
+        return holds_vqa_v2(self.files)
+
+
+def holds_vqa_v2(files: list[DataFile]) -> bool:
+    """Whether the questions are VQA v2's, in its own files or copied into a table."""
+    return any(file.format in FORMATS and FORMATS[file.format].vqa_v2 for file in files) or any(
+        record.question_type in VQACL_TASK_OF_TYPE and record.image_name.startswith("COCO_")
+        for file in files
+        for record in file.records
+        if not record.rejected
+    )
+
+
+def with_scenes(params: StreamParams, scratch: Path) -> StreamParams:
+    """`params` if they name data, else ones that name scenes newly generated in `scratch`."""
+    if params.data:
+        return params
+    from cvqa.data.scenes import write_scenes
+
+    questions = write_scenes(params.scenes, scratch)
+    return params.model_copy(update={"data": str(questions), "images": None})
 
 
 def load_dataset(
     params: StreamParams, wanted: list[str] | None, scratch: Path, *, open_images: bool = True
 ) -> Dataset:
     """Read the `wanted` tasks, or all. Generated and embedded images go into `scratch`."""
-    if not params.data:
-        from cvqa.data.scenes import write_scenes
-
-        questions = write_scenes(params.scenes, scratch)
-        params = params.model_copy(update={"data": str(questions), "images": None})
+    params = with_scenes(params, scratch)
     log = Log()
     files = read_files(params, log, scratch if open_images else None)
     tasks = group_by_task(files, params, log)
@@ -62,10 +74,10 @@ def load_dataset(
     if open_images:
         attach_images(records, log)
     else:
-        _name_images(records)
+        name_images(records)
     for task in tasks.values():
         task.drop_rejected()
-        _reject_repeated_ids(task, log)
+        reject_repeated_ids(task, log)
     cut = assign_splits(tasks, params, log)
     withhold_novel_group(tasks, params, log)
 
@@ -114,7 +126,7 @@ def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> 
     )
 
 
-def _reject_repeated_ids(task: Task, log: Log) -> None:
+def reject_repeated_ids(task: Task, log: Log) -> None:
     """Reject every row that shares its id, since keeping the first would depend on row order."""
     uses = Counter(record.id for record in task.records)
     for record in task.records:
@@ -127,7 +139,7 @@ def _reject_repeated_ids(task: Task, log: Log) -> None:
     task.drop_rejected()
 
 
-def _name_images(records: list[Record]) -> None:
+def name_images(records: list[Record]) -> None:
     """Without opening images, their names must do for their content."""
     for record in records:
         source = record.source

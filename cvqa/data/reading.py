@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from cvqa.data.params import Columns, StreamParams
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
 from cvqa.data.readers.vqa_pair import pair_sheet
-from cvqa.data.records import BadRow, Log, Record, count, quote
+from cvqa.data.records import BadRow, LeftOut, Log, Record, count, quote
 from cvqa.data.sources import Source, split_name
 from cvqa.errors import CvqaError
 from cvqa.progress import track
@@ -27,7 +28,20 @@ class DataFile:
     records: list[Record]
 
 
-def read_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
+def read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:
+    if source.annotations:
+        sheet = pair_sheet(source.path, source.annotations, params.encoding, log)
+    else:
+        sheet = open_sheet(source.path, partial(header_score, params.columns), params.encoding)
+    return read_sheet(source, sheet, params, log, unpack_to)
+
+
+def read_files(
+    params: StreamParams,
+    log: Log,
+    unpack_to: Path | None,
+    read: Callable[[Source, StreamParams, Log, Path | None], DataFile] = read_file,
+) -> list[DataFile]:
     """Read every data file. Images held in the files are written to `unpack_to`, if given."""
     found = params.find_sources()
     for path in found.unpaired:
@@ -35,7 +49,7 @@ def read_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[D
     files, refusals = [], []
     for source in found.sources:
         try:
-            files.append(_read_file(source, params, log, unpack_to))
+            files.append(read(source, params, log, unpack_to))
         except (NotQuestions, NoAnswers) as error:
             unanswered = isinstance(error, NoAnswers)
             published_test = source.split == "test" and source.path.suffix == ".json"
@@ -49,17 +63,27 @@ def read_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[D
     return files
 
 
-def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:
-    if source.annotations:
-        sheet = pair_sheet(source.path, source.annotations, params.encoding, log)
-    else:
-        sheet = open_sheet(source.path, partial(header_score, params.columns), params.encoding)
+def read_sheet(
+    source: Source, sheet: Sheet, params: StreamParams, log: Log, unpack_to: Path | None
+) -> DataFile:
     name = recognise(source, sheet) if params.format == "auto" else params.format
-    names = _with_format_columns(params, name, source, sheet)
+    names = with_format_columns(params, name, source, sheet)
     columns = match_columns(sheet, names, ["question", "image", "answer"])
     reader = RowReader(columns, sheet.untyped, params.list_separator)
-    file_split = None if params.resplit or "split" in columns else source.split
-    records, bad_before = [], len(log.problems)
+    records = read_records(source, sheet, reader, params, log, unpack_to)
+    return DataFile(source, name, columns, records)
+
+
+def read_records(
+    source: Source,
+    sheet: Sheet,
+    reader: RowReader,
+    params: StreamParams,
+    log: Log,
+    unpack_to: Path | None,
+) -> list[Record]:
+    file_split = None if params.resplit or "split" in reader.columns else source.split
+    records, number = [], 0
     for number, row in track(sheet.rows, f"Reading {source.path.name}", "row"):
         try:
             if isinstance(row, BadRow):
@@ -76,15 +100,18 @@ def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path |
                 label=reader.text(row, "task"),
                 split=file_split or _split(reader, row),
                 question_type=reader.text(row, "question_type"),
-                options=reader.texts(row, "options") or None,
+                options=reader.options(row) or None,
             )
+        except LeftOut as reason:
+            log.left_out[str(reason)] += 1
+            continue
         except BadRow as error:
             log.reject(source.path, number, sheet.unit, error)
             continue
         if data is not None:
             _unpack(record, data, unpack_to)
         records.append(record)
-    if not records and len(log.problems) == bad_before:
+    if not number:
         raise CvqaError(f"{source.path} has no questions.")
     _warn_of_unsplit_answers(source, reader, records, log)
     if failed := [record.row for record in records if "#N/A" in (record.label, *record.answers)]:
@@ -92,10 +119,10 @@ def _read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path |
             f"{source.path.name} has '#N/A' in {count(len(failed), 'row')} (first in "
             f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula."
         )
-    return DataFile(source, name, columns, records)
+    return records
 
 
-def _with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
+def with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
     """The user's column names, then those that the format is known to have."""
     known = FORMATS[name]
     tasks = () if source.partition_task else known.task_columns

@@ -15,6 +15,10 @@ class BadRow(Exception):
         self.kind = kind  # what skipped rows are counted under
 
 
+class LeftOut(Exception):
+    """The row is sound, but of no use. It is counted under this reason."""
+
+
 @dataclass(slots=True)
 class Record:
     source: Source
@@ -65,6 +69,10 @@ class Log:
 
     def left_out_lines(self) -> list[str]:
         return [f"Left out {count(rows, 'row')}: {why}." for why, rows in self.left_out.items()]
+
+    def left_out_counts(self) -> dict[str, int]:
+        """Every row that was left out, bad ones included, by reason."""
+        return dict(sorted((self.left_out + Counter(p.kind for p in self.problems)).items()))
 
     def sorted_problems(self) -> list[Problem]:
         return sorted(self.problems, key=lambda problem: (problem.file, problem.row))

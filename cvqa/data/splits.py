@@ -40,6 +40,19 @@ def assign_splits(tasks: dict[str, Task], params: StreamParams, log: Log) -> set
     return cut
 
 
+def assign_training_splits(task: Task, params: StreamParams, log: Log) -> None:
+    """Make every row a training or validation row, but for a test split beside other splits."""
+    stated = _stated_splits(task, log)
+    if len(stated) > 1 and "test" in stated:
+        kept = [record for record in task.records if record.split != "test"]
+        log.left_out["test row of a set that only trains"] += len(task.records) - len(kept)
+        task.records = kept
+    if not {"train", "val"} <= stated:
+        kept_share = (1 - params.val_share - params.test_share) / (1 - params.test_share)
+        for record in task.records:
+            record.split = "train" if _draw(record.image) < kept_share else "val"
+
+
 def _carve_val(task: Task, kept_share: float, log: Log) -> None:
     log.warn("Validation rows were taken out of the train split, by image.")
     for record in task.records:

@@ -35,7 +35,7 @@ class Rules:
         source, name = file.source, self.params.task_from
         if name == "auto":
             name = self._automatic(file)
-        order = FORMATS[file.format].order
+        order = FORMATS.get(file.format, FORMATS["table"]).order
         match name:
             case "column":
                 if "task" not in file.columns:

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Sheet:
     rows: Iterable[tuple[int, Cells | BadRow]]
     unit: str = "row"
     untyped: bool = False  # Cells are text that a spreadsheet may have retyped.
+    left_out: dict[str, int] = field(default_factory=dict)  # the file's other rows, by reason
 
 
 def best_header(rows: list[list[Any]], score: HeaderScore) -> tuple[int, int]:

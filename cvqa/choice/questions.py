@@ -1,0 +1,113 @@
+"""Write the multiple-choice questions of every set, where their images are, and a summary."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from cvqa.choice.data_params import ChoiceDataParams, all_readings
+from cvqa.choice.derived import Distractors
+from cvqa.choice.selection import find_distractors, obstacles, separate_images, take_samples
+from cvqa.choice.sets import QuestionSet, load_sets
+from cvqa.data.choices.layouts import LAYOUTS
+from cvqa.data.dataset import holds_vqa_v2
+from cvqa.data.params import StreamParams
+from cvqa.data.records import Log, Record
+from cvqa.data.splits import SPLITS
+from cvqa.data.writing import derive_ids, drafting, write_images
+from cvqa.errors import CvqaError
+from cvqa.files import write_record
+from cvqa.parquet import write_table
+
+QUESTION_SCHEMA = pa.schema(
+    [
+        pa.field("id", pa.string(), nullable=False),  # <set>/<the set's own id>
+        pa.field("set", pa.string(), nullable=False),
+        pa.field("category", pa.string(), nullable=False),
+        pa.field("group", pa.string()),
+        pa.field("image", pa.string(), nullable=False),  # SHA-256 of the image file
+        pa.field("question", pa.string(), nullable=False),
+        pa.field("options", pa.list_(pa.string()), nullable=False),
+        pa.field("answer", pa.int32(), nullable=False),
+        pa.field("derived", pa.bool_(), nullable=False),
+        pa.field("split", pa.string(), nullable=False),
+    ]
+)
+
+
+def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path) -> None:
+    """Write the questions into `folder`, or raise and leave it as it was."""
+    readings = all_readings(stream, params)
+    sources = [source for reading in readings for source in reading.find_sources().sources]
+    with drafting(folder, "questions.parquet", sources) as draft:
+        log = Log()
+        sets = load_sets(stream, params, log, draft / "scratch")
+        for found in sets:
+            _give_unique_ids(found.records)
+        distractors = {found.name: find_distractors(found, log) for found in sets}
+        shared = separate_images(sets, stream, log)
+        take_samples(sets, params, log)
+        if reasons := obstacles(sets, stream, log):
+            raise CvqaError("\n".join(reasons))
+        summary = {
+            "sets": {found.name: _describe(found) for found in sets},
+            "shared_images": shared if stream.allow_shared_images else 0,
+            "left_out": log.left_out_counts(),
+            "warnings": log.warnings,
+        }
+        rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
+        write_table(draft / "questions.parquet", pa.Table.from_pylist(rows, QUESTION_SCHEMA))
+        write_images((record for found in sets for record in found.records), draft)
+        write_record(draft / "summary.json", summary)
+
+
+def _give_unique_ids(records: list[Record]) -> None:
+    """Number the rows that share an id, in an order that is not the files'."""
+    records.sort(key=lambda r: (r.image, r.question, r.label, r.split, r.answers, r.options or []))
+    derive_ids(records)
+    uses = Counter(record.id for record in records)
+    taken = set(uses)
+    numbers: Counter[str | None] = Counter()
+    for record in records:
+        if uses[given := record.id] > 1:
+            while record.id in taken:
+                numbers[given] += 1
+                record.id = f"{given}-{numbers[given]}"
+            taken.add(record.id)
+
+
+def _describe(found: QuestionSet) -> dict[str, Any]:
+    return {
+        "format": found.format,
+        "derived": any(not record.options for record in found.records),
+        "generated": found.generated,
+        "vqa_v2": holds_vqa_v2(found.files),
+        **{split: len(found.rows(split)) for split in SPLITS},
+    }
+
+
+def _rows(
+    found: QuestionSet, distractors: Distractors, params: ChoiceDataParams
+) -> list[dict[str, Any]]:
+    groups = LAYOUTS.get(found.format, LAYOUTS["table"]).groups
+    rows = []
+    for record in sorted(found.records, key=lambda record: (record.image, record.id)):
+        if derived := not record.options:
+            distractors.give_options(record, params.options, params.seed)
+        options = record.options or []
+        rows.append(
+            {
+                "id": f"{found.name}/{record.id}",
+                "set": found.name,
+                "category": record.label,
+                "group": groups.get(record.label or ""),
+                "image": record.image,
+                "question": record.question,
+                "options": options,
+                "answer": options.index(record.answers[0]),
+                "derived": derived,
+                "split": record.split,
+            }
+        )
+    return rows

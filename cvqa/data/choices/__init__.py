@@ -1,0 +1,1 @@
+"""Reading questions with options. The open-ended stream is read without any of this."""

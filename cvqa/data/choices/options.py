@@ -1,0 +1,74 @@
+"""Where a file keeps its options, and the options of one row."""
+
+import re
+from collections import Counter
+from itertools import takewhile
+from string import ascii_lowercase
+
+from cvqa.data.cells import RowReader
+from cvqa.data.columns import Column, find_column, plain
+from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.data.records import quote
+from cvqa.errors import CvqaError
+
+_SHORT_SERIES = re.compile(r"opt(?:\d+|[a-z])|op[a-f]")
+
+
+def option_column(sheet: Sheet, name: str | None) -> Column | None:
+    """The column that `name` gives, or several with commas between; else the usual ones."""
+    header = sheet.header
+    column = find_column("options", name, header)
+    if name and not column:
+        parts = [find_column("options", part.strip(), header) for part in name.split(",")]
+        if not all(parts):
+            raise CvqaError(
+                f"{sheet.path} has no column {quote(name)}, which stream.columns.options names. "
+                f"Its columns: {', '.join(map(quote, header[:30]))}."
+            )
+        column = Column([part.keys[0] for part in parts if part], numbered=True)
+    if name is None and not column:
+        column = _series(header)
+    if column and sheet.unit == "row":
+        key, uses = Counter(map(plain, column.keys)).most_common(1)[0]
+        if uses > 1:
+            raise CvqaError(
+                f"{sheet.path} has several option columns called {quote(key)}. "
+                "Call them A, B, C or option1, option2 and so on."
+            )
+    return column
+
+
+def _series(header: list[str]) -> Column | None:
+    names = {plain(key) for key in header}
+    series = set(takewhile(names.__contains__, ascii_lowercase))
+    if len(series) < 2:
+        series = set(filter(_SHORT_SERIES.fullmatch, names))
+    keys = [key for key in header if plain(key) in series]
+    keys.sort(key=lambda key: (len(plain(key)), plain(key)))
+    return Column(keys, numbered=True) if len(series) > 1 else None
+
+
+def distinct(options: list[str]) -> list[str]:
+    """Without blanks and repeats. Case counts, as in the genotypes AA, Aa and aa."""
+    return [option for option in dict.fromkeys(options) if option]
+
+
+class OptionReader(RowReader):
+    def options(self, row: Cells) -> list[str]:
+        """Blanks and repeats stay in place, since a letter or an index counts them."""
+        column = self.columns.get("options")
+        if column and column.numbered:
+            # JSON records may each spell a key their own way.
+            cells: Cells = dict.fromkeys(map(plain, column.keys))
+            cells.update({plain(key): row[key] for key in column.keys if key in row})
+            items = list(cells.values())
+        else:
+            value = self.cell(row, "options")
+            if isinstance(value, dict) and all(len(plain(str(key))) == 1 for key in value):
+                value = [value[key] for key in sorted(value, key=plain)]
+            listed = self._listed(value)
+            if listed is None and isinstance(value, str):
+                listed = value.split(self.separator)
+            items = [value] if listed is None else listed
+        options = self._items(items, "options")
+        return options if any(options) else []

@@ -1,0 +1,104 @@
+"""From a file to records whose answer is one of their options, where they have any."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from cvqa.data.choices.answer_key import ANY_FORM, settle_answers
+from cvqa.data.choices.layouts import LAYOUTS, open_layout
+from cvqa.data.choices.options import OptionReader, option_column
+from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
+from cvqa.data.columns import Column, find_column, match_columns, plain
+from cvqa.data.params import Columns, StreamParams
+from cvqa.data.readers.sheet import Cells, NoAnswers, Sheet
+from cvqa.data.reading import DataFile, read_file, read_records, read_sheet, with_format_columns
+from cvqa.data.records import BadRow, LeftOut, Log, count, quote
+from cvqa.data.sources import Source
+
+UNLABELLED = "no answer given"
+# Columns that say which option is right, best first. They win over an answer column.
+_KEY_NAMES = (
+    "correct_choice_idx answer_idx answer_index correct_idx correct_index correct_option_index "
+    "correct_answer_index label_idx label_index answer_letter correct_letter answer_choice "
+    "answer_key correct_option correct_choice correct_answer"
+)
+_LAST_RESORTS = "correct key solution gold target"
+
+
+class _ChoiceReader(OptionReader):
+    def answers(self, row: Cells) -> list[str]:
+        """With options: what names the right one, then its text if another column has that."""
+        if not self.options(row):
+            if self.columns.keys() & {"answer", "answers"}:
+                return super().answers(row)
+            raise BadRow("no options", "has no options")
+        key, single = self.text(row, "key"), self.cell(row, "answer")
+        # As one text, since an option may look like a list: [1, 2].
+        text = None if isinstance(single, list) else self.text(row, "answer")
+        if stated := [answer for answer in (key, text) if answer]:
+            return stated
+        votes = Counter(filter(None, self.texts(row, "answers") or self.texts(row, "answer")))
+        if not votes:
+            raise LeftOut(UNLABELLED)
+        (first, most), *others = votes.most_common(2)
+        if others and others[0][1] == most:
+            cause = f"its answers {quote(first)} and {quote(others[0][0])} tie; one must be right"
+            raise BadRow("two answers", cause)
+        return [first]
+
+
+def read_choice_file(
+    answer_as: AnswerForm, source: Source, params: StreamParams, log: Log, unpack_to: Path | None
+) -> DataFile:
+    """A file without options is read as the stream reads it."""
+    if source.in_folder and source.path.name in (ICONQA_SKILLS, ICONQA_SPLITS):
+        return DataFile(source, "iconqa", {}, [])
+    if source.annotations or params.format not in ("auto", "table"):
+        return read_file(source, params, log, unpack_to)
+    name, sheet, names = open_layout(
+        source.path, params.columns, params.encoding, recognise=params.format == "auto"
+    )
+    log.left_out.update(sheet.left_out)
+    params = params.model_copy(update={"columns": names})
+    options = option_column(sheet, names.options)
+    if options is None:
+        return read_sheet(source, sheet, params, log, unpack_to)
+
+    columns = _columns(sheet, with_format_columns(params, "table", source, sheet), options)
+    key = next((columns[field] for field in ("key", "answer", "answers") if field in columns), None)
+    if key is None and name == "table" and not (source.in_folder and source.split == "test"):
+        raise NoAnswers(
+            f"{source.path} has options but no answer column. Its columns: "
+            f"{', '.join(map(quote, sheet.header[:30]))}. "
+            "Call one 'answer', or name it in stream.columns.answer."
+        )
+    reader = _ChoiceReader(columns, sheet.untyped, params.list_separator)
+    records = read_records(source, sheet, reader, params, log, unpack_to)
+    form = answer_as if name == "table" else LAYOUTS[name].answer_as
+    forms = _forms(key) if form == "auto" else [form]
+    if merged := settle_answers([record for record in records if record.options], forms, log):
+        log.warn(f"Repeated options were merged in {count(merged, 'row')} of {source.path.name}.")
+    return DataFile(source, name, columns, [record for record in records if not record.rejected])
+
+
+def _columns(sheet: Sheet, names: Columns, options: Column) -> dict[str, Column]:
+    rest = [name for name in sheet.header if name not in options.keys]
+    names = names.model_copy(update={"options": ""})
+    columns = match_columns(replace(sheet, header=rest), names, ["question", "image"])
+    if not (names.answer or names.answers):
+        answered = columns.keys() & {"answer", "answers"}
+        wanted = f"{_KEY_NAMES} {'' if answered else _LAST_RESORTS}".split()
+        if key := next(filter(None, (find_column("answer", name, rest) for name in wanted)), None):
+            columns["key"] = key
+    return {**columns, "options": options}
+
+
+def _forms(key: Column | None) -> list[AnswerForm]:
+    """The forms that a column of this name can hold."""
+    name = plain(key.keys[0]) if key else ""
+    if name == "correctchoiceidx":
+        return ["index0"]
+    if re.search("idx|index", name):
+        return ["index0", "index1", "letter"]
+    return ["letter"] if "letter" in name else ANY_FORM
