@@ -18,16 +18,14 @@ from cvqa.project import layout
 from cvqa.project.sections import read_section, read_tasks
 from cvqa.project.workbench import Workbench
 from cvqa.reuse import keep_only, reuse_or_compute
+from cvqa.routing.top_logits import keep_top_logits
 
 
 def main() -> None:
     tasks = read_tasks()
-    params, train_rows = (
-        read_section("expert", ExpertParams),
-        read_section("tables", TableParams).train_rows,
-    )
+    params, sizes = read_section("expert", ExpertParams), read_section("tables", TableParams)
     bench = Workbench(read_notes(layout.features_file(tasks[0]))["revision"])
-    shared = [code_key(__file__), params.reserved_share, params.use_proposals, train_rows]
+    shared = [code_key(__file__), params.reserved_share, params.use_proposals, sizes.model_dump()]
     experts = {name: folder_digest(layout.EXPERTS / name) for name in tasks}
     files = {name: (layout.task_file(name), layout.features_file(name)) for name in tasks}
     inputs = {name: [file_digest(path) for path in files[name]] for name in tasks}
@@ -40,7 +38,10 @@ def main() -> None:
 
     def compute(expert: str, task: str) -> pa.Table:
         loaded = load_expert(layout.EXPERTS / expert, bench.backbone)
-        return cells.compute_cell(runner(), loaded, load_task(task), train_rows)
+        cell = cells.compute_cell(runner(), loaded, load_task(task), sizes.train_rows)
+        if sizes.top_logits:
+            return keep_top_logits(cell, len(loaded.head.vocabulary), sizes.top_logits)
+        return cell
 
     computed = 0
     for task, expert in track([(t, e) for t in tasks for e in tasks], "tables", "cell"):
@@ -50,6 +51,7 @@ def main() -> None:
             partial(compute, expert, task),
             expert=experts[expert],
             answers=read_record(layout.EXPERTS / expert / "expert.json")["answers"],
+            top_logits=sizes.top_logits,
         )
     keep_only(layout.TABLES, tasks)
     for expert in tasks:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from cvqa.metrics.accuracy import match_key, vqa_score
 from cvqa.parquet import matrix_column
 from cvqa.routing.calibration import Calibration
-from cvqa.routing.mixture import Mixture
+from cvqa.routing.mixture import Mixtures
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Rows, Tables, TaskTables
 
@@ -25,14 +25,15 @@ def predict_stream(
 ) -> pa.Table:
     """One row a question; docs/tables.md lists the columns."""
     scalings = [step.scaling for step in calibrations]
-    mixtures = [Mixture(tables, router, inputs, scalings) for router in routers]
-    final, calibration = mixtures[-1], calibrations[-1]
+    mixtures, calibration = Mixtures(tables, routers, inputs, scalings), calibrations[-1]
     parts = []
-    for position, name in enumerate(final.experts):
+    for position, name in enumerate(mixtures.experts):
         task = tables[name]
         rows = task.rows(*splits)
-        outcomes = [mixture.routed(name, rows, top_k) for mixture in mixtures[position:]]
-        step_scores = np.full((len(rows), len(mixtures)), np.nan)
+        steps = [mixtures.routed(s, name, rows, top_k) for s in range(position, len(routers))]
+        others = mixtures.routed(-1, name, rows, 1), mixtures.oracle(name, rows)
+        *outcomes, hard, oracle = mixtures.answer(name, [*steps, *others])
+        step_scores = np.full((len(rows), len(routers)), np.nan)
         step_scores[:, position:] = np.stack([outcome.score for outcome in outcomes], axis=1)
         pooled = outcomes[-1]
         columns: dict[str, Any] = {
@@ -48,12 +49,9 @@ def predict_stream(
             "abstained": calibration.abstains(pooled.probability),
             "score": pooled.score,
             "step_scores": matrix_column(step_scores),
-            "weights": matrix_column(final.weights(name, rows)),
+            "weights": matrix_column(mixtures.weights(-1, name, rows)),
         }
-        for mode, outcome in (
-            ("hard", final.routed(name, rows, 1)),
-            ("oracle", final.oracle(name, rows)),
-        ):
+        for mode, outcome in (("hard", hard), ("oracle", oracle)):
             columns |= {f"{mode}_probability": outcome.probability, f"{mode}_score": outcome.score}
         parts.append(pa.table(columns | _references(task, rows, tables.answers(name))))
     return pa.concat_tables(parts)

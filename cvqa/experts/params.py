@@ -57,3 +57,6 @@ class TableParams(Section):
     train_rows: PositiveInt | None = Field(
         5000, description="training rows of each task that get utilities; null for all"
     )
+    top_logits: PositiveInt | None = Field(
+        None, description="keep only each row's largest logits, to save disk; null for all"
+    )

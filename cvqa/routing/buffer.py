@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvqa.hashing import fraction
 from cvqa.routing.params import RouterParams
-from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
+from cvqa.routing.tables import Rows, Tables
 
 _SPLITS = {"train": ["train"], "val": ["val"], "both": ["train", "val"]}
 
@@ -21,7 +20,7 @@ def router_rows(tables: Tables, seen: Sequence[str], params: RouterParams) -> di
     chosen = {}
     for name in seen:
         rows = tables[name].rows(*_SPLITS[params.rows])
-        rows = rows[np.argsort(priorities(tables[name], rows, params.seed))]
+        rows = rows[np.argsort(tables[name].priorities(params.seed)[rows])]
         chosen[name] = rows if name == seen[-1] else rows[:quota]
     return chosen
 
@@ -31,12 +30,8 @@ def calibration_rows(
 ) -> tuple[dict[str, Rows], float]:
     """All of the last task's reserved rows and a uniform sample of earlier ones, with its rate."""
     reserved = {name: tables[name].rows("reserved") for name in seen}
-    draws = {name: priorities(tables[name], reserved[name], params.seed) for name in seen[:-1]}
+    draws = {name: tables[name].priorities(params.seed)[reserved[name]] for name in seen[:-1]}
     ranked = np.sort(np.concatenate([[], *draws.values()]))
     rate = float(ranked[params.calibration_rows]) if len(ranked) > params.calibration_rows else 1.0
     kept = {name: reserved[name][priority < rate] for name, priority in draws.items()}
     return {**reserved, **kept}, rate
-
-
-def priorities(task: TaskTables, rows: Rows, seed: int) -> Floats:
-    return np.array([fraction("memory", seed, task.name, task.ids[row]) for row in rows])

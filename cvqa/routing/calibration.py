@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.selective import best_reliability_threshold
 from cvqa.routing.abstention import Threshold, choose_threshold
-from cvqa.routing.buffer import calibration_rows, priorities
+from cvqa.routing.buffer import calibration_rows
 from cvqa.routing.calibrator import Calibrator
-from cvqa.routing.mixture import Mixture
+from cvqa.routing.mixture import Mixtures, Outcome
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
@@ -66,13 +66,21 @@ def calibrate_stream(
     params: AggregateParams,
     abstain: AbstainParams,
 ) -> list[Calibration]:
-    steps: list[Calibration] = []
-    for router in routers:
-        scaling = scale_expert(tables, router.experts[-1], params.scaling)
-        scalings = [*(step.scaling for step in steps), scaling]
-        mixture = Mixture(tables, router, routing.inputs, scalings)
-        steps.append(calibrate_step(tables, mixture, scaling, routing, params, abstain))
-    return steps
+    tasks = routers[-1].experts
+    scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
+    mixtures = Mixtures(tables, routers, routing.inputs, scalings)
+    memories = [calibration_rows(tables, router.experts, routing) for router in routers]
+    # Task by task and not step by step, which would read each cell again at every later step.
+    outcomes: list[list[Outcome]] = [[] for _ in routers]
+    for first, task in enumerate(tasks):
+        steps = range(first, len(tasks))
+        requests = [mixtures.routed(s, task, memories[s][0][task], params.top_k) for s in steps]
+        for step, outcome in zip(steps, mixtures.answer(task, requests), strict=True):
+            outcomes[step].append(outcome)
+    return [
+        _calibrate_step(tables, *memory, found, scaling, routing.seed, params, abstain)
+        for memory, found, scaling in zip(memories, outcomes, scalings, strict=True)
+    ]
 
 
 def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
@@ -82,23 +90,23 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
         return Scaling()
     logits = task.logits(expert, rows)
     targets = np.zeros(logits.shape)
-    for target, row in zip(targets, rows, strict=True):
+    for target, row, answers in zip(targets, rows, task.column("answers", rows), strict=True):
         slots = task.proposals[row][: len(target) - len(vocabulary)]
-        earned = vocabulary.scores(task.data["answers"][row], slots)
+        earned = vocabulary.scores(answers, slots)
         target[list(earned)] = list(earned.values())
     return fit_scaling(kind, logits, targets)
 
 
-def calibrate_step(
+def _calibrate_step(
     tables: Tables,
-    mixture: Mixture,
+    chosen: Mapping[str, Rows],
+    rate: float,
+    outcomes: Sequence[Outcome],
     scaling: Scaling,
-    routing: RouterParams,
+    seed: int,
     params: AggregateParams,
     abstain: AbstainParams,
 ) -> Calibration:
-    chosen, rate = calibration_rows(tables, mixture.experts, routing)
-    outcomes = [mixture.routed(name, rows, params.top_k) for name, rows in chosen.items()]
     probability = np.concatenate([outcome.probability for outcome in outcomes])
     score = np.concatenate([outcome.score for outcome in outcomes])
     calibrator, threshold = Calibrator(), None
@@ -107,7 +115,7 @@ def calibrate_step(
 
     # Thresholds need one uniform sample of all tasks.
     parts = [(tables[name], rows) for name, rows in chosen.items()]
-    uniform = np.concatenate([priorities(task, rows, routing.seed) < rate for task, rows in parts])
+    uniform = np.concatenate([task.priorities(seed)[rows] < rate for task, rows in parts])
     sample = probability[uniform], score[uniform]
     if abstain.risk is not None:
         images = np.array([image for task, rows in parts for image in task.column("image", rows)])

@@ -1,17 +1,35 @@
-"""The model of one step, answering from the tables."""
+"""The model of each step, answering from the tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cvqa.metrics.accuracy import vqa_score
-from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.parquet import ROW_GROUP
+from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
-from cvqa.routing.tables import Floats, Rows, Tables
+from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
 
-_CHUNK = 1024
+_CHUNK = 64  # Rows that are pooled together: few enough to stay in the processor's cache.
+
+_ByExpert = dict[int, tuple[Rows, Floats]]
+"""Some rows, in ascending order, and a matrix with a line for each."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some of a task's rows, in ascending order, to answer with the experts of one step."""
+
+    rows: Rows
+    weights: Floats
+    """(rows, that step's experts)"""
+
+    def within(self, rows: Rows) -> slice:
+        """The part that lies between the first and the last of `rows`."""
+        return slice(*np.searchsorted(self.rows, [rows[0], rows[-1] + 1]))
 
 
 @dataclass(frozen=True)
@@ -23,39 +41,77 @@ class Outcome:
     score: Floats
 
 
-class Mixture:
+class Mixtures:
+    """`routers` and `scalings` hold one for each step. Steps are counted from 0."""
+
     def __init__(
-        self, tables: Tables, router: Router, inputs: Sequence[str], scalings: Sequence[Scaling]
+        self,
+        tables: Tables,
+        routers: Sequence[Router],
+        inputs: Sequence[str],
+        scalings: Sequence[Scaling],
     ) -> None:
-        self._tables, self._router, self._inputs, self._scalings = tables, router, inputs, scalings
-        self.experts = router.experts
-        self._space = AnswerSpace([tables.answers(expert) for expert in self.experts])
+        self._tables, self._routers, self._inputs = tables, routers, inputs
+        self.experts, self._scalings = routers[-1].experts, scalings
+        vocabularies = [tables.answers(expert) for expert in self.experts]
+        self._spaces = [AnswerSpace(vocabularies[: step + 1]) for step in range(len(routers))]
 
-    def weights(self, task: str, rows: Rows) -> Floats:
-        return self._router.weights(self._tables[task].inputs(self._inputs, rows))
+    def weights(self, step: int, task: str, rows: Rows) -> Floats:
+        return self._routers[step].weights(self._tables[task].inputs(self._inputs, rows))
 
-    def routed(self, task: str, rows: Rows, top_k: int) -> Outcome:
-        return self.answer(task, rows, keep_top(self.weights(task, rows), top_k))
+    def routed(self, step: int, task: str, rows: Rows, top_k: int) -> Request:
+        return Request(rows, keep_top(self.weights(step, task, rows), top_k))
 
-    def oracle(self, task: str, rows: Rows) -> Outcome:
+    def oracle(self, task: str, rows: Rows) -> Request:
         """The task's own expert, which only a caller who knew the task could choose."""
         native = [expert == task for expert in self.experts]
-        return self.answer(task, rows, np.tile(np.array(native, float), (len(rows), 1)))
+        return Request(rows, np.tile(np.array(native, float), (len(rows), 1)))
 
-    def answer(self, task: str, rows: Rows, weights: Floats) -> Outcome:
-        tables = self._tables[task]
-        answers: list[str] = []
-        probability = np.empty(len(rows))
-        for start in range(0, len(rows), _CHUNK):
-            span = slice(start, start + _CHUNK)
+    def answer(self, name: str, requests: Sequence[Request]) -> list[Outcome]:
+        """All at once, so that each cell is read once and each softmax is taken once."""
+        task = self._tables[name]
+        outcomes = [Outcome([], *np.empty((2, len(request.rows)))) for request in requests]
+        for chunk, shares in self._shares(task, requests):
+            references = dict(zip(chunk.tolist(), task.column("answers", chunk), strict=True))
+            for request, outcome in zip(requests, outcomes, strict=True):
+                if not len(rows := request.rows[span := request.within(chunk)]):
+                    continue
+                pooled = self._spaces[request.weights.shape[1] - 1].mix(
+                    request.weights[span],
+                    partial(_select, shares, rows),
+                    [task.proposals[row] for row in rows.tolist()],
+                )
+                answers = [best for [best] in pooled.answers]
+                outcome.answers.extend(answers)
+                outcome.probability[span] = pooled.probabilities[:, 0]
+                outcome.score[span] = list(
+                    map(vqa_score, answers, map(references.__getitem__, rows.tolist()))
+                )
+        return outcomes
 
-            def logits(expert: int, chosen: Rows, chunk: Rows = rows[span]) -> Floats:
-                raw = tables.logits(self.experts[expert], chunk[chosen])
-                return self._scalings[expert].apply(raw)
+    def _shares(
+        self, task: TaskTables, requests: Sequence[Request]
+    ) -> Iterator[tuple[Rows, _ByExpert]]:
+        """Chunks of rows, with the probabilities of each expert that some request gives weight."""
+        asked = np.zeros((len(task.ids), len(self.experts)), bool)
+        for request in requests:
+            asked[request.rows, : request.weights.shape[1]] |= request.weights > 0
+        rows = np.flatnonzero(asked.any(axis=1))
+        # Only one row group of each cell is in memory, however large the task.
+        for group in np.unique(rows // ROW_GROUP):
+            block, logits = rows[rows // ROW_GROUP == group], {}
+            for expert in np.flatnonzero(asked[block].any(axis=0)).tolist():
+                own = block[asked[block, expert]]
+                logits[expert] = own, task.logits(self.experts[expert], own)
+            for start in range(0, len(block), _CHUNK):
+                chunk, shares = block[start : start + _CHUNK], {}
+                for expert in np.flatnonzero(asked[chunk].any(axis=0)).tolist():
+                    found = _select(logits, chunk, expert, np.flatnonzero(asked[chunk, expert]))
+                    scaled = self._scalings[expert].apply(found)
+                    shares[expert] = chunk[asked[chunk, expert]], probabilities_of(scaled)
+                yield chunk, shares
 
-            proposals = [tables.proposals[row] for row in rows[span]]
-            pooled = self._space.pool(weights[span], logits, proposals)
-            answers += [best for [best] in pooled.answers]
-            probability[span] = pooled.probabilities[:, 0]
-        scores = map(vqa_score, answers, tables.column("answers", rows))
-        return Outcome(answers, probability, np.array(list(scores)))
+
+def _select(matrices: _ByExpert, rows: Rows, expert: int, chosen: Rows) -> Floats:
+    held, matrix = matrices[expert]
+    return matrix if len(chosen) == len(held) else matrix[np.searchsorted(held, rows[chosen])]

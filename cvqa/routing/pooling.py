@@ -25,6 +25,11 @@ def keep_top(weights: Floats, k: int) -> Floats:
     return kept / kept.sum(axis=1, keepdims=True)
 
 
+def probabilities_of(logits: Floats) -> Floats:
+    """Each row's softmax, in float64."""
+    return softmax(np.asarray(logits, np.float64), axis=1)
+
+
 class AnswerSpace:
     """The union of the experts' vocabularies, in which `Yes` and `yes` are one answer."""
 
@@ -48,17 +53,30 @@ class AnswerSpace:
         `weights` is (rows, experts). `logits(t, rows)` is asked only for rows that give expert t
         weight; its columns are t's vocabulary, then any slots for the rows' `proposals`.
         """
+        return self.mix(
+            weights, lambda t, rows: probabilities_of(logits(t, rows)), proposals, ranks
+        )
+
+    def mix(
+        self,
+        weights: Floats,
+        shares: Callable[[int, Rows], Floats],
+        proposals: Sequence[Sequence[str]],
+        ranks: int = 1,
+    ) -> Pooled:
+        """`pool`, for a caller that has taken the softmaxes already."""
         slots = np.array([self._place(row) for row in proposals], np.intp)
         width = len(self._index) + slots.shape[1]
         pooled, votes = np.zeros((len(weights), width)), []
-        for expert, known in enumerate(self._columns):
-            if not len(rows := np.flatnonzero(weights[:, expert])):
-                continue
-            mass = softmax(np.asarray(logits(expert, rows), np.float64), axis=1)
-            mass *= weights[rows, expert, None]
-            columns = np.hstack([np.tile(known, (len(rows), 1)), slots[rows]])[:, : mass.shape[1]]
-            np.add.at(pooled.ravel(), (rows[:, None] * width + columns).ravel(), mass.ravel())
-            votes.append((expert, rows, columns, mass))
+        for expert in np.flatnonzero(weights.any(axis=0)).tolist():
+            rows, known = np.flatnonzero(weights[:, expert]), self._columns[expert]
+            mass = shares(expert, rows) * weights[rows, expert, None]
+            # Each column's place in `pooled`, flattened.
+            places, starts = np.empty(mass.shape, np.intp), rows[:, None] * width
+            np.add(starts, known, out=places[:, : len(known)])
+            places[:, len(known) :] = starts + slots[rows, : mass.shape[1] - len(known)]
+            np.add.at(pooled.ravel(), places.ravel(), mass.ravel())
+            votes.append((expert, rows, places, mass))
 
         answers: list[list[str]] = [[] for _ in proposals]
         probabilities = np.zeros((len(weights), ranks))
@@ -67,16 +85,18 @@ class AnswerSpace:
             best = pooled.argmax(axis=1)
             probabilities[:, rank], pooled[everyone, best] = pooled[everyone, best].clip(0, 1), 0
             # The answer is spelled as in the column that gave it most.
-            most, origin = np.zeros(len(weights)), np.zeros((len(weights), 2), np.intp)
-            for expert, rows, columns, mass in votes:
-                given = mass * (columns == best[rows, None])
-                wins = given.max(axis=1) > most[rows]
-                most[rows[wins]] = given.max(axis=1)[wins]
-                origin[rows[wins], 0], origin[rows[wins], 1] = expert, given.argmax(axis=1)[wins]
+            most, spelling = [0.0] * len(weights), [""] * len(weights)
+            for expert, rows, places, mass in votes:
+                vocabulary = self._vocabularies[expert]
+                for found in np.flatnonzero(
+                    places == (rows * width + best[rows])[:, None]
+                ).tolist():
+                    place, column = divmod(found, places.shape[1])
+                    if (given := mass[place, column]) > most[row := rows[place]]:
+                        slot, most[row] = column - len(vocabulary), given
+                        spelling[row] = vocabulary[column] if slot < 0 else proposals[row][slot]
             for row in np.flatnonzero(probabilities[:, rank]).tolist():
-                expert, column = origin[row]
-                slot = column - len(vocabulary := self._vocabularies[expert])
-                answers[row].append(vocabulary[column] if slot < 0 else proposals[row][slot])
+                answers[row].append(spelling[row])
         return Pooled(answers, probabilities)
 
     def _place(self, proposals: Sequence[str]) -> list[int]:

@@ -1,20 +1,26 @@
 """The cached tables of a stream, as arrays."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cvqa.errors import CvqaError
-from cvqa.parquet import column_matrix, read_notes, read_table
+from cvqa.hashing import fraction
+from cvqa.parquet import column_matrix, read_notes, read_rows, read_table
 from cvqa.project import layout
+from cvqa.routing import top_logits
 
 Rows = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
+
+_IDENTITY = ("expert", "answers")
 
 
 class Tables:
@@ -34,16 +40,31 @@ class Tables:
         return self._own_notes(expert)["answers"]
 
     def read_cell(self, expert: str, task: str, columns: list[str]) -> pa.Table:
+        self.cell_notes(expert, task)
+        return read_table(self.root / layout.cell_file(expert, task), columns)
+
+    def cell_notes(self, expert: str, task: str) -> dict[str, Any]:
         path = self.root / layout.cell_file(expert, task)
         notes, own = read_notes(path), self._own_notes(expert)
-        if any(notes[key] != own[key] for key in ("expert", "answers")):
+        if any(notes.get(key) != own[key] for key in _IDENTITY):
             raise CvqaError(f"{path} comes from another expert or vocabulary. Delete it and rerun.")
-        return read_table(path, columns)
+        return notes
 
     def _own_notes(self, expert: str) -> dict[str, Any]:
         if expert not in self._notes:
-            self._notes[expert] = read_notes(self.root / layout.cell_file(expert, expert))
+            notes = read_notes(path := self.root / layout.cell_file(expert, expert))
+            if not all(key in notes for key in _IDENTITY):
+                raise CvqaError(f"{path} is damaged: it names no expert. Delete it and rerun.")
+            self._notes[expert] = notes
         return self._notes[expert]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """What stays in memory of a cell. Its logits, which are nearly all of it, are read anew."""
+
+    utilities: dict[str, Floats]
+    top_logits: int | None
 
 
 class TaskTables:
@@ -55,53 +76,71 @@ class TaskTables:
         self._id_column = own["id"]
         self.ids: list[str] = own["id"].to_pylist()
         self._splits = np.array(own["split"].to_pylist())
-        self._held_out_place = np.cumsum(self._splits != "train") - 1
-        self._arrays: dict[tuple[str, str], Floats] = {}
+        self._inputs: dict[str, Floats] = {}
+        self._cells: dict[str, _Cell] = {}
+        self._priorities: dict[int, Floats] = {}
 
     def rows(self, *splits: str) -> Rows:
         return np.flatnonzero(np.isin(self._splits, splits))
 
-    @cached_property
-    def data(self) -> dict[str, list[Any]]:
-        """The stream's columns: image, question, answers and so on."""
-        return self._aligned(layout.task_file(self.name)).to_pydict()
+    def priorities(self, seed: int) -> Floats:
+        """Each row's fixed random place in the queue for memory, from 0 to 1."""
+        if seed not in self._priorities:
+            draws = [fraction("memory", seed, self.name, question) for question in self.ids]
+            self._priorities[seed] = np.array(draws)
+        return self._priorities[seed]
 
     def column(self, name: str, rows: Rows) -> list[Any]:
-        return [self.data[name][row] for row in rows]
+        """One of the stream's columns: image, question, answers and so on."""
+        return self._stream[name].take(rows).to_pylist()
 
     @cached_property
     def proposals(self) -> list[list[str]]:
-        found = self._aligned(layout.features_file(self.name), "proposals")["proposals"]
+        found = self._aligned(layout.features_file(self.name), ["proposals"])["proposals"]
         return [[proposal["text"] for proposal in row] for row in found.to_pylist()]
 
     def inputs(self, names: Sequence[str], rows: Rows) -> Floats:
         """The router's input, (rows, width)."""
         for name in names:
-            if ("", name) not in self._arrays:
+            if name not in self._inputs:
                 path = layout.features_file if name == "fused" else layout.embeddings_file
-                self._arrays["", name] = column_matrix(self._aligned(path(self.name), name)[name])
-        return np.hstack([self._arrays["", name][rows] for name in names])
+                self._inputs[name] = column_matrix(self._aligned(path(self.name), [name])[name])
+        return np.hstack([self._inputs[name][rows] for name in names])
 
     def utilities(self, experts: Sequence[str], kind: str) -> Floats:
         """(rows, experts), where `kind` is `expected` or `top`."""
-        return np.stack([self._cell_array(expert, f"{kind}_score") for expert in experts], axis=1)
+        return np.stack([self._cell(expert).utilities[kind] for expert in experts], axis=1)
 
     def logits(self, expert: str, rows: Rows) -> Floats:
-        """(rows, the expert's columns), for rows that are not training rows."""
-        return self._cell_array(expert, "logits")[self._held_out_place[rows]]
+        """(rows, the expert's columns), from disk, for rows that are not training rows."""
+        path = self._tables.root / layout.cell_file(expert, self.name)
+        count, answers = self._cell(expert).top_logits, len(self._tables.answers(expert))
+        found = read_rows(path, top_logits.COLUMNS if count else ["logits"], rows)
+        if count:
+            return top_logits.restore_logits(found, answers, count)
+        logits = column_matrix(found["logits"])
+        if len(rows) and logits.shape[1] - answers not in (0, len(self.proposals[0])):
+            raise CvqaError(f"{path} has logits for another vocabulary. Delete it and rerun.")
+        return logits
 
-    def _cell_array(self, expert: str, column: str) -> Floats:
-        if (expert, column) not in self._arrays:
-            cell = self._tables.read_cell(expert, self.name, ["id", column])
+    @cached_property
+    def _stream(self) -> pa.Table:
+        return self._aligned(layout.task_file(self.name), None).combine_chunks()
+
+    def _cell(self, expert: str) -> _Cell:
+        if expert not in self._cells:
+            notes = self._tables.cell_notes(expert, self.name)
+            path = self._tables.root / layout.cell_file(expert, self.name)
+            cell = read_table(path, ["id", "expected_score", "top_score"])
             if not cell["id"].equals(self._id_column):
-                raise CvqaError(f"{layout.cell_file(expert, self.name)} holds other questions.")
-            values = column_matrix(cell[column]) if column == "logits" else cell[column].to_numpy()
-            self._arrays[expert, column] = values
-        return self._arrays[expert, column]
+                raise CvqaError(f"{path} holds other questions. Delete it and rerun.")
+            utilities = {kind: cell[f"{kind}_score"].to_numpy() for kind in ("expected", "top")}
+            self._cells[expert] = _Cell(utilities, notes.get("top_logits"))
+        return self._cells[expert]
 
-    def _aligned(self, path: Path, *columns: str) -> pa.Table:
-        table = read_table(self._tables.root / path, ["id", *columns] if columns else None)
-        place = {question: row for row, question in enumerate(table["id"].to_pylist())}
-        if not all(question in place for question in self.ids):
+    def _aligned(self, path: Path, columns: list[str] | None) -> pa.Table:
+        ids = read_table(self._tables.root / path, ["id"])["id"]
+        places = pc.index_in(self._id_column, ids.combine_chunks())
+        if places.null_count:
             raise CvqaError(f"{path} and the tables hold different questions. Run `dvc repro`.")
-        return table.take([place[question] for question in self.ids])
+        return read_rows(self._tables.root / path, columns, places.to_numpy())

@@ -10,10 +10,8 @@ from cvqa.errors import CvqaError
 from cvqa.parquet import read_notes, read_table, write_table
 from cvqa.project import layout
 from cvqa.routing.buffer import calibration_rows, router_rows
-from cvqa.routing.calibration import calibrate_step
-from cvqa.routing.mixture import Mixture
+from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
-from cvqa.routing.scaling import Scaling
 from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
 from cvqa.routing.training import train_routers
@@ -41,7 +39,7 @@ def test_memory_keeps_to_its_budget_and_never_regains_a_row(smoke_project, buffe
 
 def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
     clean, seen = Tables(smoke_project), TASKS[:2]
-    allowed, router = remembered(clean, seen, PARAMS), train_routers(clean, seen, PARAMS)[-1]
+    allowed, routers = remembered(clean, seen, PARAMS), train_routers(clean, seen, PARAMS)
     shutil.copytree(smoke_project / "data", tmp_path / "data")
     for path in (tmp_path / "data").rglob("*.parquet"):
         if "count" in (path.stem, path.parent.name):
@@ -65,9 +63,8 @@ def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
     ).any()
 
     def step(tables):
-        mixture = Mixture(tables, router, PARAMS.inputs, [Scaling()] * 2)
-        fitted = calibrate_step(
-            tables, mixture, Scaling(), PARAMS, AggregateParams(), AbstainParams(risk=0.9)
+        *_, fitted = calibrate_stream(
+            tables, routers, PARAMS, AggregateParams(), AbstainParams(risk=0.9)
         )
         gathered = Step.gather(tables, seen, PARAMS)
         return fitted, gathered.inputs.tolist(), gathered.utilities.tolist()

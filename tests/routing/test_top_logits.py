@@ -1,0 +1,64 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy.special import softmax
+
+from cvqa.errors import CvqaError
+from cvqa.files import check_format
+from cvqa.parquet import matrix_column, read_table
+from cvqa.project import layout
+from cvqa.project.params_file import update_params
+from cvqa.project.stages import run_pipeline
+from cvqa.routing.tables import Tables
+from cvqa.routing.top_logits import keep_top_logits, restore_logits
+
+
+def restored(probabilities, answers, count):
+    with np.errstate(divide="ignore"):
+        logits = np.log([probabilities]).astype(np.float16)
+    cell = pa.table({"logits": matrix_column(logits, np.array([False, True]))})
+    cut = keep_top_logits(cell, answers, count)
+    assert set(cut.to_pylist()[0].values()) == {None}
+    return softmax(restore_logits(cut[1:], answers, count)[0].astype(float))
+
+
+@pytest.mark.parametrize(
+    ("answers", "count", "expected"),
+    [
+        # 0.15, 0.02 and 0.07 are dropped, and get a third of 0.24 each. Both slots stay.
+        (5, 2, [0.08, 0.5, 0.08, 0.25, 0.08, 0.01, 0]),
+        (5, 5, [0.15, 0.5, 0.02, 0.25, 0.07, 0.01, 0]),
+        (5, 99, [0.15, 0.5, 0.02, 0.25, 0.07, 0.01, 0]),
+        (7, 2, [0.05, 0.5, 0.05, 0.25, 0.05, 0.05, 0.05]),
+    ],
+)
+def test_dropped_answers_share_their_probability(answers, count, expected):
+    found = restored([0.15, 0.5, 0.02, 0.25, 0.07, 0.01, 0], answers, count)
+    np.testing.assert_allclose(found, expected, rtol=2e-3)
+
+
+def test_of_equal_logits_the_first_is_kept():
+    np.testing.assert_allclose(restored([0.1, 0.4, 0.4, 0.1], 4, 1), [0.2, 0.4, 0.2, 0.2], 2e-3)
+
+
+def test_the_pipeline_cuts_cells_and_marks_them_for_older_readers(smoke_project, tmp_path):
+    project = shutil.copytree(smoke_project, tmp_path / "project")
+    update_params(project / "params.yaml", {"tables": {"top_logits": 1}})
+    run_pipeline(project, "tables", "evaluate")
+
+    whole, cut = (Tables(root)["count"] for root in (smoke_project, project))
+    before, after = (
+        softmax(t.logits("color", t.rows("test")).astype(float), 1) for t in (whole, cut)
+    )
+    assert not np.allclose(after, before)
+    np.testing.assert_allclose(after.max(axis=1), before.max(axis=1), rtol=1e-5)
+    before, after = (read_table(root / layout.PREDICTIONS) for root in (smoke_project, project))
+    assert after["weights"] == before["weights"]
+
+    path = project / layout.cell_file("color", "count")
+    with pytest.raises(CvqaError, match="Upgrade cvqa"):
+        check_format(path, json.loads(pq.read_schema(path).metadata[b"cvqa"])["format_version"])
