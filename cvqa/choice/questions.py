@@ -1,6 +1,5 @@
 """Write the multiple-choice questions of every set, where their images are, and a summary."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +7,12 @@ import pyarrow as pa
 
 from cvqa.choice.data_params import ChoiceDataParams, all_readings
 from cvqa.choice.derived import Distractors
-from cvqa.choice.selection import find_distractors, obstacles, separate_images, take_samples
+from cvqa.choice.selection import obstacles, select
 from cvqa.choice.sets import QuestionSet, load_sets
 from cvqa.data.choices.layouts import LAYOUTS
-from cvqa.data.dataset import holds_vqa_v2
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Log, Record
-from cvqa.data.splits import SPLITS
-from cvqa.data.writing import derive_ids, drafting, write_images
+from cvqa.data.records import Log
+from cvqa.data.writing import drafting, write_images
 from cvqa.errors import CvqaError
 from cvqa.files import write_record
 from cvqa.parquet import write_table
@@ -43,15 +40,11 @@ def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path
     with drafting(folder, "questions.parquet", sources) as draft:
         log = Log()
         sets = load_sets(stream, params, log, draft / "scratch")
-        for found in sets:
-            _give_unique_ids(found.records)
-        distractors = {found.name: find_distractors(found, log) for found in sets}
-        shared = separate_images(sets, stream, log)
-        take_samples(sets, params, log)
+        distractors, shared = select(sets, stream, params, log)
         if reasons := obstacles(sets, stream, log):
             raise CvqaError("\n".join(reasons))
         summary = {
-            "sets": {found.name: _describe(found) for found in sets},
+            "sets": {found.name: found.describe() for found in sets},
             "shared_images": shared if stream.allow_shared_images else 0,
             "left_out": log.left_out_counts(),
             "warnings": log.warnings,
@@ -60,31 +53,6 @@ def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path
         write_table(draft / "questions.parquet", pa.Table.from_pylist(rows, QUESTION_SCHEMA))
         write_images((record for found in sets for record in found.records), draft)
         write_record(draft / "summary.json", summary)
-
-
-def _give_unique_ids(records: list[Record]) -> None:
-    """Number the rows that share an id, in an order that is not the files'."""
-    records.sort(key=lambda r: (r.image, r.question, r.label, r.split, r.answers, r.options or []))
-    derive_ids(records)
-    uses = Counter(record.id for record in records)
-    taken = set(uses)
-    numbers: Counter[str | None] = Counter()
-    for record in records:
-        if uses[given := record.id] > 1:
-            while record.id in taken:
-                numbers[given] += 1
-                record.id = f"{given}-{numbers[given]}"
-            taken.add(record.id)
-
-
-def _describe(found: QuestionSet) -> dict[str, Any]:
-    return {
-        "format": found.format,
-        "derived": any(not record.options for record in found.records),
-        "generated": found.generated,
-        "vqa_v2": holds_vqa_v2(found.files),
-        **{split: len(found.rows(split)) for split in SPLITS},
-    }
 
 
 def _rows(

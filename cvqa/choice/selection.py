@@ -1,11 +1,14 @@
 """Which rows of the sets are used: those that can have options, leak no image, and are sampled."""
 
+from collections import Counter
+
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.derived import Distractors
 from cvqa.choice.sets import QuestionSet
 from cvqa.data.params import StreamParams
 from cvqa.data.records import Log, Record, count
 from cvqa.data.splits import SPLITS
+from cvqa.data.writing import derive_ids
 from cvqa.hashing import digest
 
 _ADVICE = {
@@ -15,7 +18,35 @@ _ADVICE = {
 }
 
 
-def find_distractors(found: QuestionSet, log: Log) -> Distractors:
+def select(
+    sets: list[QuestionSet], stream: StreamParams, params: ChoiceDataParams, log: Log
+) -> tuple[dict[str, Distractors], int]:
+    """Narrow the sets. Returns each one's distractors, and how many images splits had shared."""
+    for found in sets:
+        _give_unique_ids(found.records)
+    # Before sampling, so that a row's options do not depend on the size of the sample.
+    distractors = {found.name: _find_distractors(found, log) for found in sets}
+    shared = _separate_images(sets, stream, log)
+    _take_samples(sets, params, log)
+    return distractors, shared
+
+
+def _give_unique_ids(records: list[Record]) -> None:
+    """Number the rows that share an id, in an order that is not the files'."""
+    records.sort(key=lambda r: (r.image, r.question, r.label, r.split, r.answers, r.options or []))
+    derive_ids(records)
+    uses = Counter(record.id for record in records)
+    taken = set(uses)
+    numbers: Counter[str | None] = Counter()
+    for record in records:
+        if uses[given := record.id] > 1:
+            while record.id in taken:
+                numbers[given] += 1
+                record.id = f"{given}-{numbers[given]}"
+            taken.add(record.id)
+
+
+def _find_distractors(found: QuestionSet, log: Log) -> Distractors:
     """Count the set's answers, and leave out the open-ended rows that they offer no choice."""
     needed = any(not record.options for record in found.records)
     counted = found.records if found.use == "test" else found.rows("train")
@@ -25,7 +56,7 @@ def find_distractors(found: QuestionSet, log: Log) -> Distractors:
     return distractors
 
 
-def separate_images(sets: list[QuestionSet], stream: StreamParams, log: Log) -> int:
+def _separate_images(sets: list[QuestionSet], stream: StreamParams, log: Log) -> int:
     """Keep each image in the last of its splits, over all sets. Returns how many were shared."""
     images = {
         split: {record.image for found in sets for record in found.rows(split)} for split in SPLITS
@@ -48,7 +79,7 @@ def separate_images(sets: list[QuestionSet], stream: StreamParams, log: Log) -> 
     return shared
 
 
-def take_samples(sets: list[QuestionSet], params: ChoiceDataParams, log: Log) -> None:
+def _take_samples(sets: list[QuestionSet], params: ChoiceDataParams, log: Log) -> None:
     """The first rows in an order of hashes, so that a larger sample holds a smaller one."""
     sizes = [size for found in sets if (size := len(found.rows("train")))]
     limits = [params.train_questions, *(sizes if params.balanced else [])]

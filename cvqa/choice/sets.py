@@ -6,17 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cvqa.choice.data_params import OWN_SETTINGS, ChoiceDataParams, Use
 from cvqa.data.choices.params import AnswerForm
 from cvqa.data.choices.reading import read_choice_file
-from cvqa.data.dataset import name_images, reject_repeated_ids, with_scenes
+from cvqa.data.dataset import holds_vqa_v2, name_images, reject_repeated_ids, with_scenes
 from cvqa.data.image_check import attach_images
 from cvqa.data.labels import fold, task_id
 from cvqa.data.params import StreamParams
 from cvqa.data.reading import DataFile, read_files
 from cvqa.data.records import BadRow, Log, Record
-from cvqa.data.splits import assign_splits, assign_training_splits
+from cvqa.data.splits import SPLITS, assign_splits, assign_training_splits
 from cvqa.data.task_rules import NoTask, Rules
 from cvqa.data.tasks import Task
 from cvqa.errors import CvqaError
@@ -38,6 +39,15 @@ class QuestionSet:
 
     def rows(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            "derived": any(not record.options for record in self.records),
+            "generated": self.generated,
+            "vqa_v2": holds_vqa_v2(self.files),
+            **{split: len(self.rows(split)) for split in SPLITS},
+        }
 
 
 def load_sets(

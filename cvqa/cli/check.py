@@ -19,24 +19,34 @@ def check(
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="A parameter, as stream.key=value.")
     ] = None,
+    as_choice: Annotated[
+        bool, typer.Option("--choice", help="Read it as the multiple-choice pipeline does.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
+    from cvqa.choice.data_params import ChoiceDataParams
+    from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
     from cvqa.data.params import StreamParams
-    from cvqa.data.survey import survey
     from cvqa.data.survey_text import format_survey
     from cvqa.errors import CvqaError
     from cvqa.project.presets import merge, resolve
     from cvqa.project.sections import validate
 
-    if others := resolve([], settings or []).keys() - {"stream"}:
-        raise CvqaError(f"only stream.* settings change how data is read, not {min(others)}.")
+    if others := resolve([], settings or []).keys() - {"stream", "choice_data"}:
+        raise CvqaError(
+            f"only stream.* and choice_data.* settings change how data is read, not {min(others)}."
+        )
     values = resolve(presets or [], settings or [])
     paths = {"data": [str(path) for path in data], **({"images": str(images)} if images else {})}
     merge(values, {"stream": paths})
     params = validate(StreamParams, values["stream"], "stream")
     wanted = params.tasks if "tasks" in params.model_fields_set else None
-    result = survey(params, wanted, open_images=params.images is not None)
+    if as_choice or any(block.startswith("choice") for block in values):
+        choice = validate(ChoiceDataParams, values.get("choice_data", {}), "choice_data")
+        result = survey_choices(params, choice, open_images=params.images is not None)
+    else:
+        result = survey_either(params, wanted, open_images=params.images is not None)
     if as_json:
         print(json.dumps(result, indent=2))
         for message in result["obstacles"]:
@@ -44,6 +54,7 @@ def check(
     else:
         # The data may be in a script that the terminal cannot show.
         encoding = sys.stdout.encoding
-        print(format_survey(result).encode(encoding, "backslashreplace").decode(encoding))
+        text = format_choice_survey(result) if "sets" in result else format_survey(result)
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
     if not result["valid"]:
         raise typer.Exit(1)

@@ -1,15 +1,17 @@
 """Read a file of questions to answer. Answers, tasks and splits in it are ignored."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from cvqa.data.cells import RowReader
-from cvqa.data.columns import header_score, match_columns
+from cvqa.data.choices.layouts import open_layout
+from cvqa.data.choices.options import OptionReader, distinct, option_column, option_series
+from cvqa.data.columns import find_column, match_columns
 from cvqa.data.image_names import ImageFinder
 from cvqa.data.params import Columns
-from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells
 from cvqa.data.records import BadRow
 from cvqa.data.sources import image_root
@@ -33,14 +35,23 @@ def read_questions(
     images: Path | None = None,
     columns: Columns | None = None,
     encoding: str | None = None,
+    separator: str = "|",
 ) -> Iterator[Question]:
-    """Every row of a table or a VQA questions file, in order. Images are found, not decoded."""
+    """Every row of a table or a published questions file, in order.
+
+    Images are found, not decoded. Blank and repeated options are dropped.
+    """
     unused = dict.fromkeys(("answer", "answers", "task", "split", "question_type"), "")
     columns = (columns or Columns()).model_copy(update=unused)
     root = image_root(path, images)
-    sheet = open_sheet(path, partial(header_score, columns), encoding)
-    found = match_columns(sheet, columns, ["question", "image"])
-    reader = RowReader(found, sheet.untyped)
+    _, sheet, columns = open_layout(path, columns, encoding)
+    # Columns called A and B may hold anything, and must not stop an open-ended question.
+    guessed = columns.options is None and not find_column("options", None, sheet.header)
+    options = option_series(sheet.header) if guessed else option_column(sheet, columns)
+    found = match_columns(sheet, columns.model_copy(update={"options": ""}), ["question", "image"])
+    reader = OptionReader(
+        {**found, "options": options} if options else found, sheet.untyped, separator
+    )
     finder = cache(partial(ImageFinder, root))
     for number, row in sheet.rows:
         fields: Cells = {}
@@ -48,6 +59,8 @@ def read_questions(
             if isinstance(row, BadRow):
                 raise row
             _read_into(fields, reader, row, lambda name: finder().find(name, path.parent))
+            with suppress(BadRow) if guessed else nullcontext():
+                fields["options"] = distinct(reader.options(row)) or None
         except BadRow as error:
             fields["problem"] = f"{path}, {sheet.unit} {number}: {error}"
         yield Question(number, **fields)
@@ -59,5 +72,4 @@ def _read_into(fields: Cells, reader: RowReader, row: Cells, find: Callable[[str
     fields["id"] = given if type(given) is int else reader.text(row, "id")
     fields["image_name"], data = reader.image(row)
     fields["question"] = reader.required(row, "question")
-    fields["options"] = reader.texts(row, "options") or None
     fields["image"] = data or find(fields["image_name"])

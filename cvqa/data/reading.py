@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class DataFile:
     format: str
     columns: dict[str, Column]
     records: list[Record]
+    header: list[str] = field(default_factory=list)
 
 
 def read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:
@@ -71,7 +72,7 @@ def read_sheet(
     columns = match_columns(sheet, names, ["question", "image", "answer"])
     reader = RowReader(columns, sheet.untyped, params.list_separator)
     records = read_records(source, sheet, reader, params, log, unpack_to)
-    return DataFile(source, name, columns, records)
+    return DataFile(source, name, columns, records, sheet.header)
 
 
 def read_records(
@@ -129,10 +130,10 @@ def with_format_columns(params: StreamParams, name: str, source: Source, sheet: 
     update = {"split": ""} if params.resplit else {}
     if params.task_from not in ("auto", "column"):
         update["task"], tasks = "", ()
-    for field, candidates in (("task", tasks), ("question_type", known.type_columns)):
+    for role, candidates in (("task", tasks), ("question_type", known.type_columns)):
         present = [column for column in candidates if column.partition(".")[0] in sheet.header]
-        if present and getattr(params.columns, field) is None:
-            update[field] = present[0]
+        if present and getattr(params.columns, role) is None:
+            update[role] = present[0]
     return params.columns.model_copy(update=update)
 
 

@@ -25,6 +25,17 @@ def format_survey(survey: dict[str, Any]) -> str:
         f"{_percent(pair['jaccard'])} of those in either"
         for pair in survey["answer_overlap"][:_PAIRS_SHOWN]
     ]
+    blocks = [
+        [opening, *column_lines(survey["files"])],
+        [_table(details), "", _LEGEND] if details else [],
+        ["Tasks whose answers overlap most:", *overlap] if overlap else [],
+        _as_choices(survey["choice"]) if "choice" in survey else [],
+    ]
+    return with_verdict(survey, blocks)
+
+
+def with_verdict(survey: dict[str, Any], blocks: list[list[str]]) -> str:
+    """The blocks of lines, then what is amiss and whether the data is ready."""
     notes = [
         f"Images shared between splits: {survey['shared_images']:,}",
         *(f"Left out {count(rows, 'row')}: {why}." for why, rows in survey["left_out"].items()),
@@ -38,17 +49,19 @@ def format_survey(survey: dict[str, Any]) -> str:
     if survey["valid"] and survey["bad_rows"]:
         notes.append(f"Skipped {count(len(survey['bad_rows']), 'bad row')}:")
         notes += ["  {file}, {unit} {row}: {cause}".format(**row) for row in survey["bad_rows"]]
-    blocks = [
-        [opening, *_columns(survey["files"])],
-        [_table(details), "", _LEGEND] if details else [],
-        ["Tasks whose answers overlap most:", *overlap] if overlap else [],
-        notes,
-        ["Ready to learn." if survey["ready"] else "Not ready to learn.", *survey["obstacles"]],
+    verdict = [
+        "Ready to learn." if survey["ready"] else "Not ready to learn.",
+        *survey["obstacles"],
     ]
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n\n".join("\n".join(block) for block in [*blocks, notes, verdict] if block)
 
 
-def _columns(files: dict[str, dict[str, str]]) -> list[str]:
+def _as_choices(choice: dict[str, Any]) -> list[str]:
+    found = f"{count(choice['questions'], 'question')}, {count(len(choice['bad_rows']), 'bad row')}"
+    return [f"As multiple choice (format: {choice['format']}): {found}. --choice shows more."]
+
+
+def column_lines(files: dict[str, dict[str, str]]) -> list[str]:
     """Which column each field was read from, once for all the files that agree."""
     alike = defaultdict(list)
     for path, columns in files.items():
@@ -74,6 +87,11 @@ def _table(details: dict[str, dict[str, Any]]) -> str:
                 "-" if top is None else f"{quote(top, 30)} ({_percent(task['top_share'])})",
             ]
         )
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """A table whose first and last columns are text, and whose others are numbers."""
     first, *middle, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         "  ".join([row[0].ljust(first), *map(str.rjust, row[1:-1], middle), row[-1]])

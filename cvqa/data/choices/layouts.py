@@ -63,6 +63,7 @@ LAYOUTS = {
         lambda sheet, first: (
             sheet.unit == "record"
             and "id" in first
+            and first.get("image", "image.png") == "image.png"
             and first.get("ques_type") in ("choose_txt", "choose_img", "fill_in_blank")
         ),
         "index0",

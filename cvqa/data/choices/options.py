@@ -7,6 +7,7 @@ from string import ascii_lowercase
 
 from cvqa.data.cells import RowReader
 from cvqa.data.columns import Column, find_column, plain
+from cvqa.data.params import Columns
 from cvqa.data.readers.sheet import Cells, Sheet
 from cvqa.data.records import quote
 from cvqa.errors import CvqaError
@@ -14,9 +15,11 @@ from cvqa.errors import CvqaError
 _SHORT_SERIES = re.compile(r"opt(?:\d+|[a-z])|op[a-f]")
 
 
-def option_column(sheet: Sheet, name: str | None) -> Column | None:
-    """The column that `name` gives, or several with commas between; else the usual ones."""
-    header = sheet.header
+def option_column(sheet: Sheet, columns: Columns) -> Column | None:
+    """The column that the user named, or several with commas between; else the usual ones."""
+    name = columns.options
+    taken = {plain(other) for other in columns.model_dump().values() if other}
+    header = [key for key in sheet.header if name or plain(key) not in taken]
     column = find_column("options", name, header)
     if name and not column:
         parts = [find_column("options", part.strip(), header) for part in name.split(",")]
@@ -27,7 +30,7 @@ def option_column(sheet: Sheet, name: str | None) -> Column | None:
             )
         column = Column([part.keys[0] for part in parts if part], numbered=True)
     if name is None and not column:
-        column = _series(header)
+        column = option_series(header)
     if column and sheet.unit == "row":
         key, uses = Counter(map(plain, column.keys)).most_common(1)[0]
         if uses > 1:
@@ -38,7 +41,8 @@ def option_column(sheet: Sheet, name: str | None) -> Column | None:
     return column
 
 
-def _series(header: list[str]) -> Column | None:
+def option_series(header: list[str]) -> Column | None:
+    """A, B, C and the like, which only multiple-choice reading takes for options."""
     names = {plain(key) for key in header}
     series = set(takewhile(names.__contains__, ascii_lowercase))
     if len(series) < 2:

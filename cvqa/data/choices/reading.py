@@ -61,7 +61,7 @@ def read_choice_file(
     )
     log.left_out.update(sheet.left_out)
     params = params.model_copy(update={"columns": names})
-    options = option_column(sheet, names.options)
+    options = option_column(sheet, names)
     if options is None:
         return read_sheet(source, sheet, params, log, unpack_to)
 
