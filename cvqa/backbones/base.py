@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cvqa.backbones.device import choose_precision
+from cvqa.backbones.frozen_linear import accelerate
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.proposal import Proposal
@@ -41,7 +42,7 @@ class Backbone(ABC):
         self.source, self.params, self.device = source, params, device
         self.precision = choose_precision(params.precision, device)
         self.model, self.tokenizer = load_frozen(self.model_class, source)
-        self.model.to(device)
+        accelerate(self.model.to(device))
         self._tokenizer_lock = threading.Lock()
         preprocessing = read_config(source, "preprocessor_config.json")
         self._mean = torch.tensor(preprocessing["image_mean"]).view(3, 1, 1)

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone, State, Tap, padding_bias
-from cvqa.backbones.blip_layers import Past, cross_attend, self_attend, self_attend_alone
+from cvqa.backbones.blip_decoding import Decoding, embed_start
+from cvqa.backbones.blip_layers import (
+    cross_attend,
+    run_vision_layer,
+    self_attend,
+    self_attend_alone,
+)
 from cvqa.backbones.proposal import Proposal
-
-_MAX_ANSWER_TOKENS = 20  # as in the stock `generate`
 
 
 class Blip(Backbone):
@@ -27,7 +30,7 @@ class Blip(Backbone):
         return self.model.vision_model.embeddings(pixels, interpolate_pos_encoding=True)
 
     def run_image_layer(self, index: int, image: Tensor) -> Tensor:
-        image = self.image_layers[index](image)
+        image = run_vision_layer(self.image_layers[index], image)
         is_last = index == len(self.image_layers) - 1
         return self.model.vision_model.post_layernorm(image) if is_last else image
 
@@ -47,7 +50,8 @@ class Blip(Backbone):
             # The decoder never sees the image, so a cut above the encoder need not keep it.
             kept = state if index < encoder_layers - 1 else {"mask": mask}
             return {**kept, "text": layer.feed_forward_chunk(text)}
-        answer = state["answer"] if "answer" in state else self._embed(self._start(len(text)), 0)
+        decoder = self.model.text_decoder
+        answer = state["answer"] if "answer" in state else embed_start(decoder, len(text))
         answer = self_attend_alone(layer.attention, answer)
         answer = cross_attend(layer.crossattention, answer, text, padding_bias(mask), tap)
         return {**state, "answer": layer.feed_forward_chunk(answer)}
@@ -65,55 +69,16 @@ class Blip(Backbone):
         return [ids or [self.tokenizer.unk_token_id] for ids in tokens]
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
-        """Continue the `count` likeliest first tokens greedily. The first is stock `generate`."""
-        state = self.top_state(state, stop=self.text_config.num_hidden_layers)
-        batch, end = len(state["text"]), self.text_config.sep_token_id
-        owner = torch.arange(batch, device=self.device)
-        features, log_probs, past = self._decode(self._start(batch), 0, state, owner, None)
-        tokens = log_probs.topk(count).indices.flatten()
-        answers = [[token] for token in tokens.tolist()]
-        rest = torch.zeros(batch * count, device=self.device)
-        active = torch.arange(batch * count, device=self.device)
-        parents = active // count
-        for position in range(1, _MAX_ANSWER_TOKENS):
-            going = tokens != end
-            if not going.any():
-                break
-            active, tokens, parents = active[going], tokens[going], parents[going]
-            past = [(key[parents], value[parents]) for key, value in past]
-            _, log_probs, past = self._decode(tokens, position, state, active // count, past)
-            best, tokens = log_probs.max(-1)
-            rest[active] += best
-            for row, token in zip(active.tolist(), tokens.tolist(), strict=True):
-                answers[row].append(token)
-            parents = torch.arange(len(active), device=self.device)
-        proposals = [
-            Proposal(self.tokenizer.decode(ids, skip_special_tokens=True), ids[0], log_prob)
-            for ids, log_prob in zip(answers, rest.tolist(), strict=True)
-        ]
-        return features, [proposals[row * count : (row + 1) * count] for row in range(batch)]
+        decoding = self.decoding(state)
+        features = decoding.start()
+        decoding.branch(count)
+        return features, decoding.finish()
 
-    def _start(self, batch: int) -> Tensor:
-        return torch.full((batch,), self.text_config.bos_token_id, device=self.device)
+    def decoding(self, state: State) -> Decoding:
+        encoded = self.top_state(state, stop=self.text_config.num_hidden_layers)
+        return Decoding(self.model.text_decoder, self.tokenizer, self.autocast, encoded)
 
-    def _embed(self, tokens: Tensor, position: int) -> Tensor:
-        positions = torch.tensor([[position]], device=self.device)
-        return self.model.text_decoder.bert.embeddings(tokens[:, None], position_ids=positions)
-
-    def _decode(
-        self, tokens: Tensor, position: int, state: State, owner: Tensor, past: list[Past] | None
-    ) -> tuple[Tensor, Tensor, list[Past]]:
-        """One decoder step; `owner` names the question that each token answers."""
-        text, bias = state["text"][owner], padding_bias(state["mask"][owner])
-        present = []
-        with self.autocast():
-            hidden = self._embed(tokens, position)
-            for index, layer in enumerate(self.model.text_decoder.bert.encoder.layer):
-                hidden, keys = self_attend(
-                    layer.attention, hidden, None, past[index] if past else None
-                )
-                hidden = cross_attend(layer.crossattention, hidden, text, bias)
-                hidden = layer.feed_forward_chunk(hidden)
-                present.append(keys)
-            features = self.read_out({"answer": hidden})
-            return features.float(), self.output_layer(features).float().log_softmax(-1), present
+    @property
+    def top_is_decoder(self) -> bool:
+        """If so, `top` and `Decoding.start` compute the same."""
+        return self.frozen_joint_layers == self.text_config.num_hidden_layers

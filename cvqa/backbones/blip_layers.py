@@ -1,4 +1,4 @@
-"""BLIP's text layers, computed from the stock weights in a cheaper order."""
+"""BLIP's layers, computed from the stock weights in a cheaper order."""
 
 from typing import Any
 
@@ -7,9 +7,24 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from cvqa.backbones.base import Prefix, Tap
+from cvqa.backbones.frozen_linear import working_weight
 
 Past = tuple[Tensor, Tensor]
 """Self-attention keys and values of the tokens so far, each (batch, heads, tokens, head width)."""
+
+
+def by_head(attention: Any, tokens: Tensor) -> Tensor:
+    """From (batch, tokens, width) to (batch, heads, tokens, head width)."""
+    return tokens.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+
+
+def run_vision_layer(layer: Any, hidden: Tensor) -> Tensor:
+    """The stock layer, with fused attention."""
+    attention = layer.self_attn
+    mixed = attention.qkv(layer.layer_norm1(hidden)).unflatten(2, (3, attention.num_heads, -1))
+    context = scaled_dot_product_attention(*mixed.permute(2, 0, 3, 1, 4))
+    hidden = hidden + attention.projection(context.transpose(1, 2).flatten(2))
+    return hidden + layer.mlp(layer.layer_norm2(hidden))
 
 
 def self_attend(
@@ -17,7 +32,7 @@ def self_attend(
 ) -> tuple[Tensor, Past]:
     attention = block.self
     query, key, value = (
-        project(hidden).unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+        by_head(attention, project(hidden))
         for project in (attention.query, attention.key, attention.value)
     )
     if past:
@@ -42,8 +57,8 @@ def cross_attend(
     """
     attention = block.self
     heads, (batch, few, _) = attention.num_attention_heads, hidden.shape
-    keys = attention.key.weight.unflatten(0, (heads, -1))
-    values = attention.value.weight.unflatten(0, (heads, -1))
+    keys = working_weight(attention.key).unflatten(0, (heads, -1))
+    values = working_weight(attention.value).unflatten(0, (heads, -1))
     query = attention.query(hidden).view(batch * few, heads, -1) * keys.shape[1] ** -0.5
     probes = torch.bmm(query.transpose(0, 1), keys).transpose(0, 1).reshape(batch, few * heads, -1)
     scores = torch.bmm(probes, memory.transpose(1, 2))

@@ -9,12 +9,12 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from cvqa.backbones.base import Prefix, State, Tap, padding_bias
 
 
-def run_layer(layer: Any, hidden: Tensor, bias: Tensor, tap: Tap | None) -> Tensor:
-    if tap and (prefix := tap(normed := layer.layernorm_before(hidden), bias)):
-        context = _attend(layer.attention.attention, normed, bias, prefix)
-        hidden = hidden + layer.attention.output(context, normed)
-        return layer.output(layer.intermediate(layer.layernorm_after(hidden)), hidden)
-    return layer(hidden, bias)[0]
+def run_layer(layer: Any, hidden: Tensor, bias: Tensor | None, tap: Tap | None) -> Tensor:
+    """The stock layer, with fused attention."""
+    normed = layer.layernorm_before(hidden)
+    context = _attend(layer.attention.attention, normed, bias, tap(normed, bias) if tap else None)
+    hidden = hidden + layer.attention.output(context, normed)
+    return layer.output(layer.intermediate(layer.layernorm_after(hidden)), hidden)
 
 
 def run_fused_layer(layer: Any, state: State, tap: Tap | None) -> State:
@@ -25,13 +25,13 @@ def run_fused_layer(layer: Any, state: State, tap: Tap | None) -> State:
     return {"patches": joined[:, :count], "text": joined[:, count:], "mask": state["mask"]}
 
 
-def _attend(attention: Any, hidden: Tensor, bias: Tensor, prefix: Prefix) -> Tensor:
-    keys = torch.cat([prefix[0], attention.key(hidden)], dim=1)
-    values = torch.cat([prefix[1], attention.value(hidden)], dim=1)
-    by_head = (
+def _attend(attention: Any, hidden: Tensor, bias: Tensor | None, prefix: Prefix | None) -> Tensor:
+    keys, values = attention.key(hidden), attention.value(hidden)
+    if prefix:
+        keys, values = torch.cat([prefix[0], keys], dim=1), torch.cat([prefix[1], values], dim=1)
+        bias = None if bias is None else pad(bias, (prefix[0].shape[1], 0))
+    query, keys, values = (
         part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
         for part in (attention.query(hidden), keys, values)
     )
-    query, keys, values = by_head
-    context = scaled_dot_product_attention(query, keys, values, pad(bias, (prefix[0].shape[1], 0)))
-    return context.transpose(1, 2).flatten(2)
+    return scaled_dot_product_attention(query, keys, values, bias).transpose(1, 2).flatten(2)

@@ -24,6 +24,9 @@ class Flava(Backbone):
     def embed_image(self, pixels: Tensor) -> Tensor:
         return self.model.image_model.embeddings(pixels, interpolate_pos_encoding=True)
 
+    def run_image_layer(self, index: int, image: Tensor) -> Tensor:
+        return run_layer(self.image_layers[index], image, None, None)
+
     def embed_question(self, image: Tensor, tokens: Tensor, mask: Tensor) -> State:
         text = self.model.text_model.embeddings(input_ids=tokens)
         return {"image": image, "text": text, "mask": mask}

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from cvqa.backbones.device import choose_device
+from cvqa.backbones.frozen_linear import accelerate
 from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.sources import Source
 from cvqa.progress import track
@@ -19,7 +20,7 @@ _BATCH = 64
 class QuestionEncoder:
     def __init__(self, source: Source, pooling: str, device: str) -> None:
         self.model, self.tokenizer = load_frozen("AutoModel", source)
-        self.model.to(choose_device(device))
+        accelerate(self.model.to(choose_device(device)))
         self._pooling = pooling
         self._tokenizer_lock = threading.Lock()
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from cvqa.backbones.base import State
+from cvqa.backbones.blip import Blip
+from cvqa.backbones.blip_decoding import FEW_QUESTIONS, Decoding
 from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
@@ -50,9 +52,9 @@ class Predictor:
     def answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
         """`images` holds what `encode_images` made of each question's image."""
         state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
-        inputs, proposals = self._describe(state, questions)
-        weights = keep_top(self._router.weights(inputs), self._manifest.top_k)
-        logits = self._consult(state, proposals, weights)
+        fused, pending = self._describe(state, len(questions))
+        weights = keep_top(self._route(fused, questions), self._manifest.top_k)
+        logits, proposals = self._consult(state, pending, weights)
         texts = [[proposal.text for proposal in row] for row in proposals]
         pooled = self._space.pool(weights, lambda e, _: logits[e], texts, 1 + _ALTERNATIVES)
 
@@ -74,32 +76,54 @@ class Predictor:
             for row, ranked in enumerate(pooled.answers)
         ]
 
-    def _describe(self, state: State, questions: Sequence[str]) -> tuple[Floats, Proposals]:
-        """The router's input and the experts' proposals, computing only those that are used."""
-        names, count = self._manifest.router_inputs, self._manifest.proposals
+    def _describe(self, state: State, rows: int) -> tuple[Tensor | None, Proposals | Decoding]:
+        """The untrained feature and the proposals, computing only those that are used.
+
+        The decoding of a few questions is left unfinished, so that the experts can join a step.
+        """
+        backbone, count = self.backbone, self._manifest.proposals
+        if not count and "fused" not in self._manifest.router_inputs:
+            return None, [[] for _ in range(rows)]
+        if (
+            count
+            and rows <= FEW_QUESTIONS
+            and isinstance(backbone, Blip)
+            and backbone.top_is_decoder
+        ):
+            decoding = backbone.decoding(state)
+            return decoding.start(), decoding
+        fused, generated = backbone.propose(state, max(count, 1))
+        return fused, [row[:count] for row in generated]
+
+    def _route(self, fused: Tensor | None, questions: Sequence[str]) -> Floats:
         inputs: dict[str, Floats] = {}
-        proposals: Proposals = [[] for _ in questions]
-        if count or "fused" in names:
-            fused, generated = self.backbone.propose(state, max(count, 1))
+        if fused is not None:
             inputs["fused"] = fused.half().cpu().numpy()
-            proposals = [row[:count] for row in generated]
         if self._encoder:
             inputs["question"] = self._encoder.embed(questions)
-        return np.hstack([inputs[name] for name in names]), proposals
+        names = self._manifest.router_inputs
+        return self._router.weights(np.hstack([inputs[name] for name in names]))
 
-    def _consult(self, state: State, proposals: Proposals, weights: Floats) -> dict[int, Floats]:
+    def _consult(
+        self, state: State, proposals: Proposals | Decoding, weights: Floats
+    ) -> tuple[dict[int, Floats], Proposals]:
         """Each chosen expert's logits for the rows that chose it, all from one pass of the top."""
-        experts, rows = np.nonzero(weights.T)
+        experts, rows = (part.tolist() for part in np.nonzero(weights.T))
         chosen, counts = (part.tolist() for part in np.unique(experts, return_counts=True))
-        found = self._runner.logits(
-            {key: value[rows.tolist()] for key, value in state.items()},
-            [proposals[row] for row in rows.tolist()],
-            [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)],
-        )
-        return {
+        shares = [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)]
+        given: State | Tensor
+        if isinstance(proposals, Decoding):
+            with self._runner.adapting(shares):
+                given = proposals.branch(self._manifest.proposals, restarts=rows)
+            proposals = proposals.finish()
+        else:
+            given = {key: value[rows] for key, value in state.items()}
+        found = self._runner.logits(given, [proposals[row] for row in rows], shares)
+        logits = {
             expert: self._steps[expert].scaling.apply((raw - raw.amax(1, True)).half().numpy())
             for expert, raw in zip(chosen, found, strict=True)
         }
+        return logits, proposals
 
     def _name_weights(self, weights: Floats) -> dict[str, float]:
         order = np.argsort(-weights, kind="stable")

@@ -7,6 +7,7 @@ import transformers
 from PIL import Image
 
 from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.registry import BACKBONES, load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.tiny import tiny_folder
@@ -27,8 +28,13 @@ def load(name, **params):
     return load_backbone(pin(name, None), BackboneParams(name=name, **params), "cpu")
 
 
-def stock_feature(backbone, image, question):
-    model, pixels = backbone.model, backbone.pixels(image)[None]
+def stock_model(backbone):
+    """Another copy, as the backbone's own has faster linear maps."""
+    return load_frozen(backbone.model_class, backbone.source)[0]
+
+
+def stock_feature(backbone, model, image, question):
+    pixels = backbone.pixels(image)[None]
     text = backbone.tokenizer(question, return_tensors="pt")
     ids, mask = text["input_ids"], text["attention_mask"]
     if model.config.model_type == "vilt":
@@ -49,9 +55,9 @@ def cached_state(backbone, images, questions):
 
 
 def check_against_stock(backbone, tolerance):
-    images = pictures()
+    images, model = pictures(), stock_model(backbone)
     stock = torch.stack(
-        [stock_feature(backbone, *row) for row in zip(images, QUESTIONS, strict=True)]
+        [stock_feature(backbone, model, *row) for row in zip(images, QUESTIONS, strict=True)]
     )
     text = backbone.tokenizer(QUESTIONS, padding=True, return_tensors="pt")
     state = {
@@ -68,11 +74,11 @@ def check_against_stock(backbone, tolerance):
 
 
 def check_generation(backbone):
-    images = pictures()
+    images, model = pictures(), stock_model(backbone)
     features, proposals = backbone.propose(state := cached_state(backbone, images, QUESTIONS), 3)
     torch.testing.assert_close(features, backbone.top(state), atol=2e-2, rtol=0)
     for image, question, proposed in zip(images, QUESTIONS, proposals, strict=True):
-        stock = backbone.model.generate(
+        stock = model.generate(
             backbone.tokenizer(question, return_tensors="pt")["input_ids"],
             backbone.pixels(image)[None],
             interpolate_pos_encoding=True,
