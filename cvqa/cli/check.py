@@ -33,7 +33,8 @@ def check(
     from cvqa.project.presets import merge, resolve
     from cvqa.project.sections import validate
 
-    if others := resolve([], settings or []).keys() - {"stream", "choice_data"}:
+    blocks = resolve([], settings or []).keys()
+    if others := blocks - {"stream", "choice_data"}:
         raise CvqaError(
             f"only stream.* and choice_data.* settings change how data is read, not {min(others)}."
         )
@@ -42,7 +43,7 @@ def check(
     merge(values, {"stream": paths})
     params = validate(StreamParams, values["stream"], "stream")
     wanted = params.tasks if "tasks" in params.model_fields_set else None
-    if as_choice or any(block.startswith("choice") for block in values):
+    if as_choice or values.get("pipeline") == "choice" or "choice_data" in blocks:
         choice = validate(ChoiceDataParams, values.get("choice_data", {}), "choice_data")
         result = survey_choices(params, choice, open_images=params.images is not None)
     else:

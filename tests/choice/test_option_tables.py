@@ -149,3 +149,9 @@ def test_check_reads_a_table_that_has_only_an_index_as_multiple_choice(tmp_path)
     assert result.exit_code == 0
     assert "Options: 30 with 2" in result.stdout
     assert "cannot be read as an open-ended stream" in result.stdout
+
+
+@pytest.mark.parametrize("flags", [["--preset", "cogr"], ["--set", "choice_data.options=3"]])
+def test_check_derives_options_for_the_multiple_choice_pipeline(tmp_path, flags):
+    path = write_table(tmp_path, rows_with(lambda n: {"answer": n % 5}))
+    assert "Options: 30 with none, for which they are derived" in run(path, *flags).stdout

@@ -89,6 +89,13 @@ def test_a_file_without_answers_is_never_read_as_a(tmp_path):
         build(tmp_path / "in/VMCBench_TEST.tsv", tmp_path / "out")
 
 
+def test_a_header_in_another_case_is_still_recognised(tmp_path):
+    path = WRITERS["vmcbench"](tmp_path)
+    header, _, rest = path.read_text().partition("\n")
+    path.write_text(f"{header.swapcase()}\n{rest}")
+    assert json.loads(run(path, "--json").stdout)["format"] == "vmcbench"
+
+
 def test_iconqas_other_files_are_sources(tmp_path):
     paths = choice_source_paths(params(WRITERS["iconqa"](tmp_path)), ChoiceDataParams())
     names = Counter(path.name for path in paths)

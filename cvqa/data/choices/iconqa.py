@@ -15,9 +15,9 @@ _TEXT_CHOICES = "choose_txt"
 def iconqa_sheet(sheet: Sheet) -> Sheet:
     skills = _lists(sheet.path.with_name(ICONQA_SKILLS))
     splits = {
-        str(problem): split
+        str(problem): ending
         for name, problems in _lists(sheet.path.with_name(ICONQA_SPLITS)).items()
-        if (split := name.rpartition("_")[2]) in ("train", "val", "test")
+        if (ending := name.rpartition("_")[2]) in ("train", "val", "test")
         for problem in problems
     }
     rows: list[tuple[int, Any]] = []
@@ -29,8 +29,9 @@ def iconqa_sheet(sheet: Sheet) -> Sheet:
             others += 1
         else:
             problem = str(row.get("id"))
-            split = row.get("split") or splits.get(problem)
-            image = f"iconqa/{split}/{_TEXT_CHOICES}/{problem}/image.png"
+            split = str(row.get("split") or "").strip() or splits.get(problem)
+            image = f"{_TEXT_CHOICES}/{problem}/image.png"
+            image = f"iconqa/{split}/{image}" if split else image
             skill = next(iter(skills.get(problem, [])), None)
             rows.append((number, {**row, "split": split, "image": image, "skill": skill}))
     if not rows:

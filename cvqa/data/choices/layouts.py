@@ -13,7 +13,7 @@ from cvqa.data.params import Columns
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
 
-_LETTERED = {"question", "A", "B", "C", "D", "image"}
+_LETTERED = "question A B C D image"
 _VMCBENCH_SOURCES = (
     "ai2d aokvqa chartqa docvqa gqa infovqa mathvision mathvista mmmu mmstar mmvet ocrvqa okvqa "
     "realworldqa scienceqa seedbench tablevqabench textvqa vizwiz vqav2"
@@ -35,24 +35,26 @@ class Layout:
     open_ended: bool = False  # It also has answers that make sense without the options.
 
 
+def _has(sheet: Sheet, names: str) -> bool:
+    return {*map(plain, names.split())} <= {*map(plain, sheet.header)}
+
+
+def _is_aokvqa(sheet: Sheet, first: Cells) -> bool:
+    marks = ("difficult_direct_answer", "correct_choice_idx direct_answers")
+    return any(_has(sheet, f"choices {names}") for names in marks)
+
+
 def _is_vmcbench(sheet: Sheet, first: Cells) -> bool:
+    first = {plain(key): cell for key, cell in first.items()}
     named = "vmcbench" in plain(sheet.path.name)
     sourced = plain(str(first.get("category"))) in _VMCBENCH_SOURCES.split()
     lettered = str(first.get("answer") or "").strip() in ("", *"ABCD")
-    return {"category", *_LETTERED} <= {*sheet.header} and (named or (sourced and lettered))
+    return _has(sheet, f"category {_LETTERED}") and (named or (sourced and lettered))
 
 
 # The first layout that recognises a file reads it.
 LAYOUTS = {
-    "aokvqa": Layout(
-        lambda sheet, _: (
-            {"choices", "difficult_direct_answer"} <= {*sheet.header}
-            or {"choices", "correct_choice_idx", "direct_answers"} <= {*sheet.header}
-        ),
-        "index0",
-        {"answer": "correct_choice_idx"},
-        open_ended=True,
-    ),
+    "aokvqa": Layout(_is_aokvqa, "index0", {"answer": "correct_choice_idx"}, open_ended=True),
     "visual7w": Layout(
         lambda _, first: "qa_pairs" in first and "question" not in first,
         "text",
@@ -70,7 +72,7 @@ LAYOUTS = {
         flatten=iconqa_sheet,
     ),
     "mrag_bench": Layout(
-        lambda sheet, _: {"scenario", "answer_choice", *_LETTERED} <= {*sheet.header},
+        lambda sheet, _: _has(sheet, f"scenario answer_choice {_LETTERED}"),
         "letter",
         {"answer": "answer_choice", "task": "scenario"},
         groups=_MRAG_GROUPS,
@@ -108,6 +110,6 @@ def open_layout(
     known = {
         field: column
         for field, column in LAYOUTS[name].columns.items()
-        if column in sheet.header and getattr(columns, field) is None
+        if _has(sheet, column) and getattr(columns, field) is None
     }
     return name, sheet, columns.model_copy(update=known)

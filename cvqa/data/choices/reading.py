@@ -76,7 +76,7 @@ def read_choice_file(
     reader = _ChoiceReader(columns, sheet.untyped, params.list_separator)
     records = read_records(source, sheet, reader, params, log, unpack_to)
     form = answer_as if name == "table" else LAYOUTS[name].answer_as
-    forms = _forms(key) if form == "auto" else [form]
+    forms: list[AnswerForm] = _forms(key) if form == "auto" else [form]
     if merged := settle_answers([record for record in records if record.options], forms, log):
         log.warn(f"Repeated options were merged in {count(merged, 'row')} of {source.path.name}.")
     return DataFile(source, name, columns, [record for record in records if not record.rejected])

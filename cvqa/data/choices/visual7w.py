@@ -1,6 +1,7 @@
 """Visual7W's telling questions, which are listed image by image."""
 
 from typing import Any
+from unicodedata import normalize
 
 from cvqa.data.readers.json_text import records_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
@@ -25,11 +26,13 @@ def _row(image: Cells, pair: Any) -> Any:
     wrong, answer = pair.get("multiple_choices"), pair.get("answer")
     if not isinstance(wrong, list):
         return BadRow("no options", "has no list of multiple_choices")
-    image_id = image.get("image_id", pair.get("image_id"))
-    name = image.get("filename") or (None if image_id is None else f"v7w_{image_id}.jpg")
+    image_id = str(image.get("image_id", pair.get("image_id", ""))).removesuffix(".0")
+    name = image.get("filename") or (image_id and f"v7w_{image_id}.jpg")
     # The file lists only the wrong options, and the answer's place among them must tell nothing.
     options = sorted(
         wrong if answer is None else [*wrong, answer],
-        key=lambda option: digest("visual7w", name, pair.get("question"), option),
+        key=lambda option: digest(
+            "visual7w", name, pair.get("question"), normalize("NFC", str(option))
+        ),
     )
     return {**pair, "image": name, "split": image.get("split"), "options": options}
