@@ -57,9 +57,13 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, **record})
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        record = dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    record = read_json(path)
     check_format(path, record.pop("format_version", None))
     return record
 

@@ -28,7 +28,7 @@ jobs:
       - name: Write the summary
         shell: bash
         run: |
-          has_metrics() { git cat-file -e "$1:reports/metrics.json" 2>/dev/null; }
+          has_metrics() { git ls-tree --name-only "$1" reports/ | grep -qE '/(metrics|choice)\.json$'; }
           differences() {
             table=$(dvc "$1" diff --md "$BASE" HEAD) || return
             if (($(grep -c '^|' <<<"$table") > 2)); then echo "$table"; else echo "No change."; fi

@@ -1,7 +1,7 @@
-"""What all figures share: the style, heat maps, and files whose bytes never vary."""
+"""What all figures share: the style, common kinds, and files whose bytes never vary."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+
+from cvqa.metrics.calibration import expected_calibration_error, reliability_bins
 
 # Okabe and Ito's colours. Series also differ in marker, dash or fill, so they survive grey print.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
@@ -63,23 +65,30 @@ def panels(count: int, width: float, height: float, **shared: Any) -> tuple[Figu
 
 
 def heat_map(
-    values: ArrayLike, tasks: Sequence[str], *, rows: str, columns: str, scale: str
+    values: ArrayLike,
+    down: Sequence[str],
+    *,
+    across: Sequence[str] = (),
+    rows: str,
+    columns: str,
+    scale: str,
 ) -> Figure:
-    """`values` is (tasks, tasks), at least 0, and NaN where a cell stays blank."""
-    grid, count = np.asarray(values, dtype=np.float64), len(tasks)
-    side = min(2.2 + 0.3 * count, 9)
-    figure, [axes] = panels(1, side + 0.9, side - 0.2)
+    """`values` is at least 0, and NaN where a cell stays blank. `across` is `down` unless given."""
+    grid, across = np.asarray(values, dtype=np.float64), across or down
+    height, width = (min(2.2 + 0.3 * length, 9) for length in grid.shape)
+    figure, [axes] = panels(1, width + 0.9, height - 0.2)
     top = max(np.nanmax(grid), 1)
     mesh = axes.pcolormesh(np.ma.masked_invalid(grid), cmap="cividis", vmin=0, vmax=top)
     figure.colorbar(mesh, label=scale, shrink=0.8).ax.spines[:].set_visible(False)
-    centres, labels = np.arange(count) + 0.5, [shortened(task) for task in tasks]
+    centres = np.arange(count := max(grid.shape)) + 0.5
     size = min(9, max(400 / count, 3))
-    slant = 45 if count <= _MOST_ANNOTATED else 90
+    slant = {"rotation": 45 if count <= _MOST_ANNOTATED else 90, "ha": "right", "va": "center"}
+    turn: dict[str, Any] = {} if all(map(str.isdecimal, across)) else slant
     axes.set_xticks(
-        centres, labels, rotation=slant, ha="right", va="center", rotation_mode="anchor", size=size
+        centres[: len(across)], map(shortened, across), rotation_mode="anchor", size=size, **turn
     )
-    axes.set_yticks(centres, labels, size=size)
-    axes.set(xlabel=columns, ylabel=rows, ylim=(count, 0))
+    axes.set_yticks(centres[: len(down)], map(shortened, down), size=size)
+    axes.set(xlabel=columns, ylabel=rows, ylim=(len(down), 0))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     if count <= _MOST_ANNOTATED:
@@ -91,6 +100,25 @@ def heat_map(
                 *place, f"{value:.0f}", color=ink, size=8, ha="center", va="center", in_layout=False
             )
     return figure
+
+
+def reliability_diagrams(pairs: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Chart:
+    """A panel for each named pair of confidences and scores."""
+    figure, row = panels(len(pairs), 2.5, 2.8, sharey=True)
+    for axes, (name, pair) in zip(row, pairs.items(), strict=True):
+        bins = [found for found in reliability_bins(*pair) if found["count"]]
+        x, y, count = np.array([(b["confidence"], b["score"], b["count"]) for b in bins]).T
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+        axes.plot(x, y, color=BLUE, linewidth=1)
+        axes.scatter(x, y, 4 + 400 * count / count.sum(), color=BLUE, clip_on=False)
+        title = f"{shortened(name)}\nECE {expected_calibration_error(*pair):.3f}"
+        axes.set(title=title, xlabel="Confidence", xlim=(0, 1), ylim=(0, 1))
+    row[0].set_ylabel("Mean score")
+    caption = (
+        "Reliability. A calibrated model lies on the diagonal; below it, the model is too sure. "
+        "A dot grows with the number of questions in its bin."
+    )
+    return Chart("reliability", caption, figure)
 
 
 def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:

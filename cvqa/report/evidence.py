@@ -1,12 +1,11 @@
 """All that the report is made from, read once."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cvqa.comparison.results import DETAILS_FILE, Details
-from cvqa.files import read_record, reading
+from cvqa.files import read_json, read_record
 from cvqa.metrics.columns import Floats
 from cvqa.parquet import read_table
 from cvqa.project import layout
@@ -20,8 +19,7 @@ from cvqa.studies.results import STUDIES_FILE, Estimate, Results
 class Evidence:
     def __init__(self, root: Path, params: Params) -> None:
         self.root, self.params = root, params
-        with reading(root / layout.METRICS):
-            self.metrics: dict[str, Any] = json.loads((root / layout.METRICS).read_bytes())
+        self.metrics = read_json(root / layout.METRICS)
         self.tasks: list[str] = list(self.metrics["tasks"])
         self.predictions = read_table(root / layout.PREDICTIONS)
         self.stream = read_record(root / layout.STREAM / "summary.json")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cvqa.report.escaping import markdown_text
 from cvqa.report.formats import markdown
+from cvqa.report.parts import Verdict
 from cvqa.report.table import Table
-from cvqa.report.verdicts import Verdict
 
 
 def results_markdown(

@@ -4,14 +4,12 @@ The template is Python source so that the stage's fingerprint, which follows imp
 """
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from jinja2 import Environment, StrictUndefined
 
-from cvqa.report.evidence import Evidence
-from cvqa.report.sections import Section
+from cvqa.report.parts import Report
 from cvqa.report.stylesheet import STYLESHEET
-from cvqa.report.verdicts import Verdict
 
 _TEMPLATE = """\
 {% macro grid(table) %}
@@ -87,8 +85,7 @@ _TEMPLATE = """\
 <body>
 <header>
 <h1>cvqa report</h1>
-<p class="caption">{{ evidence.params.backbone.name }} on {{ evidence.tasks | length }}
-  task{{ "s" if evidence.tasks[1:] }}; {{ evidence.size }}. Ranges are 95% intervals,
+<p class="caption">{{ subject }} Ranges are 95% intervals,
   resampled by image. A difference is bold if its interval excludes 0.</p>
 </header>
 <main>
@@ -140,23 +137,12 @@ _TEMPLATE = """\
 """
 
 
-def render_page(
-    evidence: Evidence,
-    verdicts: Sequence[Verdict],
-    warnings: Sequence[str],
-    sections: Sequence[Section],
-    images: Mapping[str, bytes],
-) -> str:
+def render_page(report: Report, images: Mapping[str, bytes]) -> str:
     """`images` holds each chart's SVG, by its name."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.from_string(_TEMPLATE).render(
-        stylesheet=STYLESHEET,
-        evidence=evidence,
-        verdicts=verdicts,
-        warnings=warnings,
-        sections=sections,
-        images=images,
+        vars(report), stylesheet=STYLESHEET, images=images
     )

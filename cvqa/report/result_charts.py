@@ -4,10 +4,9 @@ import numpy as np
 
 from cvqa.evaluation.summary import accuracy_matrix
 from cvqa.metrics import selective
-from cvqa.metrics.calibration import expected_calibration_error, reliability_bins
 from cvqa.metrics.columns import Floats
 from cvqa.parquet import column_matrix
-from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
+from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels, reliability_diagrams
 from cvqa.report.evidence import Evidence
 
 RIGHT = 0.5
@@ -26,22 +25,7 @@ def matrix(evidence: Evidence) -> Chart:
 
 
 def reliability(evidence: Evidence) -> Chart:
-    pairs = _confidences(evidence)
-    figure, row = panels(len(pairs), 2.5, 2.8, sharey=True)
-    for axes, (name, pair) in zip(row, pairs.items(), strict=True):
-        bins = [found for found in reliability_bins(*pair) if found["count"]]
-        x, y, count = np.array([(b["confidence"], b["score"], b["count"]) for b in bins]).T
-        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
-        axes.plot(x, y, color=BLUE, linewidth=1)
-        axes.scatter(x, y, 4 + 400 * count / count.sum(), color=BLUE, clip_on=False)
-        title = f"{name}\nECE {expected_calibration_error(*pair):.3f}"
-        axes.set(title=title, xlabel="Confidence", xlim=(0, 1), ylim=(0, 1))
-    row[0].set_ylabel("Mean score")
-    caption = (
-        "Reliability. A calibrated model lies on the diagonal; below it, the model is too sure. "
-        "A dot grows with the number of questions in its bin."
-    )
-    return Chart("reliability", caption, figure)
+    return reliability_diagrams(_confidences(evidence))
 
 
 def right_and_wrong(evidence: Evidence) -> Chart:

@@ -1,7 +1,6 @@
 """What the report holds, in the order in which it is read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from cvqa.comparison.sweeps import arrange
 from cvqa.report import (
@@ -14,26 +13,9 @@ from cvqa.report import (
     study_charts,
     study_tables,
 )
-from cvqa.report.drawing import Chart
 from cvqa.report.evidence import Evidence
-from cvqa.report.examples import Example, find_examples
-from cvqa.report.table import Table
-
-
-@dataclass(frozen=True)
-class Part:
-    """A table or a chart. A folded table is hidden until the reader opens it."""
-
-    table: Table | None = None
-    chart: Chart | None = None
-    folded: bool = False
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    parts: list[Part] = field(default_factory=list)
-    examples: list[Example] = field(default_factory=list)
+from cvqa.report.examples import find_examples
+from cvqa.report.parts import Part, Section
 
 
 def find_sections(evidence: Evidence) -> list[Section]:

@@ -1,27 +1,17 @@
 """Plain answers to what a user asks first. docs/report.md states the rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from cvqa.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
+from cvqa.report.parts import Verdict
 from cvqa.report.table import Number, with_interval
-
-Tone = Literal["good", "unclear", "bad"]
 
 # How far ECE may lie above that of a calibrated model.
 _CALIBRATED, _ROUGHLY_CALIBRATED = 0.015, 0.05
 # With so few rows that noise alone gives this ECE, a low one shows nothing.
 _NOISY_ECE = 0.1
-
-
-@dataclass(frozen=True)
-class Verdict:
-    question: str
-    answer: str
-    tone: Tone
-    reasons: str
 
 
 def find_verdicts(evidence: Evidence) -> list[Verdict]:
