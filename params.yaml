@@ -1,4 +1,7 @@
-# Edit and run `dvc repro`, or try a change with `dvc exp run -S router.entropy=0.2`.
+# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.
+
+# continual or choice; after changing it, run `cvqa upgrade`
+pipeline: continual
 
 # The data, and the tasks in it
 stream:
@@ -79,6 +82,7 @@ expert:
 # Each expert's answers to each task
 tables:
   train_rows: 5000                # training rows of each task that get utilities; null for all
+  top_logits: null                # keep only each row's largest logits, to save disk; null for all
 
 # Which experts to ask
 router:

@@ -10,14 +10,20 @@ from typing import TYPE_CHECKING
 
 from cvqa.errors import CvqaError
 
-__all__ = ["Alternative", "Answer", "CvqaError", "Model", "load"]
+__all__ = ["Alternative", "Answer", "ChoiceAnswer", "CvqaError", "Model", "load"]
 
 if TYPE_CHECKING:
-    from cvqa.serving.answer import Alternative, Answer
+    from cvqa.serving.answer import Alternative, Answer, ChoiceAnswer
     from cvqa.serving.model import Model, load
 else:
     # Every stage and command imports this package, and few of them need a saved model.
-    _MODULES = {"Alternative": "answer", "Answer": "answer", "Model": "model", "load": "model"}
+    _MODULES = {
+        "Alternative": "answer",
+        "Answer": "answer",
+        "ChoiceAnswer": "answer",
+        "Model": "model",
+        "load": "model",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

@@ -1,18 +1,31 @@
 """Check every parameter, and fingerprint each stage's code and source files."""
 
+from typing import Any
+
 from cvqa.baselines.planning import plan_baseline
+from cvqa.errors import CvqaError
 from cvqa.files import write_record
 from cvqa.project import layout
 from cvqa.project.inputs import stage_inputs
-from cvqa.project.params import read_params
+from cvqa.project.params import Params, read_params
+from cvqa.project.pipelines import DVC_FILE, pipeline_of
 
 
 def main() -> None:
     params = read_params()
+    if (held := pipeline_of(DVC_FILE)) != params.pipeline:
+        raise CvqaError(
+            f"pipeline is {params.pipeline}, but {DVC_FILE} holds the {held} stages. "
+            "Run `cvqa upgrade`."
+        )
     inputs = stage_inputs(params)
-    shared = inputs.pop("baseline") | {"tasks": params.stream.tasks}
+    if baseline := inputs.pop("baseline", None):
+        plan_baselines(params, baseline | {"tasks": params.stream.tasks})
     for stage, own in inputs.items():
         write_record(layout.INPUTS / f"{stage}.json", own)
+
+
+def plan_baselines(params: Params, shared: dict[str, Any]) -> None:
     for name in params.baselines.methods:
         plan = plan_baseline(name, params.baselines, params.backbone, params.expert, params.router)
         write_record(layout.baseline_inputs(name), shared | {"plan": plan})

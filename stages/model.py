@@ -1,11 +1,10 @@
 """Gather all that prediction needs into one folder."""
 
-import json
 from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.experts.params import ExpertParams
-from cvqa.files import read_record, reading
+from cvqa.files import read_json, read_record
 from cvqa.parquet import read_notes
 from cvqa.project import layout
 from cvqa.project.sections import read_section, read_tasks
@@ -20,8 +19,7 @@ from cvqa.serving.sources import describe_source
 def main() -> None:
     stream = read_record(layout.STREAM / "summary.json")
     manifest = describe({task: stream["tasks"][task]["label"] for task in read_tasks()})
-    with reading(layout.METRICS):
-        metrics = json.loads(layout.METRICS.read_bytes())
+    metrics = read_json(layout.METRICS)
     buffer = read_section("router", RouterParams).buffer
     warnings = find_warnings(Path(), metrics, manifest.backbone.name, buffer)
     # The stream's own warnings can quote the user's files and rows, and a card gets shared.

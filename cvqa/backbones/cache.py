@@ -1,6 +1,5 @@
 """The trunk's output on disk: a file an image, and shards of questions, read a row at a time."""
 
-import hashlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +14,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone, State
+from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.trunk import ALONG_QUESTION, Row, collate, encode_images, encode_questions
-from cvqa.data.images import load_image
-from cvqa.errors import CvqaError
 from cvqa.files import atomic, reading
 from cvqa.fingerprint import code_key
 from cvqa.hashing import digest
@@ -91,12 +89,7 @@ class FeatureCache:
                 bar.update(len(batch))
 
     def _open(self, image: str) -> Image.Image:
-        path = self._image_paths[image]
-        with reading(path):
-            content = path.read_bytes()
-        if hashlib.sha256(content).hexdigest() != image:
-            raise CvqaError(f"{path} has changed since the stream was built. Run `dvc repro`.")
-        return load_image(content)
+        return load_hashed_image(self._image_paths[image], image)
 
     def _image_file(self, image: str) -> Path:
         return self.image_folder / image[:2] / f"{image}.safetensors"

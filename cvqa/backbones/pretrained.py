@@ -1,6 +1,5 @@
 """Loading frozen transformers models, strictly and quietly."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +10,21 @@ from safetensors import SafetensorError
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.files import read_json
 
 
 def read_config(source: Source, filename: str) -> dict[str, Any]:
     folder = _local_folder(source)
     path = folder / filename if folder else hub_file(source.name, source.revision, filename)
-    with reading(path):
-        return dict(json.loads(path.read_bytes()))
+    return read_json(path)
 
 
 def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     """The model, in evaluation mode with no gradients, and its tokenizer."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    folder = _local_folder(source)
-    location = str(folder or source.name)
-    pinned = {} if folder else {"revision": source.revision}
-    try:
-        model, report = getattr(transformers, class_name).from_pretrained(
-            location, dtype=torch.float32, output_loading_info=True, **pinned
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(location, **pinned)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise CvqaError(f"could not load {source.name}: {error}") from error
+    model, report = _load(class_name, source, dtype=torch.float32, output_loading_info=True)
+    tokenizer = _load("AutoTokenizer", source)
     # A text encoder's pooler is never used, and checkpoints often leave it out.
     unused = "pooler." if class_name == "AutoModel" else ()
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
@@ -42,6 +32,20 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
             f"{source.name} lacks {len(missing)} weights of {class_name}, such as {missing[0]}."
         )
     return model.eval().requires_grad_(False), tokenizer
+
+
+def load_processor(source: Source) -> Any:
+    return _load("AutoProcessor", source)
+
+
+def _load(class_name: str, source: Source, **options: Any) -> Any:
+    folder = _local_folder(source)
+    pinned = {} if folder else {"revision": source.revision}
+    try:
+        kind = getattr(transformers, class_name)
+        return kind.from_pretrained(str(folder or source.name), **pinned, **options)
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
+        raise CvqaError(f"could not load {source.name}: {error}") from error
 
 
 def _local_folder(source: Source) -> Path | None:

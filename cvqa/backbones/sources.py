@@ -6,7 +6,7 @@ from pathlib import Path
 from cvqa.errors import CvqaError
 from cvqa.hashing import digest, file_digest
 
-TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-bert")
+TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-bert", "tiny-siglip")
 _MODEL_FILES = (".json", ".txt", ".safetensors", ".bin")
 
 

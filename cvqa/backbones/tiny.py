@@ -73,4 +73,9 @@ def _architecture(name: str) -> Any:
             text_config=_TEXT, image_config=_VISION, multimodal_config=_LAYERS, hidden_size=32
         )
         return transformers.FlavaModel(config)
+    if name == "tiny-siglip":
+        text = {**_TEXT, "max_position_embeddings": 24}
+        return transformers.SiglipModel(
+            transformers.SiglipConfig(text_config=text, vision_config=_VISION)
+        )
     return transformers.BertModel(transformers.BertConfig(**_TEXT))

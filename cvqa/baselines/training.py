@@ -8,9 +8,10 @@ from cvqa.backbones.cache import chunks
 from cvqa.baselines import batch as batches
 from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.errors import CvqaError
+from cvqa.experts.early_stopping import BestEpoch
 from cvqa.experts.heads import HEADS
 from cvqa.experts.losses import validation
-from cvqa.experts.optimizing import MAX_GRADIENT_NORM, BestEpoch, adamw
+from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
 from cvqa.progress import progress_bar
 
 

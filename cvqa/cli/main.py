@@ -9,7 +9,7 @@ from cvqa.cli.check import check
 from cvqa.cli.download import download
 from cvqa.cli.export import export
 from cvqa.cli.predict import predict
-from cvqa.cli.project import init, preset
+from cvqa.cli.project import init, preset, upgrade
 from cvqa.cli.score import score
 from cvqa.cli.serve import serve
 from cvqa.errors import CvqaError
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, check, download, score, predict, serve, export):
+for command in (init, preset, upgrade, check, download, score, predict, serve, export):
     app.command()(command)
 
 

@@ -29,6 +29,10 @@ def predict(
     model: ModelArgument,
     image: Annotated[str | None, typer.Argument(help="An image file.")] = None,
     question: Annotated[str | None, typer.Argument(help="A question about it.")] = None,
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--option", help="For a multiple-choice model; repeat it for each option."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     questions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Answer every row of this file instead.")
@@ -45,7 +49,9 @@ def predict(
     ] = None,
     columns: Annotated[
         list[str] | None,
-        typer.Option("--column", help="An unusual column name, as image=, question= or id=NAME."),
+        typer.Option(
+            "--column", help="An unusual column name, as image=, question=, options= or id=NAME."
+        ),
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Of --questions, if unusual.")] = None,
     device: DeviceOption = "auto",
@@ -61,9 +67,9 @@ def predict(
         from cvqa.serving.inputs import clean_question, image_file
 
         image_file(image), clean_question(question)  # A typing error need not wait for the model.
-        answer = load().ask(image, question)
+        answer = load().ask(image, question, options)
         typer.echo(json.dumps(asdict(answer), indent=2) if as_json else _describe(answer))
-    elif image is None and questions and output:
+    elif image is None and questions and not options and output:
         from cvqa.serving.question_files import answer_file
 
         names = _parse_columns(columns or [])
@@ -79,9 +85,9 @@ def _parse_columns(settings: list[str]) -> "Columns":
     names = {}
     for setting in settings:
         field, equals, names[field] = setting.partition("=")
-        if not equals or field not in ("image", "question", "id"):
+        if not equals or field not in ("image", "question", "options", "id"):
             raise CvqaError(
-                f"--column takes image=NAME, question=NAME or id=NAME, not {setting!r}."
+                f"--column takes image=, question=, options= or id=NAME, not {setting!r}."
             )
     return Columns(**names)
 

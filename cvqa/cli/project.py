@@ -1,4 +1,4 @@
-"""`cvqa init` and `cvqa preset`."""
+"""`cvqa init`, `cvqa preset` and `cvqa upgrade`."""
 
 import shlex
 from pathlib import Path
@@ -23,7 +23,9 @@ def init(
     if images:
         merge(overlay, {"stream": {"images": images}})
     params = create_project(folder, overlay)
-    typer.echo(f"Made {folder}, with the tasks {', '.join(params.stream.tasks)}.")
+    tasks = f"with the tasks {', '.join(params.stream.tasks)}"
+    purpose = "for multiple-choice questions" if params.pipeline == "choice" else tasks
+    typer.echo(f"Made {folder}, {purpose}.")
     typer.echo(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
@@ -31,14 +33,22 @@ def preset(
     names: list[str] | None = typer.Argument(None, help="Presets to apply, in order."),
 ) -> None:
     """Write presets into this project's params.yaml, or list them."""
-    from cvqa.project.params_file import update_params
+    from cvqa.project.create import update_project
     from cvqa.project.presets import describe_presets, resolve
     from cvqa.project.sections import PARAMS_FILE
 
     if names:
-        update_params(PARAMS_FILE, resolve(names, []))
+        update_project(Path(), resolve(names, []))
         typer.echo(f"Updated {PARAMS_FILE}. `dvc params diff` shows how; `dvc repro` runs it.")
         return
     described = describe_presets()
     for name, description in described.items():
         typer.echo(f"{name:<{max(map(len, described))}}  {description}")
+
+
+def upgrade() -> None:
+    """Give this project the installed release's dvc.yaml, and its new keys in params.yaml."""
+    from cvqa.project.create import update_project
+
+    update_project(Path(), {}, upgrade=True)
+    typer.echo("Updated dvc.yaml and params.yaml. `git diff` shows how.")

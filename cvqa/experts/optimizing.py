@@ -1,6 +1,5 @@
-"""What experts and baselines train with alike: LoRA, the optimiser and early stopping."""
+"""What experts and baselines train with alike: LoRA and the optimiser."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,6 @@ from cvqa.experts.params import ExpertParams
 
 MAX_GRADIENT_NORM = 5.0
 _MAX_WARM_UP = 50
-_MIN_GAIN = 1e-3
 
 
 def add_lora(backbone: Backbone, params: ExpertParams) -> Any:
@@ -59,25 +57,3 @@ def peak_bytes(device: torch.device) -> int | None:
     """The most memory that this process has held: the GPU's on CUDA, and else the machine's."""
     on_cuda = device.type == "cuda"
     return torch.cuda.max_memory_allocated(device) if on_cuda else peak_resident_bytes()
-
-
-class BestEpoch:
-    def __init__(self, weights: Sequence[Tensor], watched: str) -> None:
-        self._weights, self._watched = weights, watched
-        self.epoch, self._merit, self._kept = 0, -math.inf, self._copy()
-        self.history: list[dict[str, float]] = []
-
-    def offer(self, epoch: int, measured: dict[str, float]) -> None:
-        """With nothing measured, as in a task without validation rows, the later epoch wins."""
-        self.history.append({"epoch": epoch, **measured})
-        sign = 1 if self._watched == "score" else -1
-        merit = sign * measured[self._watched] if measured else epoch
-        if merit > self._merit + _MIN_GAIN:
-            self.epoch, self._merit, self._kept = epoch, merit, self._copy()
-
-    def restore(self) -> None:
-        for weight, kept in zip(self._weights, self._kept, strict=True):
-            weight.data.copy_(kept)
-
-    def _copy(self) -> list[Tensor]:
-        return [weight.detach().clone() for weight in self._weights]

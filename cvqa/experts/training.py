@@ -11,9 +11,10 @@ from torch import Tensor
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.cache import chunks
 from cvqa.errors import CvqaError
+from cvqa.experts.early_stopping import BestEpoch
 from cvqa.experts.heads import HEADS, Head
 from cvqa.experts.losses import make_loss, validation
-from cvqa.experts.optimizing import MAX_GRADIENT_NORM, BestEpoch, adamw, fresh_lora
+from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw, fresh_lora
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.saving import save_expert
 from cvqa.experts.task import Task

@@ -1,4 +1,5 @@
-# The default recipe, for going back to it after `paper`
+# The default recipe, for going back to it after `paper` or `cogr`
+pipeline: continual
 features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_pooling: mean}
 expert:
   head: pretrained

@@ -1,4 +1,4 @@
-"""Making a Git and DVC project outside the checkout."""
+"""Making a Git and DVC project outside the checkout, and updating one."""
 
 import shutil
 import subprocess
@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.sources import is_folder
+from cvqa.choice.data_params import choice_source_paths
 from cvqa.data.discover import find_tasks
 from cvqa.data.params import StreamParams, source_paths
 from cvqa.errors import CvqaError
 from cvqa.files import copy
 from cvqa.project.params import Params
-from cvqa.project.params_file import write_params
+from cvqa.project.params_file import update_params, updated_params, write_params
+from cvqa.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
 from cvqa.project.sections import PARAMS_FILE, validate
 from cvqa.project.stages import TEMPLATE
 
-COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+COPIED = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
 WORKFLOW = ".github/workflows/dvc-diff.yml"
 _WORKFLOW_SOURCE = Path(__file__).parents[1] / "report" / "dvc-diff.yml"
 _PATH_KEYS = (
@@ -23,25 +25,28 @@ _PATH_KEYS = (
     ("stream", "images"),
     ("stream", "image_map"),
     ("expert", "answer_list"),
+    ("cues", "file"),
 )
-_MODEL_KEYS = (("backbone", "name"), ("features", "question_encoder"))
 
 
 def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
     """Paths in `overlay` are relative to the working directory. Nothing is overwritten."""
     if not shutil.which("git"):
         raise CvqaError("DVC needs Git, which is not installed.")
-    written = [*COPIED, WORKFLOW, str(PARAMS_FILE)]
+    written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
     params = validate(Params, overlay)
     values = params.model_dump()
-    values["stream"]["tasks"] = _tasks(params.stream)
-    models = [(block, key) for block, key in _MODEL_KEYS if is_folder(values[block][key])]
-    for block, key in (*_PATH_KEYS, *models):
-        values[block][key] = _seen_from(folder, values[block][key])
+    if params.pipeline == "choice":
+        choice_source_paths(params.stream, params.choice_data)  # A mistyped path shows now.
+    else:
+        values["stream"]["tasks"] = _tasks(params.stream)
+    for block, key in _paths(values):
+        block[key] = _seen_from(folder, block[key])
     params = validate(Params, values)
 
+    write_pipeline(folder / DVC_FILE, params.pipeline)
     for name in COPIED:
         copy(TEMPLATE / name, folder / name)
     copy(_WORKFLOW_SOURCE, folder / WORKFLOW)
@@ -49,6 +54,32 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
     if not (folder / ".git").exists():
         _start_repository(folder, written)
     return params
+
+
+def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = False) -> None:
+    """Change parameters. To `upgrade`, or for another pipeline, also write dvc.yaml anew."""
+    pipeline, path = updated_params(folder / PARAMS_FILE, overlay).pipeline, folder / DVC_FILE
+    if renew := upgrade or (path.exists() and pipeline_of(path) != pipeline):
+        check_replaceable(path)
+    update_params(folder / PARAMS_FILE, overlay, complete=renew)
+    if renew:
+        write_pipeline(path, pipeline)
+
+
+def _paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    """Each block and key that names a file or a folder."""
+    models = [
+        (values["backbone"], "name"),
+        (values["features"], "question_encoder"),
+        (values["cues"], "encoder"),
+        (values["cues"]["local"], "model"),
+    ]
+    sets = values["choice_data"]["sets"].values()
+    return [
+        *((values[block], key) for block, key in _PATH_KEYS),
+        *((block, key) for block in sets for key in ("data", "images")),
+        *((block, key) for block, key in models if is_folder(block[key])),
+    ]
 
 
 def _tasks(stream: StreamParams) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.sources import is_folder, model_files
+from cvqa.choice.data_params import choice_source_paths
 from cvqa.data.params import source_paths
 from cvqa.files import write_json
 from cvqa.fingerprint import fingerprint
@@ -27,21 +28,37 @@ _SETTLED_SECONDS = 2
 
 
 def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
-    models = (params.backbone.name, params.features.question_encoder)
-    answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
-    files = {
-        "stream": source_paths(params.stream),
-        "features": [
-            path for name in models if is_folder(name) for path in model_files(Path(name))
-        ],
-        "expert": answer_list,
-        "baseline": answer_list,
-    }
+    choice = params.pipeline == "choice"
+    files = _choice_files(params) if choice else _continual_files(params)
     return {
         stage: {"code": _code(source), "files": _files_digest(stage, files.get(stage, []))}
         for stage, source in stage_files().items()
-        if stage != "inputs"
+        if stage != "inputs" and stage.startswith("choice/") == choice
     }
+
+
+def _continual_files(params: Params) -> dict[str, list[Path]]:
+    answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
+    return {
+        "stream": source_paths(params.stream),
+        "features": _weights(params.backbone.name, params.features.question_encoder),
+        "expert": answer_list,
+        "baseline": answer_list,
+    }
+
+
+def _choice_files(params: Params) -> dict[str, list[Path]]:
+    cues = params.cues
+    own = [Path(cues.file).expanduser()] if cues.file else []
+    return {
+        "choice/questions": choice_source_paths(params.stream, params.choice_data),
+        "choice/features": _weights(params.backbone.name),
+        "choice/cues": own + _weights(cues.encoder, cues.local.model),
+    }
+
+
+def _weights(*models: str) -> list[Path]:
+    return [path for name in models if is_folder(name) for path in model_files(Path(name))]
 
 
 def _code(source: Path) -> dict[str, str]:

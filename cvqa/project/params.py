@@ -6,9 +6,13 @@ from pydantic import Field, model_validator
 
 from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
 from cvqa.baselines.params import BaselineParams
+from cvqa.choice.cues.params import CueParams
+from cvqa.choice.data_params import ChoiceDataParams
+from cvqa.choice.params import ChoiceStudyParams, MixtureParams
 from cvqa.comparison.params import LongTailParams
 from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.project.pipelines import PipelineName
 from cvqa.project.sections import PARAMS_FILE, read_yaml, validate
 from cvqa.report.params import ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
@@ -19,6 +23,9 @@ _WITHOUT_ANSWER_LAYER = ("dandelin/vilt-b32-mlm", "facebook/flava-full", "tiny-v
 
 
 class Params(Section):
+    pipeline: PipelineName = Field(
+        "continual", description="continual or choice; after changing it, run `cvqa upgrade`"
+    )
     stream: StreamParams = Field(StreamParams(), description="The data, and the tasks in it")
     backbone: BackboneParams = Field(BackboneParams(), description="The frozen model")
     features: FeatureParams = Field(FeatureParams(), description="What is cached for each question")
@@ -30,17 +37,32 @@ class Params(Section):
     studies: StudyParams = Field(StudyParams(), description="The paper's analyses, from the tables")
     baselines: BaselineParams = Field(BaselineParams(), description="Other methods to compare with")
     long_tail: LongTailParams = Field(LongTailParams(), description="Which answers count as rare")
+    choice_data: ChoiceDataParams = Field(
+        ChoiceDataParams(), description="The sets of multiple-choice questions"
+    )
+    cues: CueParams = Field(CueParams(), description="What to look for, for each option")
+    mixture: MixtureParams = Field(MixtureParams(), description="CoGR-MoE's experts and router")
+    choice_studies: ChoiceStudyParams = Field(
+        ChoiceStudyParams(), description="CoGR-MoE's baselines and ablations"
+    )
     report: ReportParams = Field(ReportParams(), description="What the report shows")
     compute: ComputeParams = Field(ComputeParams(), description="Where the work runs")
 
     @model_validator(mode="after")
     def _head_suits_backbone(self) -> Self:
         """Said here, before any long work. Other such backbones are refused by the head."""
-        if self.expert.head == "pretrained" and self.backbone.name in _WITHOUT_ANSWER_LAYER:
+        needs_layer = self.pipeline == "continual" and self.expert.head == "pretrained"
+        if needs_layer and self.backbone.name in _WITHOUT_ANSWER_LAYER:
             raise ValueError(
                 f"expert.head is pretrained, but {self.backbone.name} has no answer layer. "
                 "Use the preset paper, paper-vilt or paper-flava"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _prompts_have_a_reader(self) -> Self:
+        if not self.cues.model_written and "prompts" in self.choice_studies.chosen(False):
+            raise ValueError("the study `prompts` needs cues.source to be endpoint or local")
         return self
 
 

@@ -10,14 +10,18 @@ from cvqa.project.sections import PARAMS_FILE, read_yaml
 _PACKAGE = Path(__file__).parents[1]
 
 TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parent
-"""Holds dvc.yaml and stages/: the checkout itself, or their copy inside an installed wheel.
+"""Holds stages/ and DVC's settings: the checkout itself, or their copy inside an installed wheel.
 
 Projects keep no copy of the stages, which would go stale when cvqa is upgraded.
 """
 
+COMMAND = "-m cvqa.stage"
+
 
 def stage_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((TEMPLATE / "stages").glob("*.py"))}
+    folder = TEMPLATE / "stages"
+    paths = sorted(folder.rglob("[!_]*.py"))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def run_stage(name: str, *arguments: str) -> None:
@@ -38,9 +42,11 @@ def run_pipeline(project: Path, first: str = "inputs", last: str | None = None) 
         stages = read_yaml(Path("dvc.yaml"))["stages"]
         names = list(stages)
         for name in names[names.index(first) : names.index(last or names[-1]) + 1]:
-            if listed := stages[name].get("foreach"):
+            stage = stages[name]
+            script = stage.get("do", stage)["cmd"].partition(COMMAND)[2].split()[0]
+            if listed := stage.get("foreach"):
                 section, key = listed.strip("${}").split(".")
                 for item in read_yaml(PARAMS_FILE)[section][key]:
-                    run_stage(name, item)
+                    run_stage(script, item)
             else:
-                run_stage(name)
+                run_stage(script)

@@ -1,6 +1,7 @@
 """The backbone and its cache for the project in the working directory, loaded only if needed."""
 
 from functools import cached_property
+from pathlib import Path
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.cache import FeatureCache
@@ -13,7 +14,10 @@ from cvqa.project.sections import read_section
 
 
 class Workbench:
-    def __init__(self, revision: str, params: BackboneParams | None = None) -> None:
+    def __init__(
+        self, revision: str, params: BackboneParams | None = None, images: Path = STREAM
+    ) -> None:
+        self._images = images
         self.params = params or read_section("backbone", BackboneParams)
         self.source = Source(self.params.name, revision)
 
@@ -29,4 +33,4 @@ class Workbench:
 
     @cached_property
     def cache(self) -> FeatureCache:
-        return FeatureCache(self.backbone, read_image_paths(STREAM))
+        return FeatureCache(self.backbone, read_image_paths(self._images))

@@ -32,6 +32,14 @@ class Answer:
     """Whether the question was cut to the backbone's token limit."""
 
 
+@dataclass(frozen=True)
+class ChoiceAnswer(Answer):
+    """A multiple-choice model's answer. Its `alternatives` are all the other options."""
+
+    options: dict[str, float]
+    """Each option's calibrated probability, in the order given. They sum to 1."""
+
+
 def rank_alternatives(
     answers: Sequence[str], probabilities: Sequence[float], confidence: float
 ) -> list[Alternative]:

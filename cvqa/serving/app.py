@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 
 from cvqa.errors import CvqaError
-from cvqa.serving.answer import Answer
+from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.gate import Gate, Limits
 from cvqa.serving.model import Model
 
@@ -24,6 +24,7 @@ _THREADS = 2
 _FIELD_ADVICE = {
     "image": "`image` must be an uploaded file, not a path or a URL.",
     "question": "`question` must be some text.",
+    "options": "`options` must be text, and is given once for each option.",
 }
 
 
@@ -36,10 +37,11 @@ class Problem:
 
 @dataclass
 class About:
-    """The tasks, by id, with their labels; and the largest request that is accepted."""
+    """The tasks, by id, with their labels; the largest request; and whether options are needed."""
 
     tasks: dict[str, str]
     max_upload_bytes: int
+    takes_options: bool
 
 
 def create_app(model: Model, limits: Limits) -> FastAPI:
@@ -67,16 +69,26 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
     @app.get("/model", dependencies=secured, responses=_refusals(401))
     async def about() -> About:
         """What the model has learned."""
-        return About(model.tasks, limits.body_bytes)
+        return About(model.tasks, limits.body_bytes, model.takes_options)
 
-    @app.post("/ask", dependencies=secured, responses=_refusals(401, 408, 413, 422, 503))
+    @app.post(
+        "/ask",
+        dependencies=secured,
+        response_model=ChoiceAnswer if model.takes_options else Answer,
+        responses=_refusals(401, 408, 413, 422, 503),
+    )
     async def ask(
         image: Annotated[UploadFile, File(description="JPEG, PNG, WebP, TIFF, HEIC and others.")],
         question: Annotated[str, Form(examples=["What is on the table?"])],
+        options: Annotated[
+            list[str] | None, Form(description="For a multiple-choice model; repeat it for each.")
+        ] = None,
     ) -> Answer:
         """Answer one question. Further questions about a recent image are faster."""
         # Requests are never batched together, so that not even rounding depends on other callers.
-        return await to_thread.run_sync(model.ask, await image.read(), question, limiter=threads)
+        # Any other model ignores them, as it does every field that it does not know.
+        asked = await image.read(), question, options if model.takes_options else None
+        return await to_thread.run_sync(model.ask, *asked, limiter=threads)
 
     @app.exception_handler(CvqaError)
     async def bad_input(request: Request, error: CvqaError) -> JSONResponse:

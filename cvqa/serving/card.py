@@ -6,14 +6,14 @@ from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.report.escaping import markdown_text
-from cvqa.serving.manifest import Manifest
+from cvqa.serving.manifest import AnyManifest, Manifest
 
 _USE = """\
 ```python
 import cvqa
 
 model = cvqa.load("path/to/this/folder")
-print(model.ask("photo.jpg", "What is on the table?"))
+print(model.ask("photo.jpg", "What is on the table?"{options}))
 ```"""
 _LIMITS = (
     "Accuracy, confidence and any promised error rate hold for images and questions like the "
@@ -32,12 +32,12 @@ def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence
         *_LIMITS,
     ]
     parts = [
-        _front_matter(manifest),
+        _front_matter(manifest, "continual-learning, lora"),
         "# A cvqa model",
         "It answers questions about images. Each task that it learned has one LoRA expert; a "
         f"router picks {min(manifest.top_k, count)} of the {count} for each question, and their "
         "answers are pooled.",
-        _USE,
+        _USE.format(options=""),
         "## Pretrained weights",
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
         "## Results",
@@ -52,15 +52,47 @@ def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence
     return "\n\n".join(parts) + "\n"
 
 
-def _front_matter(manifest: Manifest) -> str:
+def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
+    rows = [
+        [
+            name,
+            f"{found['questions']:,}",
+            *(_number(found[key]) for key in ("accuracy", "untrained_accuracy")),
+            _number(found["ece"], 3),
+        ]
+        for name, found in metrics["sets"].items()
+    ]
+    limits = [
+        *map(markdown_text, caveats),
+        "It assumes that exactly one option is correct, and never abstains. Its probabilities "
+        "hold for questions and options like those of its validation rows.",
+        "The pretrained weights keep their own licence.",
+    ]
+    parts = [
+        _front_matter(manifest, "multiple-choice, mixture-of-experts"),
+        "# A cvqa model for multiple-choice questions",
+        "A mixture of experts (CoGR-MoE) on a frozen backbone gives each option a probability. "
+        f"It was trained with cues from {markdown_text(metrics['cues']['author'])}.",
+        _USE.format(options=', ["a lamp", "a book"]'),
+        "## Pretrained weights",
+        _table(["Role", "Name", "Revision"], _pretrained(manifest)),
+        "## Results",
+        _table(["Set", "Test questions", "Accuracy (%)", "Untrained (%)", "ECE"], rows),
+        "## Limits",
+        "\n".join(f"- {limit}" for limit in limits),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _front_matter(manifest: AnyManifest, tags: str) -> str:
     lines = ["library_name: cvqa", "pipeline_tag: visual-question-answering"]
     backbone = manifest.pretrained["backbone"]
     if not backbone.folder and backbone.name not in TINY_MODELS:
         lines.append(f"base_model: {json.dumps(backbone.name)}")
-    return "\n".join(["---", *lines, "tags: [continual-learning, lora]", "---"])
+    return "\n".join(["---", *lines, f"tags: [{tags}]", "---"])
 
 
-def _pretrained(manifest: Manifest) -> list[list[str]]:
+def _pretrained(manifest: AnyManifest) -> list[list[str]]:
     return [
         [role.replace("_", " "), "a local folder" if found.folder else found.name, found.revision]
         for role, found in manifest.pretrained.items()

@@ -7,7 +7,7 @@ from pathlib import Path
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
 from cvqa.errors import CvqaError
 from cvqa.files import atomic, copy
-from cvqa.serving.manifest import CARD, PRETRAINED, Manifest, Role, read_manifest, seal
+from cvqa.serving.manifest import CARD, PRETRAINED, AnyManifest, Role, read_manifest, seal
 from cvqa.serving.sources import Overrides, find_sources
 
 
@@ -32,20 +32,20 @@ def export_model(model: Path, out: Path, with_backbone: bool, overrides: Overrid
         seal(scratch, manifest.model_copy(update={"pretrained": pretrained}))
 
 
-def _include(sources: Mapping[Role, Source], manifest: Manifest, folder: Path) -> None:
+def _include(sources: Mapping[Role, Source], manifest: AnyManifest, folder: Path) -> None:
     for role, source in sources.items():
-        from cvqa.backbones.question_encoder import QuestionEncoder
+        from cvqa.backbones.pretrained import load_frozen
         from cvqa.backbones.registry import load_backbone
 
         # Loading downloads exactly the files that are needed, and proves that they work.
-        loaded = (
-            load_backbone(source, manifest.backbone, "cpu")
+        model = (
+            load_backbone(source, manifest.backbone, "cpu").model
             if role == "backbone"
-            else QuestionEncoder(source, manifest.question_pooling, "cpu")
+            else load_frozen("AutoModel", source)[0]
         )
         files = model_files(_checkpoint(source))
         if not any(path.suffix == ".safetensors" for path in files):
-            loaded.model.save_pretrained(folder / role)  # Older checkpoints are pickles.
+            model.save_pretrained(folder / role)  # Older checkpoints are pickles.
         for path in files:
             if ".bin" not in path.suffixes and not path.name.startswith("."):
                 copy(path, folder / role / path.name)

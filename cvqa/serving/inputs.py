@@ -4,6 +4,7 @@ import io
 import os
 import threading
 import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from cvqa.files import reading
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
+# A question's options are decoded together, and memory grows with the square of their length.
+_OPTION_CHARACTERS = 4000
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 _TIFF_MODES = ("CMYK", "F", "I", "I;16", "I;16B", "I;16L")
 # Pillow reads a file on first use, and two threads that share the image would both read it.
@@ -24,16 +27,34 @@ _LAZY_READ = threading.Lock()
 def clean_question(question: str) -> str:
     if not isinstance(question, str):
         raise CvqaError(f"A question is text, not {type(question).__name__}.")
-    # Composed, as the data's readers leave the questions that are trained on.
-    if not (question := unicodedata.normalize("NFC", question).strip()):
-        raise CvqaError("The question is empty.")
-    if len(question) > MAX_TEXT_CHARACTERS:
-        raise CvqaError(f"The question has over {MAX_TEXT_CHARACTERS:,} characters.")
+    return _clean(question, "The question")
+
+
+def clean_options(options: Sequence[str] | None) -> list[str]:
+    """In the order given, with a repeated one counted once."""
+    if options is None:
+        raise CvqaError("This is a multiple-choice model: give it two or more options.")
+    if not isinstance(options, list | tuple) or not all(isinstance(o, str) for o in options):
+        raise CvqaError('Options are a list of texts, such as ["cat", "dog", "2"].')
+    found = list(dict.fromkeys(_clean(o, f"Option {n}") for n, o in enumerate(options, 1)))
+    if len(found) < 2:
+        raise CvqaError(f"Give two or more different options, not {len(found)}.")
+    if sum(map(len, found)) > _OPTION_CHARACTERS:
+        raise CvqaError(f"The options have over {_OPTION_CHARACTERS:,} characters in all.")
+    return found
+
+
+def _clean(text: str, name: str) -> str:
+    # Composed, as the data's readers leave the text that is trained on.
+    if not (text := unicodedata.normalize("NFC", text).strip()):
+        raise CvqaError(f"{name} is empty.")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise CvqaError(f"{name} has over {MAX_TEXT_CHARACTERS:,} characters.")
     try:
-        question.encode()
+        text.encode()
     except UnicodeEncodeError:
-        raise CvqaError("The question is not valid Unicode. Is its encoding right?") from None
-    return question
+        raise CvqaError(f"{name} is not valid Unicode. Is its encoding right?") from None
+    return text
 
 
 def image_file(image: ImageSource) -> bytes:

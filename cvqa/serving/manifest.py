@@ -16,6 +16,7 @@ CARD = "README.md"
 ROUTER = "router.safetensors"
 CALIBRATION = "calibration.json"
 EXPERTS = "experts"
+MIXTURE = "mixture.safetensors"
 PRETRAINED = "pretrained"
 
 Role = Literal["backbone", "question_encoder"]
@@ -36,11 +37,22 @@ class Pretrained(Section):
     """Whether the model holds a copy, in pretrained/<role>."""
 
 
-class Manifest(Section):
-    tasks: dict[_Name, str]
-    """Ids and labels, in the order learned."""
+class AnyManifest(Section):
     pretrained: dict[Role, Pretrained]
     backbone: BackboneParams
+    files: dict[_Inside, str] = Field(default_factory=dict)
+    """SHA-256 by path."""
+
+
+class ChoiceManifest(AnyManifest):
+    kind: Literal["choice"] = "choice"
+
+
+class Manifest(AnyManifest):
+    """A continual model's. It names no kind."""
+
+    tasks: dict[_Name, str]
+    """Ids and labels, in the order learned."""
     question_pooling: str
     proposals: NonNegativeInt
     """Generated answers that each expert also scores; 0 if the experts use none."""
@@ -48,11 +60,9 @@ class Manifest(Section):
     top_k: PositiveInt
     risk: float | None
     delta: float
-    files: dict[_Inside, str] = Field(default_factory=dict)
-    """SHA-256 by path."""
 
 
-def seal(folder: Path, manifest: Manifest) -> None:
+def seal(folder: Path, manifest: AnyManifest) -> None:
     """Write the manifest of all that `folder` holds, but the card, which is its owner's to edit."""
     paths = {p.relative_to(folder).as_posix(): p for p in folder.rglob("[!.]*") if p.is_file()}
     files = {name: file_digest(paths[name]) for name in sorted(paths.keys() - {CARD, MANIFEST})}
@@ -60,7 +70,7 @@ def seal(folder: Path, manifest: Manifest) -> None:
     write_record(folder / MANIFEST, {**record, "checksum": digest(record)})
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest | ChoiceManifest:
     """The manifest, once it and every file that it lists have proved whole."""
     path = folder / MANIFEST
     if not folder.is_dir():
@@ -71,7 +81,7 @@ def read_manifest(folder: Path) -> Manifest:
     if record.pop("checksum", None) != digest(record):
         raise _changed(path)
     try:
-        manifest = Manifest.model_validate(record)
+        manifest = (ChoiceManifest if "kind" in record else Manifest).model_validate(record)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

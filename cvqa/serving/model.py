@@ -1,22 +1,21 @@
 """The Python interface: load a saved model, and ask it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from cvqa.errors import CvqaError
-from cvqa.serving.answer import Answer
-from cvqa.serving.inputs import ImageSource, clean_question
-from cvqa.serving.manifest import read_manifest
+from cvqa.serving.answer import Answer, ChoiceAnswer
+from cvqa.serving.inputs import ImageSource, clean_options, clean_question
+from cvqa.serving.manifest import ChoiceManifest, read_manifest
 from cvqa.serving.sources import find_sources
 
 if TYPE_CHECKING:
-    from cvqa.serving.predictor import Predictor
     from cvqa.serving.recent_images import RecentImages
 
-Pairs = Iterable[tuple[ImageSource, str]]
+Pairs = Iterable[tuple[ImageSource, str] | tuple[ImageSource, str, Sequence[str] | None]]
 
 BATCH_SIZE = 32
 
@@ -25,19 +24,33 @@ class Model:
     """A loaded model, as `cvqa.load` returns it. Any number of threads may share one."""
 
     def __init__(
-        self, tasks: dict[str, str], predictor: "Predictor", images: "RecentImages"
+        self,
+        tasks: dict[str, str],
+        answer: Callable[..., Sequence[Answer]],
+        images: "RecentImages",
+        *,
+        takes_options: bool = False,
     ) -> None:
         self.tasks = tasks
         """Each task's id and its label in the data, in the order learned."""
-        self._predictor, self._images = predictor, images
+        self.takes_options = takes_options
+        """Whether it is a multiple-choice model, which needs options and has no tasks."""
+        self._answer, self._images = answer, images
 
     def __repr__(self) -> str:
-        return f"<cvqa.Model of {', '.join(self.tasks)}>"
+        return f"<cvqa.Model of {', '.join(self.tasks) or 'multiple-choice questions'}>"
 
-    def ask(self, image: ImageSource, question: str) -> Answer:
+    @overload
+    def ask(self, image: ImageSource, question: str, options: None = ...) -> Answer: ...
+
+    @overload
+    def ask(self, image: ImageSource, question: str, options: Sequence[str]) -> ChoiceAnswer: ...
+
+    def ask(
+        self, image: ImageSource, question: str, options: Sequence[str] | None = None
+    ) -> Answer:
         """Answer a question about an image: a path, the bytes of a file, or a PIL image."""
-        question = clean_question(question)
-        return self._predictor.answer([self._images.state(image)], [question])[0]
+        return self._answer(*([part] for part in self._prepare(image, question, options)))[0]
 
     @overload
     def ask_many(
@@ -52,7 +65,7 @@ class Model:
     def ask_many(
         self, pairs: Pairs, *, batch_size: int = BATCH_SIZE, return_errors: bool = False
     ) -> list[Answer] | list[Answer | CvqaError]:
-        """Answer (image, question) pairs, in order.
+        """Answer (image, question) pairs, or (image, question, options), in order.
 
         A bad pair raises a `CvqaError`. With `return_errors`, the error takes its answer's place.
         """
@@ -64,18 +77,30 @@ class Model:
             ready = {}
             for place, pair in batch:
                 try:
-                    if not isinstance(pair, tuple | list) or len(pair) != 2:
-                        raise CvqaError("It must be an image and a question.")
-                    ready[place] = clean_question(pair[1]), self._images.state(pair[0])
+                    if not isinstance(pair, tuple | list) or len(pair) not in (2, 3):
+                        raise CvqaError("It must be an image and a question, then any options.")
+                    ready[place] = self._prepare(*pair)
                 except CvqaError as error:
                     if not return_errors:
                         raise CvqaError(f"pairs[{place}]: {error}") from error
                     # A fresh error, since a traceback would keep the image's bytes alive.
                     results[place] = CvqaError(str(error))
             if ready:
-                questions, images = zip(*ready.values(), strict=True)
-                results.update(zip(ready, self._predictor.answer(images, questions), strict=True))
+                answers = self._answer(*zip(*ready.values(), strict=True))
+                results.update(zip(ready, answers, strict=True))
         return [results[place] for place in range(len(results))]
+
+    def _prepare(
+        self, image: ImageSource, question: str, options: Sequence[str] | None = None
+    ) -> tuple[object, ...]:
+        """Text is checked first, as the image costs far more."""
+        if options is not None and not self.takes_options:
+            raise CvqaError("This model gives its own answers. Options need the preset cogr.")
+        texts = [
+            clean_question(question),
+            *([clean_options(options)] if self.takes_options else []),
+        ]
+        return self._images.state(image), *texts
 
 
 def load(
@@ -100,9 +125,14 @@ def load(
         folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
     )
     # Importing torch takes seconds, which a mistyped path should not have to wait for.
+    from cvqa.serving.choice_predictor import ChoicePredictor
     from cvqa.serving.predictor import Predictor
     from cvqa.serving.recent_images import RecentImages
 
+    if isinstance(manifest, ChoiceManifest):
+        chooser = ChoicePredictor(folder, manifest, sources["backbone"], device)
+        images = RecentImages(chooser.backbone, remembered_images)
+        return Model({}, chooser.choose, images, takes_options=True)
     predictor = Predictor(folder, manifest, sources, device)
     images = RecentImages(predictor.backbone, remembered_images)
-    return Model(dict(manifest.tasks), predictor, images)
+    return Model(dict(manifest.tasks), predictor.answer, images)

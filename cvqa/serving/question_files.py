@@ -79,7 +79,14 @@ def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Re
     with progress_bar("Answering", len(work), "question") as bar:
         for start in range(0, len(work), BATCH_SIZE):
             batch = work[start : start + BATCH_SIZE]
-            pairs = [(image, questions[place].question) for place, image in batch]
+            pairs = [
+                (
+                    image,
+                    questions[at].question,
+                    questions[at].options if model.takes_options else None,
+                )
+                for at, image in batch
+            ]
             replies = model.ask_many(pairs, return_errors=True)
             for (place, _), reply in zip(batch, replies, strict=True):
                 if isinstance(reply, CvqaError):

@@ -14,19 +14,19 @@ from cvqa.serving.answer import Answer
 Results = Sequence[tuple[Question, Answer | None]]
 """A question without an answer has a `problem`."""
 
-_ANSWER_FIELDS = [field.name for field in fields(Answer)]
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 def write_csv(file: TextIO, results: Results) -> None:
     file.write("\N{BYTE ORDER MARK}")  # Without it, Excel misreads UTF-8.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_record(Question(0), None))
-    writer.writerows(map(_cell, _record(*result).values()) for result in results)
+    records = _records(results)
+    writer.writerow(records[0])
+    writer.writerows(map(_cell, record.values()) for record in records)
 
 
 def write_json_lines(file: TextIO, results: Results) -> None:
-    file.writelines(json.dumps(_record(*result)) + "\n" for result in results)
+    file.writelines(json.dumps(record) + "\n" for record in _records(results))
 
 
 def write_challenge(file: TextIO, results: Results) -> None:
@@ -67,15 +67,20 @@ WRITERS: dict[str, Callable[[TextIO, Results], None]] = {
 }
 
 
-def _record(question: Question, answer: Answer | None) -> dict[str, Any]:
-    return {
-        "row": question.row,
-        "question_id": question.id,
-        "image": question.image_name,
-        "question": question.question,
-        **(asdict(answer) if answer else dict.fromkeys(_ANSWER_FIELDS)),
-        "error": question.problem,
-    }
+def _records(results: Results) -> list[dict[str, Any]]:
+    kind = next((type(answer) for _, answer in results if answer), Answer)
+    unanswered = dict.fromkeys(field.name for field in fields(kind))
+    return [
+        {
+            "row": question.row,
+            "question_id": question.id,
+            "image": question.image_name,
+            "question": question.question,
+            **(asdict(answer) if answer else unanswered),
+            "error": question.problem,
+        }
+        for question, answer in results
+    ]
 
 
 def _cell(value: object) -> object:

@@ -1,11 +1,12 @@
 """Gathering a project's trained parts into one folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from cvqa.errors import CvqaError
 from cvqa.files import atomic, copy, write_text
 from cvqa.project import layout
-from cvqa.serving.manifest import CALIBRATION, CARD, EXPERTS, ROUTER, Manifest, seal
+from cvqa.serving.manifest import CALIBRATION, CARD, EXPERTS, ROUTER, AnyManifest, Manifest, seal
 
 
 def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> None:
@@ -15,10 +16,14 @@ def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> No
         CALIBRATION: layout.CALIBRATION,
         **{f"{EXPERTS}/{task}": layout.EXPERTS / task for task in tasks},
     }
+    gather({name: project / source for name, source in parts.items()}, manifest, card, folder)
+
+
+def gather(parts: Mapping[str, Path], manifest: AnyManifest, card: str, folder: Path) -> None:
     with atomic(folder) as scratch:
         for name, source in parts.items():
-            if not (project / source).exists():
-                raise CvqaError(f"{project / source} is missing. Run `dvc repro`.")
-            copy(project / source, scratch / name)
+            if not source.exists():
+                raise CvqaError(f"{source} is missing. Run `dvc repro`.")
+            copy(source, scratch / name)
         write_text(scratch / CARD, card)
         seal(scratch, manifest)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cvqa.backbones.sources import Source, is_folder, pin
 from cvqa.errors import CvqaError
-from cvqa.serving.manifest import PRETRAINED, Manifest, Pretrained, Role
+from cvqa.serving.manifest import PRETRAINED, AnyManifest, Pretrained, Role
 
 Overrides = Mapping[Role, str | Path | None]
 
@@ -16,7 +16,7 @@ def describe_source(name: str, revision: str) -> Pretrained:
     return Pretrained(name=name, revision=revision, folder=folder)
 
 
-def find_sources(model: Path, manifest: Manifest, overrides: Overrides) -> dict[Role, Source]:
+def find_sources(model: Path, manifest: AnyManifest, overrides: Overrides) -> dict[Role, Source]:
     for role, override in overrides.items():
         if override and role not in manifest.pretrained:
             raise CvqaError(f"{model} uses no {_words(role)}, so {override} cannot stand for it.")

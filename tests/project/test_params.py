@@ -54,8 +54,9 @@ def test_the_default_preset_undoes_the_paper_preset():
     )
 
 
-def test_the_checkouts_params_file_lists_every_key():
-    assert keys(read_yaml(TEMPLATE / "params.yaml")) == keys(Params().model_dump())
+def test_the_checkouts_params_file_lists_every_key(tmp_path):
+    write_params(tmp_path / "params.yaml", Params())
+    assert keys(read_yaml(TEMPLATE / "params.yaml")) == keys(read_yaml(tmp_path / "params.yaml"))
 
 
 def test_an_update_keeps_comments_and_a_bad_one_changes_nothing(tmp_path):
@@ -110,3 +111,9 @@ def test_bad_input_ends_with_a_message_and_no_project(tmp_path):
     assert "absent.csv" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "x").exists()
+
+
+def test_a_mapping_with_one_entry_survives_being_written(tmp_path):
+    params = Params(**resolve([], ["baselines.variants={small: {method: er, memory: 5}}"]))
+    write_params(tmp_path / "params.yaml", params)
+    assert validate(Params, read_yaml(tmp_path / "params.yaml")) == params

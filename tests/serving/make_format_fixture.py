@@ -1,4 +1,4 @@
-"""Write format_1/, a tiny saved model that every later cvqa must load, and its answers.
+"""Write format_1/, tiny saved models that every later cvqa must load, and their answers.
 
 From the repository's root: `python -m tests.serving.make_format_fixture`. Once a format has been
 released its folder is never made again; a new format gets a folder of its own.
@@ -25,6 +25,7 @@ SETTINGS = [
     "aggregate={top_k: 2, scaling: vector}",
     "abstain={risk: 0.9, delta: 0.5}",
 ]
+CHOICE_SETTINGS = "mixture={hidden: 8, learning_rate: 0.003}"
 MAX_FILE_BYTES = 500_000
 MIN_LEAD = 0.02  # Rounding on another processor could decide a closer race differently.
 
@@ -44,6 +45,16 @@ def write_fixture(project: Path, folder: Path) -> None:
         raise SystemExit(f"{large[0].name} is too large to keep in Git.")
 
 
+def write_choice_fixture(project: Path, folder: Path) -> None:
+    """Without the backbone, whose random weights every cvqa makes alike."""
+    create_project(project, resolve(["smoke", "cogr"], [CHOICE_SETTINGS]))
+    run_pipeline(project, last="model")
+    export_model(project / layout.MODEL, folder / "choice_model", False, {})
+    model = cvqa.load(folder / "choice_model", device="cpu")
+    reply = model.ask(folder / "0.png", "what color is it?", ["red", "blue", "green"])
+    write_json(folder / "choice_expected.json", reply.options)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CVQA_CACHE"] = str(Path(scratch, "store"))
@@ -52,6 +63,7 @@ def main() -> None:
         run_pipeline(project, last="model")
         with atomic(Path(__file__).parent / f"format_{FORMAT_VERSION}") as folder:
             write_fixture(project, folder)
+            write_choice_fixture(Path(scratch, "choice"), folder)
 
 
 if __name__ == "__main__":

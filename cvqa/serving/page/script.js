@@ -23,6 +23,11 @@ async function call(path, options = {}) {
   return body;
 }
 
+async function describe() {
+  about = await call("model");
+  byId("options-field").hidden = !about.takes_options;
+}
+
 function reset(status = "The answer appears here.", error = "") {
   byId("status").textContent = status;
   byId("status").hidden = false;
@@ -82,13 +87,15 @@ async function ask(event) {
   try {
     if (!image) throw new Error("Choose an image first.");
     if (!question) throw new Error("Type a question first.");
-    about = await call("model");
+    await describe();
     if (image.size > about.max_upload_bytes) {
       throw new Error(`The image is over ${about.max_upload_bytes / 1e6} MB. Choose a smaller one.`);
     }
     const body = new FormData();
     body.append("image", image);
     body.append("question", question);
+    const options = about.takes_options ? byId("options").value.split("\n") : [];
+    for (const option of options) if (option.trim()) body.append("options", option);
     const reply = await call("ask", { method: "POST", body });
     if (turn === latest) show(question, reply);
   } catch (error) {
@@ -104,7 +111,7 @@ byId("preview").addEventListener("error", () => (byId("preview").hidden = true))
 document.addEventListener("paste", (event) => {
   // Copied text can come with a picture of itself, which is not what was meant.
   const { files, types } = event.clipboardData;
-  if (!(types.includes("text/plain") && event.target.matches("input"))) choose(files[0]);
+  if (!(types.includes("text/plain") && event.target.matches("input, textarea"))) choose(files[0]);
 });
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
@@ -114,5 +121,5 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") choose(event.dataTransfer.files[0]);
   });
 }
-// This shows the token's field if one is needed. Any other failure is reported on asking.
-call("model").catch(() => {});
+// This shows the fields for a token and for options, if needed. Failures are reported on asking.
+describe().catch(() => {});

@@ -1,0 +1,1 @@
+"""Positive and negative cues for each option, and how far they can be relied on."""

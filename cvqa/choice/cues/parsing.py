@@ -1,0 +1,68 @@
+"""From a model's words to cues. What cannot be understood gives no cue, and never an error."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from cvqa.choice.cues.cue import Cue, OptionCues
+from cvqa.choice.cues.wordings import paraphrased
+
+_MOST_CUES, _MOST_WORDINGS, _MOST_CHARACTERS = 8, 5, 300
+_MOST_OPENINGS = 20
+_ECHO_WORDS = 4
+
+
+def parse_json(reply: str, options: int) -> list[OptionCues]:
+    """The first JSON in `reply` with an entry for each option, whatever prose surrounds it."""
+    for value in _json_values(reply):
+        entries = value.get("options") if isinstance(value, dict) else value
+        if isinstance(entries, list) and len(entries) == options:
+            found = [_entry(entry) for entry in entries]
+            if any(found):
+                return found
+    return [OptionCues()] * options
+
+
+def parse_ending(ending: str, guidance: str) -> list[Cue]:
+    """The rest of a begun sentence, unless it never ends or only repeats the instructions."""
+    if not (sentence := re.match(r"(.*?\w.*?)[\"']?(?:[.!]\"?(?:\s|$)|\n)", ending.lstrip(" :"))):
+        return []
+    return [] if _phrases(sentence[1]) & _phrases(guidance) else parse_cues([sentence[1]])
+
+
+def parse_cues(listed: Any) -> list[Cue]:
+    """A list of cues, each of them text or a list of wordings."""
+    cues = []
+    for cue in _as_list(listed)[:_MOST_CUES]:
+        texts = (_clean(text) for text in _as_list(cue)[:_MOST_WORDINGS] if isinstance(text, str))
+        if wordings := [text for text in texts if text]:
+            cues.append(paraphrased(wordings))
+    return cues
+
+
+def _entry(entry: Any) -> OptionCues:
+    if not isinstance(entry, dict):
+        return OptionCues()
+    return OptionCues(parse_cues(entry.get("positive")), parse_cues(entry.get("negative")))
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    for _, opening in zip(range(_MOST_OPENINGS), re.finditer(r"[{\[]", text), strict=False):
+        with suppress(ValueError, RecursionError):
+            yield json.JSONDecoder().raw_decode(text, opening.start())[0]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _clean(text: str) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in text[:_MOST_CHARACTERS])
+    return " ".join(printable.split())
+
+
+def _phrases(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.lower())
+    return {tuple(words[at : at + _ECHO_WORDS]) for at in range(len(words) - _ECHO_WORDS + 1)}

@@ -1,0 +1,36 @@
+"""What a model is asked. Replies are stored by these words, so editing them asks again."""
+
+from cvqa.choice.cues.cue import Request
+from cvqa.choice.cues.params import PromptName
+
+GUIDANCE: dict[PromptName, str] = {
+    "full": (
+        "Think about what would settle this question for someone who looks at the picture. "
+        "For an object, that is its parts, shape and colour. For a count, it is how many stand "
+        "apart. For writing, it is the letters. For a place or a relation, it is what lies next "
+        "to what. Be concrete, tell the options apart, and do not say which is correct."
+    ),
+    "minimal": "Give visual cues for the options.",
+}
+
+_JSON_FORM = """\
+Reply with JSON alone, with one entry for each option, in their order:
+{"options": [{"positive": [CUE, CUE], "negative": [CUE, CUE]}]}
+Positive cues must be in the picture if that option is the answer, and negative cues must not be. \
+A CUE is a list of three short noun phrases that word the same thing differently."""
+
+# Small models cannot keep to JSON, but they can finish a sentence that is begun for them.
+OPENINGS = (
+    ' If the answer is "{}", the picture must show',
+    ' If the answer is "{}", the picture must not show',
+)
+
+
+def plain_prompt(request: Request, prompt: PromptName) -> str:
+    options = "\n".join(f"{number}. {text}" for number, text in enumerate(request.options, 1))
+    return f"{GUIDANCE[prompt]}\nQuestion: {request.question}\nOptions:\n{options}"
+
+
+def json_prompt(request: Request, prompt: PromptName, attempt: int) -> str:
+    again = f"\nThis is try {attempt + 1}: choose cues that are easier to see." if attempt else ""
+    return f"{plain_prompt(request, prompt)}\n{_JSON_FORM}{again}"

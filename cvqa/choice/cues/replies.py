@@ -1,0 +1,90 @@
+"""Asking a model once: its raw replies are kept, so that not even a new parser asks again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.errors import CvqaError
+from cvqa.files import read_record, write_record
+from cvqa.hashing import digest
+from cvqa.parquet import read_table, write_table
+from cvqa.progress import track
+from cvqa.store import store_path
+
+_SCHEMA = pa.schema([("key", pa.string()), ("reply", pa.string())])
+
+
+class Writer(ABC):
+    """A model that writes cues."""
+
+    concurrency = 1
+
+    @abstractmethod
+    def identify(self, request: Request, attempt: int) -> list[object]:
+        """All that decides the reply."""
+
+    @abstractmethod
+    def ask(self, request: Request, attempt: int) -> str: ...
+
+    @abstractmethod
+    def parse(self, reply: str, request: Request) -> list[OptionCues]: ...
+
+    def stop(self) -> None:  # noqa: B027 (only a writer that waits has anything to do)
+        """Begin no further call."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections."""
+
+
+class Replies:
+    """Each goes to the store as it arrives, and `save` gathers them in `path`, which DVC keeps."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.asked = path, 0
+        kept = read_table(path).to_pylist() if path.exists() else []
+        self._known: dict[str, str] = {row["key"]: row["reply"] for row in kept}
+
+    def cues(
+        self, writer: Writer, requests: Sequence[Request], attempt: int
+    ) -> list[list[OptionCues]]:
+        keys = [digest(writer.identify(request, attempt)) for request in requests]
+        pairs = list(zip(keys, requests, strict=True))
+        self._ask({key: asked for key, asked in pairs if not self._has(key)}, writer, attempt)
+        return [writer.parse(self._known[key], request) for key, request in pairs]
+
+    def save(self) -> None:
+        rows = [{"key": key, "reply": reply} for key, reply in sorted(self._known.items())]
+        write_table(self._path, pa.Table.from_pylist(rows, _SCHEMA))
+
+    def _has(self, key: str) -> bool:
+        if key not in self._known:
+            with suppress(CvqaError, KeyError):
+                self._known[key] = read_record(_stored(key))["reply"]
+        return key in self._known
+
+    def _ask(self, missing: dict[str, Request], writer: Writer, attempt: int) -> None:
+        def ask(key: str) -> None:
+            if not self._has(key):  # Another run may have asked meanwhile.
+                reply = writer.ask(missing[key], attempt).encode(errors="replace").decode()
+                self._known[key] = reply
+                write_record(_stored(key), {"reply": reply})
+
+        with ThreadPoolExecutor(writer.concurrency) as pool:
+            calls = [pool.submit(ask, key) for key in missing]
+            try:
+                for call in track(as_completed(calls), "Writing cues", "question", len(calls)):
+                    call.result()
+                    self.asked += 1
+            except BaseException:  # Calls under way are paid for, so they finish and are kept.
+                writer.stop()
+                pool.shutdown(cancel_futures=True)
+                raise
+
+
+def _stored(key: str) -> Path:
+    return store_path("cues", key[:2], f"{key}.json")

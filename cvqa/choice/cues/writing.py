@@ -1,0 +1,113 @@
+"""A table of cues, with a row for each option: written, measured, and written again if shaky."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cvqa.choice.cues.cue import Cue, CueSource, OptionCues, Request
+from cvqa.choice.cues.joint_space import JointSpace
+from cvqa.choice.cues.params import CueParams
+from cvqa.choice.cues.uncertainty import Reliability, reliability
+
+Measure = Callable[[Sequence[Request], list[list[OptionCues]]], list[list[Reliability]]]
+
+_CUES = pa.list_(pa.list_(pa.string()))
+
+
+@dataclass(frozen=True)
+class Written:
+    table: pa.Table
+    counts: dict[str, int]
+
+
+def training_cues(
+    requests: Sequence[Request],
+    answers: Sequence[int],
+    source: CueSource,
+    measure: Measure,
+    params: CueParams,
+) -> Written:
+    """The correct option keeps the least uncertain cues of all attempts."""
+    cues = source(requests, 0)
+    counts, found = _count(cues), measure(requests, cues)
+    attempts = [[0] * len(own) for own in cues]
+
+    def shaky() -> list[int]:
+        limit = params.max_uncertainty
+        return [row for row, answer in enumerate(answers) if found[row][answer].uncertainty > limit]
+
+    counts["regenerated"] = len(shaky()) if params.regenerations else 0
+    for attempt in range(1, params.regenerations + 1):
+        rows = shaky()
+        again = [requests[row] for row in rows]
+        # Wrong options keep their cues, unless they have none.
+        fresh = [
+            [
+                new if at == answers[row] or not cues[row][at] else cues[row][at]
+                for at, new in enumerate(own)
+            ]
+            for row, own in zip(rows, source(again, attempt), strict=True)
+        ]
+        for row, own, measured in zip(rows, fresh, measure(again, fresh), strict=True):
+            for at, (new, value) in enumerate(zip(own, measured, strict=True)):
+                if value.uncertainty < found[row][at].uncertainty:
+                    cues[row][at], found[row][at], attempts[row][at] = new, value, attempt
+    counts["still_uncertain"] = len(shaky())
+
+    values = np.array([value for own in found for value in own], np.float32)
+    columns = dict(zip(Reliability._fields, values.T, strict=True))
+    numbers = pa.array([number for own in attempts for number in own], pa.int32())
+    return Written(pa.table(_columns(requests, cues) | columns | {"attempt": numbers}), counts)
+
+
+def unlabelled_cues(requests: Sequence[Request], source: CueSource) -> Written:
+    """For test rows, where asking again for the correct option alone would give it away."""
+    cues = source(requests, 0)
+    return Written(pa.table(_columns(requests, cues)), _count(cues))
+
+
+def measure_cues(
+    space: JointSpace,
+    positive_weight: float,
+    requests: Sequence[Request],
+    cues: list[list[OptionCues]],
+) -> list[list[Reliability]]:
+    every = (cue for own in cues for option in own for cue in (*option.positive, *option.negative))
+    texts = space.texts(text for cue in every for text in cue)
+    images = space.images({request.image: request.path for request in requests})
+
+    def cosines(side: list[Cue], image: str) -> list[float]:
+        vector = images[image].astype(np.float32)
+        return [float(texts[text] @ vector) for cue in side for text in cue]
+
+    return [
+        [
+            reliability(cosines(o.positive, r.image), cosines(o.negative, r.image), positive_weight)
+            for o in own
+        ]
+        for r, own in zip(requests, cues, strict=True)
+    ]
+
+
+def _count(cues: list[list[OptionCues]]) -> dict[str, int]:
+    """Of the first attempt. An option has two sides, and one without a cue has failed."""
+    failed = [sum((not o.positive) + (not o.negative) for o in own) for own in cues]
+    return {
+        "questions": len(cues),
+        "sides": 2 * sum(map(len, cues)),
+        "failed_sides": sum(failed),
+        "incomplete_questions": sum(map(bool, failed)),
+        "empty_questions": sum(not any(own) for own in cues),
+    }
+
+
+def _columns(requests: Sequence[Request], cues: list[list[OptionCues]]) -> dict[str, Any]:
+    return {
+        "id": [request.id for request in requests for _ in request.options],
+        "option": [text for request in requests for text in request.options],
+        "positive": pa.array([option.positive for own in cues for option in own], _CUES),
+        "negative": pa.array([option.negative for own in cues for option in own], _CUES),
+    }

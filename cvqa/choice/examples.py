@@ -1,0 +1,101 @@
+"""Questions and cues as tensors, from which batches are padded."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from cvqa.choice.losses import Targets
+from cvqa.choice.mixture import Inputs
+from cvqa.choice.words import Words
+from cvqa.errors import CvqaError
+from cvqa.parquet import column_matrix
+
+
+class Questions:
+    """What inference reads. All rows' options lie in one list, so that any number will do."""
+
+    def __init__(
+        self,
+        features: Tensor,
+        options: Sequence[Sequence[str]],
+        likelihoods: Sequence[Sequence[float] | None],
+        words: Words,
+    ) -> None:
+        self.features, self.options = features.float(), options
+        self.vectors = words.embed([text for own in options for text in own])
+        pairs = zip(options, likelihoods, strict=True)
+        self._likelihoods = torch.tensor(
+            [v for own, known in pairs for v in known or [0.0] * len(own)]
+        )
+        self._places = torch.arange(len(self.vectors)).split(list(map(len, options)))
+
+    @classmethod
+    def of(cls, rows: pa.Table, features: pa.Table, words: Words) -> Self:
+        if not rows["id"].equals(features["id"]):
+            raise CvqaError("the features belong to other questions. Run `dvc repro`.")
+        fused = torch.tensor(column_matrix(features["fused"]))
+        return cls(fused, rows["options"].to_pylist(), features["likelihoods"].to_pylist(), words)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def places(self, rows: Tensor) -> Tensor:
+        """(rows, options): where each option lies in the list, or -1 for padding."""
+        own = [self._places[row] for row in rows.tolist()]
+        return pad_sequence(own, batch_first=True, padding_value=-1)
+
+    def inputs(self, rows: Tensor) -> Inputs:
+        at = self.places(rows)
+        return Inputs(self.features[rows], self.vectors[at], self._likelihoods[at], at >= 0)
+
+
+class Lessons:
+    """What only training and the studies read: the answers to `questions`, and their cues."""
+
+    def __init__(self, questions: Questions, rows: pa.Table, cues: pa.Table, words: Words) -> None:
+        self.questions, self._cues = questions, cues
+        self._answers = torch.tensor(rows["answer"].to_numpy()).long()
+        ids = np.repeat(rows["id"].to_numpy(), list(map(len, questions.options)))
+        texts = [text for own in questions.options for text in own]
+        if cues["id"].to_pylist() != ids.tolist() or cues["option"].to_pylist() != texts:
+            raise CvqaError("the cues belong to other questions. Run `dvc repro`.")
+        # Without positive cues, an option's own text stands in, as it does at inference.
+        positive = _mean_vectors(cues["positive"], words)
+        self.positive = torch.where(positive.any(1, keepdim=True), positive, questions.vectors)
+        self.negative = _mean_vectors(cues["negative"], words)
+
+    def answer_differences(self) -> Tensor:
+        """(rows, width): the correct option's positive cues less its negative ones."""
+        at = self.questions.places(torch.arange(len(self.questions))).gather(
+            1, self._answers[:, None]
+        )
+        return self.positive[at[:, 0]] - self.negative[at[:, 0]]
+
+    def targets(self, rows: Tensor, uncertainty: str = "none") -> Targets:
+        at = self.questions.places(rows)
+        found = torch.zeros(at.shape)
+        if uncertainty != "none":
+            column = self._cues["variance" if uncertainty == "variance" else "uncertainty"]
+            found = torch.tensor(column.to_numpy()[at.numpy()])
+        return Targets(self._answers[rows], self.positive[at], self.negative[at], found)
+
+
+def in_split(split: str, rows: pa.Table, features: pa.Table) -> tuple[pa.Table, pa.Table]:
+    chosen = pc.equal(rows["split"], split)
+    return rows.filter(chosen), features.filter(chosen)
+
+
+def _mean_vectors(column: pa.ChunkedArray, words: Words) -> Tensor:
+    """The mean embedding of each option's cues, in their first wording; zeros if it has none."""
+    cues = column.to_pylist()
+    vectors = words.embed([wordings[0] for own in cues for wordings in own])
+    counts = torch.tensor(list(map(len, cues)))
+    totals = torch.zeros(len(cues), vectors.shape[1])
+    totals.index_add_(0, torch.arange(len(cues)).repeat_interleave(counts), vectors)
+    return totals / counts.clamp(min=1)[:, None]

@@ -1,0 +1,60 @@
+"""The backbone's reading of every question, as a table that is made and stored in shards."""
+
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+from torch import Tensor
+
+from cvqa.backbones import registry
+from cvqa.backbones.cache import chunks
+from cvqa.backbones.trunk import encode_images
+from cvqa.choice.likelihood import read_questions
+from cvqa.fingerprint import code_key
+from cvqa.hashing import digest
+from cvqa.parquet import matrix_column
+from cvqa.progress import track
+from cvqa.project.workbench import Workbench
+from cvqa.reuse import stored_table
+
+_SHARD_ROWS = 256
+_GREY = (128, 128, 128)
+
+
+def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False) -> pa.Table:
+    """In the order of `rows`. If `blind`, every image is plain grey."""
+    shared = [code_key(__file__), code_key(registry.__file__), bench.identity, blind]
+
+    @cache
+    def grey() -> Tensor:
+        return encode_images(bench.backbone, [Image.new("RGB", (32, 32), _GREY)])[0]
+
+    def compute(images: list[str], questions: list[str], options: list[list[str]]) -> pa.Table:
+        if not blind:
+            bench.cache.fill_images(images, "options")
+        states = [grey() if blind else bench.cache.image(image) for image in images]
+        readings = read_questions(bench.backbone, states, questions, options)
+        return pa.table(
+            {
+                "fused": matrix_column(np.stack([found.feature for found in readings])),
+                "likelihoods": pa.array([f.likelihoods for f in readings], pa.list_(pa.float32())),
+                "truncated": [found.truncated for found in readings],
+            }
+        )
+
+    shards, parts = _shards(rows), []
+    for shard in track(shards, "Reading options", "shard"):
+        given = rows.select(["image", "question", "options"]).take(shard).to_pydict()
+        parts.append(stored_table(digest(shared, given), partial(compute, *given.values())))
+    table = pa.concat_tables(parts).take(np.argsort(np.concatenate(shards)))
+    return table.add_column(0, "id", rows["id"])
+
+
+def _shards(rows: pa.Table) -> list[list[int]]:
+    """None mixes sets or splits, so that not even rounding lets test rows touch training."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    listed = rows.select(["set", "split", "question"]).to_pylist()
+    for place in sorted(range(len(listed)), key=lambda row: len(listed[row]["question"])):
+        groups.setdefault((listed[place]["set"], listed[place]["split"]), []).append(place)
+    return [list(shard) for group in groups.values() for shard in chunks(group, _SHARD_ROWS)]

@@ -1,0 +1,159 @@
+"""The mixture of experts. Equation numbers are the paper's; docs/choice.md has our readings."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from cvqa.choice.params import MixtureParams
+from cvqa.files import FORMAT_VERSION, atomic, check_format, reading
+
+_INITIAL_SPREAD = 0.02
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that inference sees of a batch: no cue and no label."""
+
+    features: Tensor
+    """(rows, width)"""
+    options: Tensor
+    """(rows, options, width): the embedding of each option's text."""
+    likelihoods: Tensor
+    """(rows, options): the backbone's log-probability of each, or zeros."""
+    mask: Tensor
+    """(rows, options): false where a row has fewer options than the longest."""
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """What training adds: differences between positive and negative cues."""
+
+    answer: Tensor
+    """(rows, width): the correct option's."""
+    options: Tensor
+    """(rows, options, width)"""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: Tensor
+    """(rows, options), -inf where there is no option."""
+    representations: Tensor
+    """(rows, options, width) (Eq. 7)"""
+    student: Tensor
+    """(rows, experts): the router's logits (Eq. 4)."""
+    teacher: Tensor
+    """The same with the correct answer's direction (Eq. 3); without guidance, the student's."""
+    chosen: Tensor
+    """(rows, top_k): the experts that ran."""
+    pooled: Tensor
+    """(rows, width): their outputs under the student's weights, as in Eq. 11."""
+
+
+class Mixture(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, params: MixtureParams) -> None:
+        super().__init__()
+        self.params = params
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(()))
+        self.router = nn.Linear(width, params.experts, bias=False)
+        self.semantic = nn.Linear(width, width, bias=False)
+        for layer in (self.router, self.semantic):
+            nn.init.normal_(layer.weight, std=_INITIAL_SPREAD)
+        self.experts = nn.ModuleList(_expert(width, params.hidden) for _ in range(params.experts))
+        # The weight of the backbone's log-probability, and a bias.
+        self.prior = nn.Parameter(torch.tensor([1.0, 1.0]))
+
+    def standardise_for(self, features: Tensor) -> None:
+        """Features share a large part, which would send every question to the same experts."""
+        self.centre = features.mean(0)
+        self.spread = (features - self.centre).square().mean().sqrt().clamp(min=1e-3)
+
+    def forward(self, inputs: Inputs, guidance: Guidance | None = None) -> Outputs:
+        params, features = self.params, (inputs.features - self.centre) / self.spread
+        student = teacher = self.router(features)
+        if guidance:
+            teacher = student + params.answer_strength * self.nudge(guidance.answer)
+        shared, chosen = teacher.topk(params.top_k)
+        outputs = self._run_experts(features, chosen)
+
+        nudges = self.nudge(guidance.options if guidance else inputs.options)
+        nudges = nudges.gather(2, chosen[:, None].expand(-1, nudges.shape[1], -1))
+        gates = (shared[:, None] + params.option_strength * nudges).softmax(-1)  # Eq. 6
+        representations = gates @ outputs  # Eq. 7
+        pooled = (student.gather(1, chosen).softmax(-1)[:, None] @ outputs)[:, 0]
+        logits = self._score(inputs, features, representations)
+        return Outputs(logits, representations, student, teacher, chosen, pooled)
+
+    def nudge(self, difference: Tensor) -> Tensor:
+        """What the direction s = W (c+ - c-) of Eq. 2 adds to the logits: (Rs - mean) / |Rs|."""
+        # R W is small, so this order spares a width-by-width product for every option.
+        logits = difference @ (self.router.weight @ self.semantic.weight).T
+        return (logits - logits.mean(-1, keepdim=True)) / (logits.norm(dim=-1, keepdim=True) + 1e-8)
+
+    def _run_experts(self, features: Tensor, chosen: Tensor) -> Tensor:
+        """(rows, top_k, width). Each expert runs once, on the rows that chose it."""
+        updates = features.new_zeros(*chosen.shape, features.shape[1])
+        for expert in chosen.unique().tolist():
+            rows, slots = (chosen == expert).nonzero(as_tuple=True)
+            updates[rows, slots] = self.experts[expert](features[rows])
+        return features[:, None] + updates
+
+    def _score(self, inputs: Inputs, features: Tensor, representations: Tensor) -> Tensor:
+        """The cosine with each option's text, or its change on top of the backbone's opinion."""
+        logits = cosine_similarity(representations, inputs.options, dim=-1)
+        if self.params.from_backbone:
+            logits = logits - cosine_similarity(features[:, None], inputs.options, dim=-1)
+        logits = logits / self.params.temperature + self.prior[1]
+        if self.params.from_backbone:
+            known = inputs.likelihoods.masked_fill(~inputs.mask, -torch.inf).log_softmax(-1)
+            logits = logits + self.prior[0] * known.masked_fill(~inputs.mask, 0)
+        return logits.masked_fill(~inputs.mask, -torch.inf)
+
+
+@dataclass(frozen=True)
+class Trained:
+    mixture: Mixture
+    temperature: float
+    """Fitted on validation rows: softmax(logits / temperature) is calibrated."""
+    history: dict[str, Any]
+
+    def save(self, path: Path) -> None:
+        notes = {
+            "format_version": FORMAT_VERSION,
+            "params": self.mixture.params.model_dump(),
+            "temperature": self.temperature,
+            "history": self.history,
+        }
+        with atomic(path) as scratch:
+            save_file(self.mixture.state_dict(), scratch, {"cvqa": json.dumps(notes)})
+
+    @staticmethod
+    def load(path: Path) -> "Trained":
+        with reading(path, SafetensorError, KeyError, RuntimeError):
+            with safe_open(path, "pt") as file:
+                notes = json.loads(file.metadata()["cvqa"])
+            check_format(path, notes["format_version"])
+            tensors = load_file(path)
+            with torch.random.fork_rng(devices=[]):
+                mixture = Mixture(len(tensors["centre"]), MixtureParams(**notes["params"]))
+            mixture.load_state_dict(tensors)
+            return Trained(mixture.requires_grad_(False), notes["temperature"], notes["history"])
+
+
+def _expert(width: int, hidden: int) -> nn.Module:
+    """It starts by adding nothing, so an untrained mixture ranks options as the backbone does."""
+    output = nn.Linear(hidden, width)
+    for weight in output.parameters():
+        nn.init.zeros_(weight)
+    return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), output)

@@ -1,0 +1,1 @@
+"""CoGR-MoE beside its baselines and ablations, over several seeds."""

@@ -1,0 +1,93 @@
+"""Which models each study compares."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cvqa.choice.cues.params import CueParams
+from cvqa.choice.params import ChoiceStudyParams, MixtureParams
+from cvqa.choice.studies.results import FULL, PLAIN
+
+WITHOUT_CUES = {
+    "answer_strength": 0.0,
+    "option_strength": 0.0,
+    "uncertainty": "none",
+    "contrast": 0.0,
+    "distillation": 0.0,
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    changes: dict[str, Any] = field(default_factory=dict)
+    """To the `mixture` block."""
+    blind: bool = False
+    other_prompt: bool = False
+    cues_at_inference: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    caption: str
+    variants: dict[str, Variant]
+    with_untrained: bool = False
+
+
+def plan_studies(
+    params: ChoiceStudyParams, mixture: MixtureParams, cues: CueParams
+) -> dict[str, Plan]:
+    full, plain = {FULL: Variant()}, {PLAIN: Variant(WITHOUT_CUES)}
+    other = "Minimal" if cues.prompt == "full" else "Full"
+    plans = {
+        "baselines": Plan(
+            "Baselines",
+            "The plain mixture is the same network trained without cues. The one with no image "
+            "is that again, shown plain grey.",
+            full | plain | {"No image": Variant(WITHOUT_CUES, blind=True)},
+            with_untrained=True,
+        ),
+        "ablations": Plan(
+            "Ablations",
+            "Each row drops one part of the method.",
+            full
+            | {
+                "Without the answer's direction": Variant({"answer_strength": 0.0}),
+                "Without option reweighting": Variant({"option_strength": 0.0}),
+                "Without uncertainty": Variant({"uncertainty": "none"}),
+                "Without the contrastive loss": Variant({"contrast": 0.0}),
+                "Without distillation": Variant({"distillation": 0.0}),
+            }
+            | plain,
+        ),
+        "prompt_only": Plan(
+            "Cues at inference alone",
+            "Prompt-only is the plain mixture, with each test option's cues added to its text.",
+            full | plain | {"Prompt-only": Variant(WITHOUT_CUES, cues_at_inference=True)},
+        ),
+        "uncertainty": Plan(
+            "Uncertainty",
+            "What weights the main loss.",
+            full
+            | {
+                "Variance alone": Variant({"uncertainty": "variance"}),
+                "Without uncertainty": Variant({"uncertainty": "none"}),
+            },
+        ),
+        "prompts": Plan(
+            "Prompts",
+            "The same model wrote the cues of both rows.",
+            full | {f"{other} prompt": Variant(other_prompt=True)},
+        ),
+        "sweep": Plan(
+            "Experts and K",
+            "How many experts there are, and how many run.",
+            full | _sweep(params, mixture),
+        ),
+    }
+    return {name: plans[name] for name in params.chosen(cues.model_written)}
+
+
+def _sweep(params: ChoiceStudyParams, mixture: MixtureParams) -> dict[str, Variant]:
+    sizes = [(experts, 1) for experts in params.experts]
+    sizes += [(mixture.experts, active) for active in params.top_k if active <= mixture.experts]
+    return {f"{k} of {experts}": Variant({"experts": experts, "top_k": k}) for experts, k in sizes}

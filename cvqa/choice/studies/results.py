@@ -1,0 +1,30 @@
+"""What the studies found, as reports/choice_studies.json holds it."""
+
+from pydantic import BaseModel, Field
+
+from cvqa.record import Record
+from cvqa.studies.results import Estimate
+
+FULL = "CoGR-MoE"
+"""The label of the row that has the configuration in params.yaml."""
+PLAIN = "Plain top-K mixture"
+
+
+class Row(BaseModel):
+    label: str
+    accuracy: Estimate | None
+    difference: Estimate | None
+    """Its accuracy less that of the full model, on the same resamples."""
+    diagnostics: dict[str, float | None] = {}
+    """ECE, Sim, sharpness and routing variance, as means over the seeds."""
+
+
+class Study(BaseModel):
+    title: str
+    caption: str
+    sets: dict[str, list[Row]]
+
+
+class ChoiceResults(Record):
+    seeds: list[int] = Field(default_factory=list)
+    studies: dict[str, Study] = Field(default_factory=dict)

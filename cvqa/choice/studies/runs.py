@@ -1,0 +1,75 @@
+"""One variant's answers to the test rows. Each is stored, so an interrupted study resumes."""
+
+import copy
+from functools import cached_property
+
+import pyarrow as pa
+import torch
+
+from cvqa.choice.answering import score_options
+from cvqa.choice.diagnostics import similarity
+from cvqa.choice.examples import Lessons, Questions, in_split
+from cvqa.choice.features import describe_questions
+from cvqa.choice.params import MixtureParams
+from cvqa.choice.predictions import predictions_table
+from cvqa.choice.studies.plans import Variant
+from cvqa.choice.training import Trainer
+from cvqa.choice.words import Words
+from cvqa.fingerprint import code_key
+from cvqa.hashing import digest, file_digest
+from cvqa.parquet import read_notes, read_table
+from cvqa.project import choice_layout as layout
+from cvqa.project.workbench import Workbench
+from cvqa.reuse import stored_table
+
+
+class Runs:
+    """Of the project in the working directory."""
+
+    def __init__(self, params: MixtureParams) -> None:
+        self._params, self._rows = params, read_table(layout.QUESTIONS)
+        self._bench = Workbench(read_notes(layout.FEATURES)["revision"], images=layout.DATA)
+        self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
+        read = [layout.QUESTIONS, layout.FEATURES, *[layout.TEST_CUES] * bool(self._test_cues)]
+        self._key = digest(code_key(__file__), self._bench.identity, list(map(file_digest, read)))
+
+    def predictions(self, variant: Variant, seed: int) -> pa.Table:
+        params = self._params.model_copy(update={**variant.changes, "seed": seed})
+        cues = layout.OTHER_PROMPT_CUES if variant.other_prompt else layout.TRAINING_CUES
+        key = digest(
+            self._key,
+            params.model_dump(),
+            file_digest(cues),
+            variant.blind,
+            variant.cues_at_inference,
+        )
+        return stored_table(key, lambda: self._run(variant, params, read_table(cues)))
+
+    def _run(self, variant: Variant, params: MixtureParams, cues: pa.Table) -> pa.Table:
+        features = self._blind if variant.blind else read_table(layout.FEATURES)
+        trained = Trainer(self._rows, features, cues, self._words).fit(params)
+        rows, features = in_split("test", self._rows, features)
+        questions = Questions.of(rows, features, self._words)
+        lessons = self._test_cues and Lessons(questions, rows, self._test_cues, self._words)
+        if variant.cues_at_inference:
+            assert lessons
+            questions = copy.copy(questions)
+            questions.vectors = questions.vectors + lessons.positive - lessons.negative
+        scored = score_options(trained.mixture, questions)
+        table = predictions_table(rows, features, scored, trained.temperature)
+        # Without either strength, the map to directions never trains, and Sim means nothing.
+        if lessons and (params.answer_strength or params.option_strength):
+            with torch.no_grad():
+                direction = trained.mixture.semantic(lessons.answer_differences())
+            table = table.append_column(
+                "sim", pa.array(similarity(scored.pooled, direction.numpy()))
+            )
+        return table
+
+    @cached_property
+    def _words(self) -> Words:
+        return Words(self._bench.backbone)
+
+    @cached_property
+    def _blind(self) -> pa.Table:
+        return describe_questions(self._bench, self._rows, blind=True)

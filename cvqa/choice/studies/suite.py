@@ -1,0 +1,67 @@
+"""Running the planned studies, with intervals that pair every row with the full model."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import pyarrow as pa
+
+from cvqa.choice.params import MixtureParams
+from cvqa.choice.studies.plans import Plan
+from cvqa.choice.studies.results import FULL, ChoiceResults, Row, Study
+from cvqa.choice.studies.runs import Runs
+from cvqa.choice.summary import parts_by, routing
+from cvqa.metrics.calibration import expected_calibration_error
+from cvqa.progress import track
+from cvqa.studies.bootstrap import Bootstrap, Samples, estimate
+
+
+def run_studies(plans: Mapping[str, Plan], params: MixtureParams, count: int) -> ChoiceResults:
+    runs, seeds = Runs(params), list(range(params.seed, params.seed + count))
+    studies = {}
+    for name, plan in plans.items():
+        found = {
+            label: [parts_by("set", runs.predictions(variant, seed)) for seed in seeds]
+            for label, variant in track(plan.variants.items(), name, "variant")
+        }
+        sets = {
+            key: compare({label: [run[key] for run in own] for label, own in found.items()}, plan)
+            for key in found[FULL][0]
+        }
+        studies[name] = Study(title=plan.title, caption=plan.caption, sets=sets)
+    return ChoiceResults(seeds=seeds, studies=studies)
+
+
+def compare(found: Mapping[str, Sequence[pa.Table]], plan: Plan) -> list[Row]:
+    """`found` has each variant's predictions on one set, a table for each seed."""
+    first = found[FULL][0]
+    bootstrap = Bootstrap(images := first["image"].to_numpy())
+
+    def accuracies(tables: Sequence[pa.Table], column: str = "score") -> list[Samples]:
+        return [100 * bootstrap.mean(table[column].to_numpy(), images) for table in tables]
+
+    full = accuracies(found[FULL])
+
+    def row(label: str, own: list[Samples], diagnostics: dict[str, float | None]) -> Row:
+        gaps = [mine - theirs for mine, theirs in zip(own, full, strict=True)]
+        gap = None if label == FULL else estimate(gaps)
+        return Row(label=label, accuracy=estimate(own), difference=gap, diagnostics=diagnostics)
+
+    rows = [row(label, accuracies(own), _diagnostics(own)) for label, own in found.items()]
+    if plan.with_untrained and not first["untrained_score"].null_count:
+        rows.append(row("Untrained backbone", accuracies(found[FULL], "untrained_score"), {}))
+    return rows
+
+
+def _diagnostics(tables: Sequence[pa.Table]) -> dict[str, float | None]:
+    each = [
+        {
+            "ece": expected_calibration_error(t["confidence"].to_numpy(), t["score"].to_numpy()),
+            "sim": t["sim"].to_numpy().mean() if "sim" in t.column_names else None,
+            **routing(t),
+        }
+        for t in tables
+    ]
+    values = {key: [run[key] for run in each if run[key] is not None] for key in each[0]}
+    return {
+        key: round(fmean(v or 0 for v in own), 6) if own else None for key, own in values.items()
+    }

@@ -1,0 +1,70 @@
+"""The metrics of a table of multiple-choice predictions. Accuracies are in percent."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvqa.choice.diagnostics import routing_variance, sharpness
+from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
+from cvqa.metrics.intervals import mean_interval
+from cvqa.parquet import column_matrix
+
+
+def summarize(predictions: pa.Table) -> dict[str, Any]:
+    sets = {
+        name: {
+            **_measure(part),
+            "groups": {key: _measure(rows) for key, rows in parts_by("group", part).items()},
+            "categories": {key: _measure(rows) for key, rows in parts_by("category", part).items()},
+        }
+        for name, part in parts_by("set", predictions).items()
+    }
+    pair = predictions["confidence"].to_numpy(), predictions["score"].to_numpy()
+    return {
+        **_measure(predictions),
+        "ece_if_calibrated": _rounded(ece_if_calibrated(*pair)),
+        "truncated": sum(predictions["truncated"].to_pylist()),
+        "sets": sets,
+    }
+
+
+def parts_by(column: str, table: pa.Table) -> dict[str, pa.Table]:
+    names = sorted(table[column].drop_null().unique().to_pylist())
+    return {name: table.filter(pc.equal(table[column], name)) for name in names}
+
+
+def routing(part: pa.Table) -> dict[str, float | None]:
+    gates, chosen = column_matrix(part["gates"]), column_matrix(part["chosen"])
+    pairs = zip(part["set"].to_pylist(), part["category"].to_pylist(), strict=True)
+    return {
+        "sharpness": _rounded(sharpness(gates, chosen)),
+        "routing_variance": round(routing_variance(gates, list(map("/".join, pairs))), 6),
+    }
+
+
+def _measure(part: pa.Table) -> dict[str, Any]:
+    score, images = part["score"].to_numpy(), part["image"].to_numpy()
+    untrained = None if part["untrained_score"].null_count else part["untrained_score"].to_numpy()
+
+    def interval(values: Any) -> dict[str, float | None] | None:
+        found = mean_interval(100 * values, images)
+        return found and {"low": _rounded(found.low), "high": _rounded(found.high)}
+
+    return {
+        "accuracy": _rounded(100 * score.mean()),
+        "untrained_accuracy": None if untrained is None else _rounded(100 * untrained.mean()),
+        "chance_accuracy": _rounded(
+            np.mean(100 / pc.list_value_length(part["options"]).to_numpy())
+        ),
+        "ece": _rounded(expected_calibration_error(part["confidence"].to_numpy(), score)),
+        "questions": len(part),
+        "accuracy_interval": interval(score),
+        "gain_interval": None if untrained is None else interval(score - untrained),
+        **routing(part),
+    }
+
+
+def _rounded(value: Any) -> float | None:
+    return None if value is None else round(float(value), 4) + 0.0

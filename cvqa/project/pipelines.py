@@ -1,0 +1,60 @@
+"""A project's dvc.yaml: which pipeline it holds, and replacing it with this release's."""
+
+import io
+import subprocess
+from pathlib import Path
+from typing import Any, Literal
+
+from ruamel.yaml import YAML
+
+from cvqa.errors import CvqaError
+from cvqa.files import copy, write_text
+from cvqa.project.sections import read_yaml
+from cvqa.project.stages import COMMAND
+
+PipelineName = Literal["continual", "choice"]
+
+DVC_FILE = Path("dvc.yaml")
+PIPELINES: dict[PipelineName, Path] = {
+    "continual": Path(__file__).with_name("continual.yaml"),
+    "choice": Path(__file__).with_name("choice.yaml"),
+}
+
+
+def blocks_used(pipeline: PipelineName) -> set[str]:
+    """The blocks of params.yaml that its stages read."""
+    stages = [stage.get("do", stage) for stage in read_yaml(PIPELINES[pipeline])["stages"].values()]
+    return {"compute", *(key.partition(".")[0] for s in stages for key in s.get("params", []))}
+
+
+def pipeline_of(path: Path) -> PipelineName:
+    commands = map(_command, read_yaml(path).get("stages", {}).values())
+    return "choice" if any(f"{COMMAND} choice/" in command for command in commands) else "continual"
+
+
+def check_replaceable(path: Path) -> None:
+    """Edits to cvqa's own stages are about to go, so Git must hold them."""
+    if path.read_bytes() in (template.read_bytes() for template in PIPELINES.values()):
+        return
+    command = ["git", "status", "--porcelain", "--ignored", "--", path.name]
+    status = subprocess.run(command, cwd=path.parent, capture_output=True)
+    if status.returncode or status.stdout:
+        raise CvqaError(f"{path} has changes that would be lost. Commit it first.")
+
+
+def write_pipeline(path: Path, pipeline: PipelineName) -> None:
+    """Stages that the user added are kept."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.indent(sequence=4, offset=2)
+    stages = yaml.load(path).get("stages", {}) if path.exists() else {}
+    if not (own := {name: s for name, s in stages.items() if COMMAND not in _command(s)}):
+        copy(PIPELINES[pipeline], path)
+        return
+    document = yaml.load(PIPELINES[pipeline])
+    document["stages"].update({n: s for n, s in own.items() if n not in document["stages"]})
+    yaml.dump(document, text)
+    write_text(path, text.getvalue())
+
+
+def _command(stage: dict[str, Any]) -> str:
+    return str(stage.get("do", stage).get("cmd", ""))

@@ -1,0 +1,76 @@
+"""What the report of a multiple-choice project says."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cvqa.choice.studies.results import PLAIN, ChoiceResults
+from cvqa.choice.summary import parts_by
+from cvqa.files import read_json, read_record
+from cvqa.parquet import read_table
+from cvqa.project import choice_layout as layout
+from cvqa.report import drawing
+from cvqa.report.choice import charts, tables
+from cvqa.report.choice.warnings import caveats
+from cvqa.report.params import ReportParams
+from cvqa.report.parts import Part, Report, Section, Verdict
+from cvqa.report.publishing import publish
+from cvqa.report.table import Number
+
+
+def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
+    metrics, data = read_json(root / layout.METRICS), read_record(root / layout.SUMMARY)
+    predictions, results = (
+        read_table(root / layout.PREDICTIONS),
+        ChoiceResults.read(root / layout.STUDIES),
+    )
+    author, sets = metrics["cues"]["author"], metrics["sets"]
+    left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
+    with drawing.style():
+        by_category = [tables.categories(name, found) for name, found in sets.items()]
+        accuracy = [tables.sets(metrics), *(table for table in by_category if table.rows[1:])]
+        routes = [
+            charts.experts_by_category(*pair) for pair in parts_by("set", predictions).items()
+        ]
+        studies = [
+            tables.study(name, study, key, len(results.seeds), author)
+            for key in sets
+            for name, study in results.studies.items()
+        ]
+        sections = [
+            Section("Accuracy", list(map(Part, accuracy))),
+            Section("Confidence", [Part(chart=charts.reliability(predictions))]),
+            Section("Routing", [Part(chart=chart) for chart in routes]),
+            Section("Studies", list(map(Part, studies))),
+            Section("Cues", [Part(tables.cues(metrics))]),
+        ]
+        report = Report(
+            f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
+            [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
+            [*caveats(data, metrics, backbone), *data["warnings"], *left_out],
+            [section for section in sections if section.parts],
+        )
+        publish(
+            root, report, params.figure_formats, lambda name: name.startswith(("sets", "study"))
+        )
+
+
+def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterator[Verdict]:
+    if gain := tables.gain(found):
+        reasons = (
+            f"It gets {found['accuracy']:.1f}% right and the untrained backbone "
+            f"{found['untrained_accuracy']:.1f}%, a difference of {gain.prose}."
+        )
+        yield judge(f"Did training help on {name}?", gain, reasons)
+    rows = (row for study in results.studies.values() for row in study.sets[name])
+    if gap := next((row.difference for row in rows if row.label == PLAIN), None):
+        lead = Number(-gap.value, 1, True, low=gap.high and -gap.high, high=gap.low and -gap.low)
+        reasons = f"Against the same mixture trained without cues, the difference is {lead.prose}."
+        yield judge(f"Did concept guidance help on {name}?", lead, reasons)
+
+
+def judge(question: str, lead: Number, reasons: str) -> Verdict:
+    if not lead.excludes_zero:
+        return Verdict(question, "Not measurably", "unclear", reasons)
+    if lead.value > 0:
+        return Verdict(question, "Yes", "good", reasons)
+    return Verdict(question, "No, it hurt", "bad", reasons)

@@ -1,0 +1,101 @@
+"""The tables of a multiple-choice report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cvqa.choice.studies.results import Row, Study
+from cvqa.report.table import Cell, Number, Table, number, with_interval
+
+Found = Mapping[str, Any]
+"""One level of reports/choice.json."""
+
+_ROUTING = ["Sharpness", "Variance x 10"]
+_COLUMNS = ["Questions", "Accuracy", "Untrained", "Gain", "Chance", "ECE", *_ROUTING]
+_CUE_COUNTS = {
+    "questions": "Training questions",
+    "sides": "Sides: a positive and a negative for each option",
+    "failed_sides": "Sides with no usable cue at the first attempt",
+    "incomplete_questions": "Questions with such a side",
+    "empty_questions": "Questions with no usable cue at all",
+    "regenerated": "Questions whose correct option was asked for again",
+    "still_uncertain": "Questions still above cues.max_uncertainty",
+}
+
+
+def accuracy(found: Found) -> Number:
+    return Number(found["accuracy"], 1, **found["accuracy_interval"] or {})
+
+
+def gain(found: Found) -> Number | None:
+    if found["untrained_accuracy"] is None:
+        return None
+    lead = found["accuracy"] - found["untrained_accuracy"]
+    return Number(lead, 1, signed=True, **found["gain_interval"] or {})
+
+
+def sets(metrics: Found) -> Table:
+    caption = "Untrained is the option that the backbone finds likeliest. Gain is the lead over it."
+    rows = [[name, *_cells(found)] for name, found in metrics["sets"].items()]
+    return Table("sets", "Accuracy", caption, ["Set", *_COLUMNS], rows)
+
+
+def categories(name: str, found: Found) -> Table:
+    parts = {f"{group} (group)": own for group, own in found["groups"].items()} | found[
+        "categories"
+    ]
+    caption = (
+        "Sharpness is the mean gate of the chosen experts less that of the others. Variance is "
+        "that of the gates within the category."
+    )
+    rows = [[label, *_cells(own)] for label, own in parts.items()]
+    return Table(
+        f"categories_{name}", f"Categories of {name}", caption, ["Category", *_COLUMNS], rows
+    )
+
+
+def cues(metrics: Found) -> Table:
+    rows: list[list[Cell]] = [
+        [text, number(metrics["cues"][key], "count")] for key, text in _CUE_COUNTS.items()
+    ]
+    caption = f"From {metrics['cues']['author']}. They are used in training only."
+    return Table("cues", "Cues", caption, ["", "Count"], rows)
+
+
+def study(name: str, found: Study, data: str, seeds: int, author: str) -> Table:
+    return Table(
+        f"study_{name}_{data}",
+        f"{found.title}, on {data}",
+        f"{found.caption} Means over {seeds} seed{'s' * (seeds > 1)}, with cues from {author}.",
+        ["", "Accuracy", "Less CoGR-MoE", "ECE", "Sim", *_ROUTING],
+        [_study_cells(row) for row in found.sets[data]],
+    )
+
+
+def _cells(found: Found) -> list[Cell]:
+    return [
+        number(found["questions"], "count"),
+        accuracy(found),
+        number(found["untrained_accuracy"]),
+        gain(found),
+        number(found["chance_accuracy"]),
+        number(found["ece"], "ece"),
+        *_routing(found),
+    ]
+
+
+def _study_cells(row: Row) -> list[Cell]:
+    return [
+        row.label,
+        with_interval(row.accuracy),
+        with_interval(row.difference, signed=True),
+        *(number(row.diagnostics.get(key), "probability") for key in ("ece", "sim")),
+        *_routing(row.diagnostics),
+    ]
+
+
+def _routing(found: Found) -> list[Cell]:
+    variance = found.get("routing_variance")
+    return [
+        number(found.get("sharpness"), "probability"),
+        number(variance and 10 * variance, "probability"),
+    ]

@@ -1,0 +1,38 @@
+"""What a reader must know before trusting the figures. None of it quotes the user's rows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cvqa.backbones.sources import TINY_MODELS
+
+_SMALL_TEST_SET = 200
+
+
+def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) -> Iterator[str]:
+    if backbone in TINY_MODELS:
+        yield "The backbone is a tiny random model: the figures only show that the pipeline runs."
+    for name, found in data["sets"].items():
+        if found["generated"]:
+            yield f"The questions of {name} are generated."
+        if found["derived"]:
+            yield (
+                f"Options in {name} are derived from its other answers, so its figures cannot be "
+                "compared with published ones."
+            )
+        if found["vqa_v2"] and "blip-vqa" in backbone.lower():
+            yield f"BLIP-VQA was trained on VQA v2, so figures on {name} are optimistic."
+        if 0 < found["test"] < _SMALL_TEST_SET:
+            yield f"{name} has {found['test']} test questions: only large differences count."
+        if found["test"] and not found["val"]:
+            yield f"Confidence was calibrated on other sets than {name}, and may not hold there."
+    if data["shared_images"]:
+        yield "The splits share images, so the figures are optimistic."
+    if failed := (cues := metrics["cues"])["failed_sides"]:
+        yield (
+            f"Of {cues['sides']:,} positive and negative sides of options, {failed:,} "
+            f"({failed / cues['sides']:.1%}) got no usable cue at the first attempt."
+        )
+    if not metrics["best_epoch"]:
+        yield "No epoch improved on the validation rows, so the model is the untrained one."
+    if metrics["truncated"]:
+        yield f"Test questions or options cut to the token limit: {metrics['truncated']:,}."

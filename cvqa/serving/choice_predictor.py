@@ -1,0 +1,57 @@
+"""One batch through a multiple-choice model. It needs no cue, no language model and no label."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import Source
+from cvqa.choice.answering import ranking, score_options
+from cvqa.choice.examples import Questions
+from cvqa.choice.likelihood import read_questions
+from cvqa.choice.mixture import Trained
+from cvqa.choice.words import Words
+from cvqa.serving.answer import Alternative, ChoiceAnswer
+from cvqa.serving.manifest import MIXTURE, ChoiceManifest
+
+
+class ChoicePredictor:
+    """Nothing in it changes after loading."""
+
+    def __init__(self, folder: Path, manifest: ChoiceManifest, source: Source, device: str) -> None:
+        self._trained = Trained.load(folder / MIXTURE)
+        # Building layers draws random numbers, which belong to the caller.
+        with torch.random.fork_rng(devices=[]):
+            self.backbone = load_backbone(source, manifest.backbone, device)
+        self._words = Words(self.backbone)
+
+    def choose(
+        self, images: Sequence[Tensor], questions: Sequence[str], given: Sequence[Sequence[str]]
+    ) -> list[ChoiceAnswer]:
+        """Options are scored in sorted order, so that the given order cannot change a bit."""
+        options = [sorted(own) for own in given]
+        readings = read_questions(self.backbone, images, questions, options)
+        features = torch.tensor(np.stack([found.feature for found in readings]))
+        batch = Questions(features, options, [found.likelihoods for found in readings], self._words)
+        scored = score_options(self._trained.mixture, batch)
+        answers = []
+        for row, shares in enumerate(scored.probabilities(self._trained.temperature, options)):
+            by_text = dict(zip(options[row], shares, strict=True))
+            best, *others = (options[row][place] for place in ranking(shares, options[row]))
+            gates = {f"expert {e + 1}": float(scored.gates[row, e]) for e in scored.chosen[row]}
+            answers.append(
+                ChoiceAnswer(
+                    answer=best,
+                    confidence=by_text[best],
+                    abstained=False,
+                    reason=None,
+                    experts={name: gate / sum(gates.values()) for name, gate in gates.items()},
+                    alternatives=[Alternative(text, by_text[text]) for text in others],
+                    truncated=readings[row].truncated,
+                    options={text: by_text[text] for text in given[row]},
+                )
+            )
+        return answers

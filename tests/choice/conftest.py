@@ -1,0 +1,15 @@
+import pytest
+
+from cvqa.project.create import create_project
+from cvqa.project.presets import resolve
+from cvqa.project.stages import run_pipeline
+
+
+@pytest.fixture(scope="session")
+def choice_project(tmp_path_factory, private_store):
+    """A finished multiple-choice smoke project, run without DVC. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("choice") / "project"
+    settings = ["mixture={hidden: 16, epochs: 4, learning_rate: 0.003}"]
+    create_project(folder, resolve(["smoke", "cogr"], settings))
+    run_pipeline(folder)
+    return folder

@@ -1,0 +1,122 @@
+"""The multiple-choice pipeline, on the smoke project."""
+
+import json
+import shutil
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
+from cvqa.errors import CvqaError
+from cvqa.parquet import read_notes, read_table, write_table
+from cvqa.project import choice_layout as layout
+from cvqa.project.params_file import update_params
+from cvqa.project.presets import resolve
+from cvqa.project.stages import run_pipeline
+from cvqa.report.choice.build import judge
+from cvqa.report.table import Number
+
+pytestmark = pytest.mark.xdist_group("choice")
+
+
+@pytest.fixture
+def project(choice_project, tmp_path):
+    return shutil.copytree(choice_project, tmp_path / "project")
+
+
+def change(project, *settings):
+    update_params(project / "params.yaml", resolve([], list(settings)))
+
+
+def test_the_metrics_follow_from_the_predictions(choice_project):
+    metrics = json.loads((choice_project / layout.METRICS).read_text())
+    rows = pd.read_parquet(choice_project / layout.PREDICTIONS)
+    right = rows["probabilities"].map(lambda p: p.argmax()) == rows["answer"]
+    assert metrics["accuracy"] == pytest.approx(100 * right.mean(), abs=1e-3)
+    known = pd.read_parquet(choice_project / layout.FEATURES).set_index("id")["likelihoods"]
+    untrained = known[rows["id"]].map(lambda p: p.argmax()).to_numpy() == rows["answer"]
+    assert metrics["untrained_accuracy"] == pytest.approx(100 * untrained.mean(), abs=1e-3)
+    categories = metrics["sets"]["scenes"]["categories"]
+    expected = (100 * right.groupby(rows["category"]).mean()).to_dict()
+    assert {key: found["accuracy"] for key, found in categories.items()} == pytest.approx(
+        expected, abs=1e-3
+    )
+    assert metrics["best_epoch"] > 0
+    page = (choice_project / "reports/index.html").read_text()
+    assert "are derived" in page
+    assert "plain templates" in page
+
+
+def test_inference_reads_no_label_and_no_cue(project):
+    before = read_table(project / layout.PREDICTIONS)
+    rows = read_table(project / layout.QUESTIONS)
+    moved = [(row["answer"] + 1) % len(row["options"]) for row in rows.to_pylist()]
+    rows = rows.set_column(rows.column_names.index("answer"), "answer", pa.array(moved, pa.int32()))
+    write_table(project / layout.QUESTIONS, rows)
+    cues = project / layout.TRAINING_CUES
+    write_table(cues, read_table(cues).slice(0, 0), **read_notes(cues))
+    run_pipeline(project, "features", "features")
+    run_pipeline(project, "evaluate", "evaluate")
+    after = read_table(project / layout.PREDICTIONS)
+    assert after["probabilities"].equals(before["probabilities"])
+    assert not after["score"].equals(before["score"])
+
+
+def test_training_reads_no_test_row_but_does_read_cues(project):
+    before = (project / layout.MIXTURE).read_bytes()
+    rows = read_table(project / layout.QUESTIONS)
+    spoilt = [
+        row | {"answer": 0, "question": "?"} if row["split"] == "test" else row
+        for row in rows.to_pylist()
+    ]
+    write_table(project / layout.QUESTIONS, pa.Table.from_pylist(spoilt, rows.schema))
+    run_pipeline(project, "features", "mixture")
+    assert (project / layout.MIXTURE).read_bytes() == before
+
+    (project / "cues.csv").write_text("option,positive,negative\nred,left,blue\nyes,2,no\n")
+    change(project, "cues={source: file, file: cues.csv}")
+    run_pipeline(project, "cues", "report")
+    assert (project / layout.MIXTURE).read_bytes() != before
+    assert "got no usable cue" in (project / "reports/results.md").read_text()
+    (project / "cues.csv").write_text("option,positive\nno such option,x\n")
+    with pytest.raises(CvqaError, match="no usable cue for any training question"):
+        run_pipeline(project, "cues", "cues")
+
+
+def test_without_learning_the_model_is_the_backbone(project):
+    change(project, "mixture.learning_rate=0")
+    run_pipeline(project, "mixture", "evaluate")
+    rows = pd.read_parquet(project / layout.PREDICTIONS)
+    assert rows["score"].tolist() == rows["untrained_score"].tolist()
+
+
+def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
+    change(project, "choice_studies={run: all, seeds: 1, experts: [1], top_k: [3, 9]}")
+    run_pipeline(project, "cues")
+    studies = ChoiceResults.read(project / layout.STUDIES).studies
+    assert list(studies) == ["baselines", "ablations", "prompt_only", "uncertainty", "sweep"]
+    rows = {row.label: row for study in studies.values() for row in study.sets["scenes"]}
+    metrics = json.loads((project / layout.METRICS).read_text())
+    assert rows[FULL].accuracy.value == metrics["accuracy"]
+    assert rows["Untrained backbone"].accuracy.value == metrics["untrained_accuracy"]
+    assert rows[PLAIN].difference.value == pytest.approx(
+        rows[PLAIN].accuracy.value - metrics["accuracy"], abs=1e-3
+    )
+    assert [row.label for row in studies["sweep"].sets["scenes"]] == [FULL, "1 of 1", "3 of 8"]
+    # Every variant is another model, or answers in another way.
+    distinct = [json.dumps(row.diagnostics) for row in rows.values()]
+    assert len(set(distinct)) >= len(distinct) - 1
+    assert "Did concept guidance help" in (project / "reports/results.md").read_text()
+
+
+def test_prompts_are_compared_only_where_a_model_reads_them(project):
+    with pytest.raises(CvqaError, match=r"`prompts` needs cues\.source"):
+        change(project, "choice_studies.run=[prompts]")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "tone"), [(1, 3, "good"), (-1, 3, "unclear"), (-3, -1, "bad")]
+)
+def test_a_verdict_needs_an_interval_that_excludes_zero(low, high, tone):
+    assert judge("", Number((low + high) / 2, 1, low=low, high=high), "").tone == tone

@@ -1,0 +1,118 @@
+"""A multiple-choice model in Python, on the command line and over HTTP."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from fastapi.testclient import TestClient
+from typer.testing import CliRunner
+
+import cvqa
+from cvqa.cli.main import app
+from cvqa.data.rows import read_image_paths
+from cvqa.project import choice_layout
+from cvqa.serving.app import create_app
+from cvqa.serving.gate import Limits
+
+pytestmark = pytest.mark.xdist_group("choice")
+
+STORED = Path(__file__).parents[1] / "serving" / "format_1"
+IMAGE, QUESTION, OPTIONS = STORED / "0.png", "what color is it?", ["red", "None", "a blue one"]
+
+
+@pytest.fixture(scope="module")
+def model(choice_project):
+    return cvqa.load(choice_project / "data/model", device="cpu")
+
+
+def cli(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def test_the_saved_model_repeats_the_evaluation(choice_project, model):
+    rows = pd.read_parquet(choice_project / choice_layout.PREDICTIONS)
+    paths = read_image_paths(choice_project / choice_layout.DATA)
+    asked = [
+        (choice_project / paths[r.image], r.question, list(r.options)) for r in rows.itertuples()
+    ]
+    for answer, expected in zip(model.ask_many(asked), rows["probabilities"], strict=True):
+        assert list(answer.options.values()) == pytest.approx(expected, abs=2e-3)
+
+
+def test_reordering_options_only_reorders_their_probabilities(model):
+    answer, turned = (
+        model.ask(IMAGE, QUESTION, own) for own in (OPTIONS, [*OPTIONS[::-1], " red"])
+    )
+    assert answer == turned
+    assert (list(answer.options), list(turned.options)) == (OPTIONS, OPTIONS[::-1])
+    assert sum(answer.options.values()) == pytest.approx(1) == sum(answer.experts.values())
+    assert answer.confidence == answer.options[answer.answer] == max(answer.options.values())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (None, "give it two or more options"),
+        ("red|blue", "a list of texts"),
+        ([1, 2], "a list of texts"),
+        (["red", "red "], "different options, not 1"),
+        (["red", " "], "Option 2 is empty"),
+        ([str(n) for n in range(2000)], "characters in all"),
+    ],
+)
+def test_bad_options_are_named(model, options, message):
+    with pytest.raises(cvqa.CvqaError, match=message):
+        model.ask(IMAGE, QUESTION, options)
+
+
+def test_a_continual_model_refuses_options():
+    with pytest.raises(cvqa.CvqaError, match="gives its own answers"):
+        cvqa.load(STORED / "model").ask(IMAGE, QUESTION, OPTIONS)
+
+
+def test_the_command_line_and_the_service_agree_with_python(choice_project, model, tmp_path):
+    expected = asdict(model.ask(IMAGE, QUESTION, OPTIONS))
+    cli("export", choice_project / "data/model", tmp_path / "out", "--with-backbone")
+    flags = [word for option in OPTIONS for word in ("--option", option)]
+    assert (
+        json.loads(cli("predict", tmp_path / "out", IMAGE, QUESTION, *flags, "--json").stdout)
+        == expected
+    )
+
+    client = TestClient(create_app(model, Limits()))
+    files = {"image": IMAGE.read_bytes()}
+    assert (
+        client.post("/ask", files=files, data={"question": QUESTION, "options": OPTIONS}).json()
+        == expected
+    )
+    assert client.post("/ask", files=files, data={"question": QUESTION}).status_code == 422
+    assert client.get("/model").json()["takes_options"]
+
+
+def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model, tmp_path):
+    table, output = tmp_path / "q.csv", tmp_path / "a.csv"
+    table.write_text(
+        f"image,question,A,B,C\n1.png,what?,,,\n0.png,{QUESTION},{','.join(OPTIONS)}\n"
+    )
+    done = cli(
+        "predict",
+        choice_project / "data/model",
+        "--questions",
+        table,
+        "--images",
+        STORED,
+        "--output",
+        output,
+    )
+    rows = pd.read_csv(output)
+    assert done.exit_code == 1
+    assert "row 2: This is a multiple-choice model" in rows["error"][0]
+    assert json.loads(rows["options"][1]) == model.ask(IMAGE, QUESTION, OPTIONS).options
+
+
+def test_a_model_stored_in_format_1_still_gives_its_answers():
+    expected = json.loads((STORED / "choice_expected.json").read_text())
+    answer = cvqa.load(STORED / "choice_model", device="cpu").ask(IMAGE, QUESTION, list(expected))
+    assert answer.options == pytest.approx(expected, abs=2e-3)

@@ -1,0 +1,48 @@
+import subprocess
+
+import pytest
+
+from cvqa.errors import CvqaError
+from cvqa.project.create import create_project, update_project
+from cvqa.project.params_file import update_params
+from cvqa.project.pipelines import PIPELINES
+from cvqa.project.presets import resolve
+from cvqa.project.sections import read_yaml
+from cvqa.project.stages import TEMPLATE, run_pipeline
+
+
+@pytest.fixture
+def project(tmp_path):
+    create_project(tmp_path, resolve(["smoke"], []))
+    return tmp_path
+
+
+def test_the_checkout_runs_the_pipeline_that_projects_get():
+    assert (TEMPLATE / "dvc.yaml").read_text() == PIPELINES["continual"].read_text()
+
+
+def test_a_preset_switches_the_pipeline_and_back(project):
+    update_project(project, resolve(["cogr"], []))
+    assert "mixture" in read_yaml(project / "dvc.yaml")["stages"]
+    assert read_yaml(project / "params.yaml")["mixture"]["experts"] == 8
+    update_params(project / "params.yaml", {"pipeline": "continual"})
+    with pytest.raises(CvqaError, match="holds the choice stages"):
+        run_pipeline(project, last="inputs")
+    update_project(project, {}, upgrade=True)
+    assert (project / "dvc.yaml").read_text() == PIPELINES["continual"].read_text()
+
+
+def test_an_upgrade_adds_keys_and_keeps_what_the_user_wrote(project):
+    (project / "params.yaml").write_text(
+        "stream:\n  tasks: [color]\nrouter:\n  entropy: 0.3  # mine\n"
+    )
+    (project / "dvc.yaml").write_text("stages:\n  mine:\n    cmd: echo hello\n")
+    with pytest.raises(CvqaError, match="Commit it first"):
+        update_project(project, {}, upgrade=True)
+    identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
+    subprocess.run(["git", *identity, "commit", "-qam", "Edit"], cwd=project, check=True)
+    update_project(project, {}, upgrade=True)
+    assert {"mine", "router"} < read_yaml(project / "dvc.yaml")["stages"].keys()
+    params = read_yaml(project / "params.yaml")
+    assert (params["router"]["buffer"], params["aggregate"]["top_k"]) == (500, 3)
+    assert "entropy: 0.3  # mine" in (project / "params.yaml").read_text()
