@@ -71,7 +71,7 @@ def _write_task(
 ) -> pa.Array:
     rows = len(splits)
     ids = pa.array([f"{task}-{row}" for row in range(rows)])
-    numbers = np.sort(random.integers(rows * len(SHARES) / QUESTIONS_PER_IMAGE, size=rows))
+    numbers = np.sort(random.integers(int(rows * len(SHARES) / QUESTIONS_PER_IMAGE), size=rows))
     images = [digest(split, int(number)) for split, number in zip(splits, numbers, strict=True)]
     votes = random.choice(PROPOSALS, (rows, ANNOTATORS), p=[0.8, 0.1, 0.05, 0.05])
     stream = {
@@ -139,7 +139,7 @@ def error(whole: Path, root: Path) -> dict[str, float]:
     old, new = (json.loads((folder / layout.METRICS).read_text()) for folder in (whole, root))
     moved = np.abs(after["confidence"].to_numpy() - before["confidence"].to_numpy())
     return {
-        "test_rows": len(moved),
+        "test_rows": len(after),
         "answers_changed": int(np.sum(after["answer"].to_numpy() != before["answer"].to_numpy())),
         "accuracy_change": round(new["micro_accuracy"] - old["micro_accuracy"], 4),
         "largest_confidence_change": round(float(moved.max()), 5),
