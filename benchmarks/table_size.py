@@ -128,7 +128,7 @@ def _cell(
 
 def cut(whole: Path, root: Path, tasks: list[str], count: int) -> None:
     for path in (layout.cell_file(expert, task) for expert in tasks for task in tasks):
-        notes = read_notes(whole / path) | {"top_logits": count}
+        notes: dict[str, Any] = read_notes(whole / path) | {"top_logits": count}
         cell = keep_top_logits(read_table(whole / path), len(notes["answers"]), count)
         write_table(root / path, cell, **notes)
 
