@@ -14,6 +14,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadgroup
 
 test-slow: .venv/installed
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt ray
 	"$(BIN)/pytest" -m slow
 
 lint: .venv/installed

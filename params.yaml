@@ -9,6 +9,8 @@ stream:
   images: null                    # Folder of images; null looks beside the data
   # Task ids, in the order they are learned; `cvqa check DATA` lists them
   tasks: [exist, color, shape, count, position]
+  # Tasks whose source files may be gone; `cvqa retire` fills this
+  retired: []
   format: auto                    # auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz
   columns:                        # Column names, where not the usual ones
     image: null                   # Image file name, path or bytes
@@ -202,6 +204,11 @@ report:
   # of reports/figures: svg, pdf and/or png
   figure_formats: [svg, pdf]
 
-# Where the work runs
+# Where and how the work runs; changing it reruns nothing
 compute:
-  device: auto                    # auto, cpu, mps, cuda or cuda:N; changing it reruns nothing
+  device: auto                    # auto, cpu, mps, cuda or cuda:N
+  pass_rows: null                 # most rows in one pass, if memory is short; gradients then accumulate
+  checkpoint_seconds: 60.0        # between checkpoints of an expert in training
+  check_disk: true                # refuse long work that the disk may not hold
+  ray: null                       # spread jobs with Ray: local, or a cluster's host:port
+  cpus_per_job: 1                 # that Ray sets aside for a job

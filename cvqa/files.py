@@ -5,11 +5,14 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from cvqa.errors import CvqaError
+from cvqa.faults import is_full_disk
 
 FORMAT_VERSION = 1
 
@@ -17,15 +20,31 @@ FORMAT_VERSION = 1
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    scratch = path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         if scratch.is_dir() and path.is_dir():
             shutil.rmtree(path)
         os.replace(scratch, path)
+    except Exception as error:
+        if is_full_disk(error):
+            raise CvqaError(
+                f"there is no room to write {path}: {error}. Free some (see `cvqa cache`), and run "
+                "this again. Finished work is kept."
+            ) from error
+        raise
     finally:
-        remove(scratch)
+        with suppress(NotADirectoryError):
+            remove(scratch)
+
+
+def sweep_partial(folder: Path) -> None:
+    """Remove what killed processes left half written, in `folder` and the folders just in it."""
+    for path in (*folder.glob(".*-*.partial"), *folder.glob("*/.*-*.partial")):
+        writer = path.name[1:].partition("-")[0]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            remove(path)
 
 
 def remove(path: Path) -> None:

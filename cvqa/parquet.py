@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from cvqa.errors import CvqaError
 from cvqa.files import FORMAT_VERSION, atomic, check_format, reading
 
 _NOTES_KEY, _CHECKSUM_KEY = b"cvqa", b"cvqa_crc32"
@@ -48,11 +49,22 @@ def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
         return _complete(file.read(columns), columns, file.metadata.num_rows)
 
 
+def is_sound(path: Path) -> bool:
+    """Whether every page matches its checksum. It holds one row group at a time."""
+    try:
+        with _opened(path) as (file, _):
+            rows = sum(len(file.read_row_group(group)) for group in range(file.num_row_groups))
+            return bool(rows == file.metadata.num_rows)
+    except CvqaError:
+        return False
+
+
 def read_rows(path: Path, columns: list[str] | None, rows: NDArray[np.intp]) -> pa.Table:
     """These rows, in this order. It decodes only their row groups, and one at a time."""
     with _opened(path) as (file, _):
         ordered, places = np.unique(rows, return_inverse=True)
-        parts, start = [], 0
+        parts: list[pa.Table] = []
+        start = 0
         for group in range(file.num_row_groups):
             size = file.metadata.row_group(group).num_rows
             wanted = ordered[(start <= ordered) & (ordered < start + size)] - start

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from cvqa.errors import CvqaError
+from cvqa.faults import explain
 from cvqa.project.stages import run_stage
 
 if __name__ == "__main__":
@@ -15,5 +15,7 @@ if __name__ == "__main__":
     try:
         run_stage(*sys.argv[1:])
         gc.freeze()
-    except (CvqaError, OSError) as error:
-        sys.exit(f"error: {error}")
+    except Exception as error:
+        if not (message := explain(error)):
+            raise
+        sys.exit(f"error: {message}")

@@ -1,22 +1,24 @@
-"""Train one task's expert."""
+"""Train one task's expert, unless the store has it. With Ray, train all that are due at once."""
 
-import time
-
-from cvqa.costs import Cost, record_expert_cost
-from cvqa.experts.optimizing import peak_bytes
-from cvqa.experts.params import ExpertParams
-from cvqa.experts.task import Task
-from cvqa.experts.training import train_expert
+from cvqa.files import copy
 from cvqa.parquet import read_notes, read_table
 from cvqa.project import layout
-from cvqa.project.sections import read_section
-from cvqa.project.workbench import Workbench
+from cvqa.retirement.archive import Archive, is_retired
+from cvqa.work.experts import ExpertWork
+from cvqa.work.stale import stale_experts
+from cvqa.work.workers import Workers
 
 
 def main(name: str) -> None:
-    params, features = read_section("expert", ExpertParams), layout.features_file(name)
-    bench = Workbench(read_notes(features)["revision"])
-    task = Task(name, read_table(layout.task_file(name)), read_table(features), bench.cache, params)
-    folder, started = layout.EXPERTS / name, time.perf_counter()
-    train_expert(bench.backbone, task, params, folder)
-    record_expert_cost(folder, Cost(time.perf_counter() - started, peak_bytes(task.device)))
+    if is_retired(name):
+        copy(Archive(name).expert, layout.EXPERTS / name)
+        return
+    work = ExpertWork(read_notes(layout.features_file(name))["revision"])
+    if not work.is_stored(name):
+        others = stale_experts() if work.bench.compute.ray else []
+        due = {name, *(task for task in others if not (is_retired(task) or work.is_stored(task)))}
+        # The largest first, so that none is left running alone at the end.
+        ordered = sorted(due, key=lambda task: -len(read_table(layout.task_file(task), ["id"])))
+        with Workers() as workers:
+            workers.run(work.train, [(task,) for task in ordered], "Experts", "expert")
+    work.unpack(name, layout.EXPERTS / name)

@@ -1,14 +1,16 @@
 """Check every parameter, and fingerprint each stage's code and source files."""
 
+from pathlib import Path
 from typing import Any
 
 from cvqa.baselines.planning import plan_baseline
 from cvqa.errors import CvqaError
-from cvqa.files import write_record
+from cvqa.files import sweep_partial, write_record
 from cvqa.project import layout
 from cvqa.project.inputs import stage_inputs
 from cvqa.project.params import Params, read_params
 from cvqa.project.pipelines import DVC_FILE, pipeline_of
+from cvqa.retirement.settings import check_retired
 
 
 def main() -> None:
@@ -18,6 +20,9 @@ def main() -> None:
             f"pipeline is {params.pipeline}, but {DVC_FILE} holds the {held} stages. "
             "Run `cvqa upgrade`."
         )
+    check_retired(params)
+    for folder in (Path("data"), layout.REPORTS):
+        sweep_partial(folder)
     inputs = stage_inputs(params)
     if baseline := inputs.pop("baseline", None):
         plan_baselines(params, baseline | {"tasks": params.stream.tasks})

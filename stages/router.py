@@ -8,6 +8,7 @@ from cvqa.hashing import digest, file_digest
 from cvqa.parquet import read_notes
 from cvqa.project import layout
 from cvqa.project.sections import read_section
+from cvqa.retirement.archive import Archive, is_retired
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.step import Step
@@ -21,6 +22,9 @@ def main(task: str) -> None:
     router = None
     # A stage cannot depend on the one before it in a list, so earlier routers come from the store.
     for name, expected in zip(notes["seen"], hashes, strict=True):
+        if is_retired(name):  # The rows that it learned from are gone.
+            router = Router.load(Archive(name).router)
+            continue
         key = digest(code_key(__file__), params.model_dump(), expected)
         stored = store_path("routers", f"{key}.safetensors")
         with suppress(CvqaError):

@@ -1,59 +1,36 @@
 """Fill the cells, expert by task, that neither the workspace nor the store holds."""
 
-from functools import cache, lru_cache, partial
-
-import pyarrow as pa
-
-from cvqa.experts import cells
-from cvqa.experts.params import ExpertParams, TableParams
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
-from cvqa.experts.task import Task
-from cvqa.files import read_record
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest, file_digest, folder_digest
-from cvqa.parquet import read_notes, read_table
-from cvqa.progress import track
+from cvqa.files import copy
+from cvqa.parquet import read_notes
 from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
-from cvqa.project.workbench import Workbench
-from cvqa.reuse import keep_only, reuse_or_compute
-from cvqa.routing.top_logits import keep_top_logits
+from cvqa.project.sections import read_tasks
+from cvqa.retirement.archive import Archive, is_retired
+from cvqa.reuse import collect, keep_only, reuse
+from cvqa.work.cells import CellWork
+from cvqa.work.workers import Workers
 
 
 def main() -> None:
     tasks = read_tasks()
-    params, sizes = read_section("expert", ExpertParams), read_section("tables", TableParams)
-    bench = Workbench(read_notes(layout.features_file(tasks[0]))["revision"])
-    shared = [code_key(__file__), params.reserved_share, params.use_proposals, sizes.model_dump()]
-    experts = {name: folder_digest(layout.EXPERTS / name) for name in tasks}
-    files = {name: (layout.task_file(name), layout.features_file(name)) for name in tasks}
-    inputs = {name: [file_digest(path) for path in files[name]] for name in tasks}
-    runner = cache(lambda: ExpertRunner(bench.backbone))
-
-    @lru_cache(maxsize=1)
-    def load_task(name: str) -> Task:
-        rows, features = map(read_table, files[name])
-        return Task(name, rows, features, bench.cache, params)
-
-    def compute(expert: str, task: str) -> pa.Table:
-        loaded = load_expert(layout.EXPERTS / expert, bench.backbone)
-        cell = cells.compute_cell(runner(), loaded, load_task(task), sizes.train_rows)
-        if sizes.top_logits:
-            return keep_top_logits(cell, len(loaded.head.vocabulary), sizes.top_logits)
-        return cell
-
-    computed = 0
-    for task, expert in track([(t, e) for t in tasks for e in tasks], "tables", "cell"):
-        computed += reuse_or_compute(
-            layout.cell_file(expert, task),
-            digest(shared, experts[expert], inputs[task]),
-            partial(compute, expert, task),
-            expert=experts[expert],
-            answers=read_record(layout.EXPERTS / expert / "expert.json")["answers"],
-            top_logits=sizes.top_logits,
-        )
+    work = CellWork(read_notes(layout.features_file(tasks[0]))["revision"])
+    missing = [
+        (expert, task) for task in tasks for expert in tasks if not found(expert, task, work)
+    ]
+    with Workers() as workers:
+        if work.bench.compute.ray:
+            workers.run(work.prepare, sorted({(task,) for _, task in missing}), "States", "task")
+        workers.run(work.fill, missing, "Tables", "cell")
+    for expert, task in missing:
+        collect(layout.cell_file(expert, task), work.key(expert, task))
     keep_only(layout.TABLES, tasks)
     for expert in tasks:
         keep_only(layout.TABLES / expert, [f"{task}.parquet" for task in tasks])
-    print(f"Computed {computed} of {len(tasks) ** 2} cells.")
+    print(f"Computed {len(missing)} of {len(tasks) ** 2} cells.")
+
+
+def found(expert: str, task: str, work: CellWork) -> bool:
+    path, kept = layout.cell_file(expert, task), Archive(task).cell(expert)
+    if is_retired(task) and kept.exists() and read_notes(kept)["expert"] == work.experts[expert]:
+        copy(kept, path)
+        return True
+    return reuse(path, work.key(expert, task))

@@ -1,6 +1,6 @@
-"""Parameters of the backbone, of the features taken from it, and of where it runs."""
+"""Parameters of the backbone, and of the features taken from it."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
@@ -38,10 +38,4 @@ class FeatureParams(Section):
     question_encoder_revision: str | None = Field(None, description="its hub commit")
     question_pooling: Literal["first", "mean"] = Field(
         "mean", description="its first token, or the mean of its tokens"
-    )
-
-
-class ComputeParams(Section):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = Field(
-        "auto", description="auto, cpu, mps, cuda or cuda:N; changing it reruns nothing"
     )

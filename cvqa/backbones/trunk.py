@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Backbone, State
+from cvqa.backbones.prefetch import moved, pinned
 from cvqa.errors import CvqaError
 
 Row = dict[str, Tensor]
@@ -16,45 +17,68 @@ Row = dict[str, Tensor]
 ALONG_QUESTION = ("tokens", "text", "mask")
 
 
-@torch.no_grad()
 def encode_images(backbone: Backbone, images: Sequence[Image.Image]) -> list[Tensor]:
-    pixels = torch.stack([backbone.pixels(image) for image in images]).to(backbone.device)
-    return list(_compact(backbone.image_trunk(pixels)))
+    return encode_pixels(backbone, stack_pixels(backbone, images))
+
+
+def stack_pixels(backbone: Backbone, images: Sequence[Image.Image]) -> Tensor:
+    return pinned(torch.stack([backbone.pixels(image) for image in images]), backbone.device)
 
 
 @torch.no_grad()
+def encode_pixels(backbone: Backbone, pixels: Tensor) -> list[Tensor]:
+    return list(_compact(backbone.image_trunk(moved(pixels, backbone.device))))
+
+
 def encode_questions(
     backbone: Backbone, images: Sequence[Tensor], questions: Sequence[str]
 ) -> list[Row]:
     """Run the rest of the trunk, given what `encode_images` made of each question's image."""
-    tokens, _ = backbone.tokenize(questions)
-    inputs = [
+    return encode_inputs(backbone, question_inputs(backbone, images, questions))
+
+
+def question_inputs(
+    backbone: Backbone, images: Sequence[Tensor], questions: Sequence[str]
+) -> State:
+    rows = [
         {"image": image, "tokens": ids, "mask": torch.ones(len(ids), dtype=torch.bool)}
-        for image, ids in zip(images, tokens, strict=True)
+        for image, ids in zip(images, backbone.tokenize(questions)[0], strict=True)
     ]
-    state = backbone.question_trunk(collate(inputs, backbone.device))
+    return padded(rows, backbone.device)
+
+
+@torch.no_grad()
+def encode_inputs(backbone: Backbone, inputs: State) -> list[Row]:
+    state = backbone.question_trunk(on_device(inputs, backbone.device))
     state = {key: _compact(value) for key, value in state.items()}
     return [
         {
-            key: value[row, : len(ids)] if key in ALONG_QUESTION else value[row]
+            key: value[row, :length] if key in ALONG_QUESTION else value[row]
             for key, value in state.items()
         }
-        for row, ids in enumerate(tokens)
+        for row, length in enumerate(inputs["mask"].sum(1).tolist())
     ]
 
 
 def collate(rows: Sequence[Row], device: torch.device) -> State:
-    state = {key: pad_sequence([row[key] for row in rows], batch_first=True) for key in rows[0]}
-    return {
-        key: value.to(device).float() if value.is_floating_point() else value.to(device)
-        for key, value in state.items()
-    }
+    return on_device(padded(rows, device), device)
+
+
+def padded(rows: Sequence[Row], device: torch.device) -> State:
+    """The half of `collate` that another thread can do ahead of time."""
+    columns = {key: pad_sequence([row[key] for row in rows], batch_first=True) for key in rows[0]}
+    return {key: pinned(value, device) for key, value in columns.items()}
+
+
+def on_device(state: State, device: torch.device) -> State:
+    state = {key: moved(value, device) for key, value in state.items()}
+    return {key: v.float() if v.is_floating_point() else v for key, v in state.items()}
 
 
 def _compact(value: Tensor) -> Tensor:
     if not value.is_floating_point():
         return value.cpu()
-    half = value.half().cpu()
+    half = value.half()
     if not half.isfinite().all():
         raise CvqaError("the backbone's states overflow float16; are its weights damaged?")
-    return half
+    return half.cpu()

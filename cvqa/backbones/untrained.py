@@ -1,5 +1,6 @@
-"""What the untrained backbone makes of each question: a task's features table."""
+"""What the untrained backbone makes of each question: a shard of a features table."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 
 from cvqa.backbones.cache import FeatureCache
 from cvqa.parquet import matrix_column
-from cvqa.progress import progress_bar
 
 _BATCH = 256  # large, as its longest answer keeps a batch going
 _PROPOSAL = pa.struct(
@@ -17,21 +17,19 @@ _PROPOSAL = pa.struct(
 
 
 @torch.no_grad()
-def describe_task(cache: FeatureCache, rows: pa.Table, proposals: int, label: str) -> pa.Table:
-    backbone, questions = cache.backbone, rows["question"].to_pylist()
-    states = cache.states(rows["image"].to_pylist(), questions, label)
-    fused = np.empty((len(rows), backbone.width), np.float16)
+def describe(
+    cache: FeatureCache, images: Sequence[str], questions: Sequence[str], proposals: int
+) -> pa.Table:
+    backbone, states = cache.backbone, cache.states(images, questions, "shard")
+    fused = np.empty((len(questions), backbone.width), np.float16)
     proposed: list[list[dict[str, object]]] = [[] for _ in questions]
-    with progress_bar(f"{label}: untrained answers", len(rows), "question") as bar:
-        for batch in states.by_length(range(len(rows)), _BATCH):
-            features, answers = backbone.propose(states.batch(batch), proposals)
-            fused[batch] = features.cpu().numpy()
-            for row, found in zip(batch, answers, strict=True):
-                proposed[row] = [asdict(proposal) for proposal in found]
-            bar.update(len(batch))
+    for batch in states.by_length(range(len(questions)), _BATCH):
+        features, answers = backbone.propose(states.batch(batch), proposals)
+        fused[batch] = features.cpu().numpy()
+        for row, found in zip(batch, answers, strict=True):
+            proposed[row] = [asdict(proposal) for proposal in found]
     return pa.table(
         {
-            "id": rows["id"],
             "truncated": backbone.tokenize(questions)[1],
             "fused": matrix_column(fused),
             "proposals": pa.array(proposed, pa.list_(_PROPOSAL)),

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from cvqa.backbones.base import State
-from cvqa.backbones.cache import chunks
 from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.trunk import collate
+from cvqa.batching import chunks
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import Vocabulary
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cvqa.backbones.cache import chunks
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import PASS_ROWS, Method
+from cvqa.batching import chunks
 
 
 @dataclass(eq=False)

@@ -2,9 +2,9 @@
 
 import torch
 
-from cvqa.backbones.cache import chunks
 from cvqa.baselines.anchored import Anchored
 from cvqa.baselines.batch import sample
+from cvqa.batching import chunks
 
 
 class Mas(Anchored):

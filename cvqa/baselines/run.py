@@ -131,7 +131,8 @@ class Run:
             # Always from the file, so that a resumed run and an unbroken one do the same sums.
             self._at = None
             method = self.method_after(step - 1) if step else self._untrained()
-            lesson, group, self._at = self.step(step), self._groups[step], None
+            self._at = None  # Training is about to change what was just loaded.
+            lesson, group = self.step(step), self._groups[step]
             started = time.perf_counter()
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(derive_seed(self.params.seed, *sorted(group)))
@@ -168,7 +169,10 @@ class Run:
     def _task(self, name: str) -> Task:
         if name not in self._tasks:
             rows, features = map(read_table, self._files[name])
-            self._tasks[name] = Task(name, rows, features, self._cache, self.params)
+            states = self._cache.states(
+                rows["image"].to_pylist(), rows["question"].to_pylist(), name
+            )
+            self._tasks[name] = Task(name, rows, features, states, self.params)
         return self._tasks[name]
 
     def _checkpoint(self, step: int) -> Path:

@@ -1,25 +1,20 @@
-"""The one training loop of all baselines. Its schedule and early stopping are the experts'."""
+"""A baseline learning one step, in the loop that trains the experts."""
 
-import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
-import torch
-
-from cvqa.backbones.cache import chunks
 from cvqa.baselines import batch as batches
 from cvqa.baselines.method import PASS_ROWS, Method, Step
-from cvqa.errors import CvqaError
-from cvqa.experts.early_stopping import BestEpoch
 from cvqa.experts.heads import HEADS
+from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import validation
-from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
-from cvqa.progress import progress_bar
 
 
 def learn(method: Method, step: Step, label: str) -> None:
     _grow_head(method, step)
     method.enter(step)
     with method.training():
-        _fit(method, step, label)
+        fit(_MethodLearner(method, step, label), method.params)
     method.finish()
 
 
@@ -33,43 +28,28 @@ def _grow_head(method: Method, step: Step) -> None:
         (grown[: len(weight)] if weight.ndim else grown).copy_(weight.detach())
 
 
-def _fit(method: Method, step: Step, label: str) -> None:
-    params, weights = method.params, list(method.weights().values())
-    per_epoch = math.ceil(len(step.train) / params.batch_size)
-    steps = (params.head_epochs + params.epochs) * per_epoch
-    optimizer, schedule = adamw(list(method.body().values()), method.head, params, steps)
-    best = BestEpoch(method.changing(), params.stop_on)
+class _MethodLearner(Learner):
+    advice = "lower its pace, or the weights of its losses."
 
-    def train_epoch() -> None:
-        for batch in chunks(batches.sample(step.train, len(step.train)), params.batch_size):
-            method.progress = schedule.last_epoch / steps
-            optimizer.zero_grad()
-            method.backward(batch)
-            if not torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM).isfinite():
-                raise CvqaError(f"{label} diverged: lower its pace, or the weights of its losses.")
-            optimizer.step()
-            schedule.step()
-            bar.update()
+    def __init__(self, method: Method, step: Step, label: str) -> None:
+        self._method, self._step, self.label, self.head = method, step, label, method.head
+        self.body, self.changing = list(method.body().values()), list(method.changing())
+        self.train_rows, self.has_validation = len(step.train), bool(step.val)
 
-    @torch.no_grad()
-    def offer(epoch: int) -> None:
+    def gradients(
+        self, places: Sequence[Sequence[int]], head_only: bool, done: Callable[[], float]
+    ) -> Iterator[None]:
+        for batch in places:
+            self._method.progress = done()
+            self._method.backward([self._step.train[at] for at in batch])
+            yield
+
+    def validate(self, head_only: bool) -> dict[str, float]:
         pairs = (
-            (method.predict(batch), batches.scores(batch, method.head.vocabulary))
-            for batch in batches.by_length(step.val, PASS_ROWS)
+            (self._method.predict(batch), batches.scores(batch, self.head.vocabulary))
+            for batch in batches.by_length(self._step.val, PASS_ROWS)
         )
-        best.offer(epoch, validation(pairs, params.loss) if step.val else {})
+        return validation(pairs, self._method.params.loss)
 
-    if step.val and params.head == "pretrained":
-        offer(0)
-    with progress_bar(label, steps, "step") as bar:
-        with method.head_alone():
-            for _ in range(params.head_epochs):
-                train_epoch()
-        if not params.epochs:
-            offer(1)
-        for epoch in range(1, params.epochs + 1):
-            train_epoch()
-            offer(epoch)
-            if epoch - best.epoch >= params.patience:
-                break
-    best.restore()
+    def head_alone(self) -> AbstractContextManager[None]:
+        return self._method.head_alone()

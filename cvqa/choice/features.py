@@ -8,8 +8,8 @@ from PIL import Image
 from torch import Tensor
 
 from cvqa.backbones import registry
-from cvqa.backbones.cache import chunks
 from cvqa.backbones.trunk import encode_images
+from cvqa.batching import chunks
 from cvqa.choice.likelihood import read_questions
 from cvqa.fingerprint import code_key
 from cvqa.hashing import digest
@@ -34,7 +34,9 @@ def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False)
         if not blind:
             bench.cache.fill_images(images, "options")
         states = [grey() if blind else bench.cache.image(image) for image in images]
-        readings = read_questions(bench.backbone, states, questions, options)
+        readings = read_questions(
+            bench.backbone, states, questions, options, bench.cache.question_batch
+        )
         return pa.table(
             {
                 "fused": matrix_column(np.stack([found.feature for found in readings])),

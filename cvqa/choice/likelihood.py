@@ -15,7 +15,7 @@ from cvqa.backbones.blip_layers import cross_attend, self_attend
 from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.choice.words import inner_tokens
 
-_BATCH_ROWS, _BATCH_CHARACTERS = 32, 4000
+_BATCH_CHARACTERS = 4000
 _START, _PADDING = -1, -2
 
 
@@ -33,10 +33,11 @@ def read_questions(
     images: Sequence[Tensor],
     questions: Sequence[str],
     options: Sequence[Sequence[str]],
+    most_rows: int = 32,
 ) -> list[Reading]:
     """`images` holds what `encode_images` made of each question's image."""
     readings: list[Reading] = []
-    for rows in _batches(options):
+    for rows in _batches(options, most_rows):
         encoded = encode_questions(backbone, images[rows], questions[rows])
         state = collate(encoded, backbone.device)
         found: Sequence[list[float] | None] = [None] * len(encoded)
@@ -50,12 +51,12 @@ def read_questions(
     return readings
 
 
-def _batches(options: Sequence[Sequence[str]]) -> Iterator[slice]:
+def _batches(options: Sequence[Sequence[str]], most_rows: int) -> Iterator[slice]:
     start, longest = 0, 0
     for row, own in enumerate(options):
         length = sum(map(len, own))
         size = (row - start + 1) * max(longest, length)
-        if row > start and (row - start == _BATCH_ROWS or size > _BATCH_CHARACTERS):
+        if row > start and (row - start == most_rows or size > _BATCH_CHARACTERS):
             yield slice(start, row)
             start, longest = row, 0
         longest = max(longest, length)

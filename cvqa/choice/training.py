@@ -1,6 +1,7 @@
 """Training the mixture on the frozen backbone's features, and calibrating it."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,8 @@ def _adamw(
     """With a linear warm-up, and then a cosine decay to a hundredth."""
     others = [weight for weight in mixture.parameters() if weight is not mixture.prior]
     hurried = {"params": [mixture.prior], "lr": learning_rate * _PRIOR_PACE, "weight_decay": 0}
-    optimizer = torch.optim.AdamW([{"params": others}, hurried], learning_rate, fused=True)
+    groups: list[dict[str, Any]] = [{"params": others}, hurried]
+    optimizer = torch.optim.AdamW(groups, learning_rate, fused=True)
     warm_up = min(_WARM_UP, steps // 10)
 
     def pace(step: int) -> float:

@@ -5,11 +5,12 @@ import sys
 
 import typer
 
+from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
 from cvqa.cli.export import export
 from cvqa.cli.predict import predict
-from cvqa.cli.project import init, preset, upgrade
+from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score
 from cvqa.cli.serve import serve
 from cvqa.errors import CvqaError
@@ -21,7 +22,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, preset, upgrade, check, download, score, predict, serve, export):
+for command in (
+    init,
+    preset,
+    upgrade,
+    retire,
+    check,
+    download,
+    score,
+    predict,
+    serve,
+    export,
+    cache,
+):
     app.command()(command)
 
 

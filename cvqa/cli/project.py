@@ -52,3 +52,15 @@ def upgrade() -> None:
 
     update_project(Path(), {}, upgrade=True)
     typer.echo("Updated dvc.yaml and params.yaml. `git diff` shows how.")
+
+
+def retire(task: str = typer.Argument(help="An id in stream.tasks.")) -> None:
+    """Keep what later steps need of a task, so that its source files can be deleted."""
+    from cvqa.retirement.retiring import retire as retire_task
+
+    archive = retire_task(task)
+    total = sum(archive.record["summary"][split] for split in ("train", "val", "test"))
+    typer.echo(
+        f"Retired {task}: {archive.folder} keeps {archive.record['kept']:,} of its {total:,} rows."
+    )
+    typer.echo("Next: `dvc repro`, then commit and `dvc push`. Its source files can then go.")

@@ -14,6 +14,7 @@ from cvqa.metrics import long_tail
 from cvqa.metrics.columns import Floats
 from cvqa.parquet import read_table
 from cvqa.project import layout
+from cvqa.retirement.archive import retirement_notes
 
 
 class Rarity:
@@ -22,7 +23,7 @@ class Rarity:
     ) -> None:
         self._limits = params.head_above, params.tail_below
         self._owner, self._scores = (predictions[name].to_numpy() for name in ("task", "score"))
-        self._trained = {task: _training_answers(root, task) for task in tasks}
+        self._trained = {task: training_answers(root, task) for task in tasks}
         main = map(long_tail.main_answer, predictions["answers"].to_pylist())
         self._answers = list(zip(self._owner, main, strict=True))
         self._counts = np.array([self._trained[task][answer] for task, answer in self._answers])
@@ -47,6 +48,8 @@ class Rarity:
         return TaskAnswers(counts=counts, groups=groups, unseen=int(np.sum(self._counts[own] == 0)))
 
 
-def _training_answers(root: Path, task: str) -> Counter[str]:
+def training_answers(root: Path, task: str) -> Counter[str]:
+    if retired := retirement_notes(task, root):
+        return Counter(retired["answer_counts"])
     rows = read_table(root / layout.task_file(task), ["split", "answers"])
     return long_tail.answer_counts(rows.filter(pc.field("split") == "train")["answers"].to_pylist())

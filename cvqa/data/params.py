@@ -56,6 +56,9 @@ class StreamParams(Section):
         default=["exist", "color", "shape", "count", "position"],
         description="Task ids, in the order they are learned; `cvqa check DATA` lists them",
     )
+    retired: list[str] = Field(
+        default=[], description="Tasks whose source files may be gone; `cvqa retire` fills this"
+    )
     format: FormatName = Field(
         default="auto", description="auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz"
     )
@@ -94,6 +97,10 @@ class StreamParams(Section):
     scenes: ScenesParams = Field(default=ScenesParams(), description="The generated scenes")
 
     @property
+    def live_tasks(self) -> list[str]:
+        return [task for task in self.tasks if task not in self.retired]
+
+    @property
     def data_paths(self) -> list[Path]:
         names = [self.data] if isinstance(self.data, str) else self.data or []
         return [Path(name).expanduser() for name in names]
@@ -103,9 +110,17 @@ class StreamParams(Section):
         return Path(self.image_map).expanduser() if self.image_map else None
 
     def find_sources(self) -> Found:
+        if not self.live_tasks:
+            return Found()
         images = Path(self.images).expanduser() if self.images else None
         paired = self.format not in ("table", "vqacl", "gqa")
-        return find_sources(self.data_paths, images, paired=paired, besides=self.image_map_path)
+        return find_sources(
+            self.data_paths,
+            images,
+            paired=paired,
+            besides=self.image_map_path,
+            may_be_gone=bool(self.retired),
+        )
 
     @field_validator("data")
     @classmethod
@@ -128,6 +143,12 @@ class StreamParams(Section):
             if tasks.count(task) > 1:
                 raise ValueError(f"{task!r} is listed twice")
         return tasks
+
+    @model_validator(mode="after")
+    def _retired_are_tasks(self) -> Self:
+        if unknown := [task for task in self.retired if task not in self.tasks]:
+            raise ValueError(f"retired lists {unknown[0]!r}, which tasks lacks")
+        return self
 
     @model_validator(mode="after")
     def _shares_leave_training_images(self) -> Self:

@@ -62,6 +62,7 @@ class Source:
 class Found:
     sources: list[Source] = field(default_factory=list)
     unpaired: list[Path] = field(default_factory=list)
+    gone: list[Path] = field(default_factory=list)
 
 
 def split_name(word: str) -> str | None:
@@ -75,14 +76,23 @@ def inner_suffix(path: Path) -> str:
 
 
 def find_sources(
-    data: list[Path], images: Path | None, *, paired: bool, besides: Path | None
+    data: list[Path],
+    images: Path | None,
+    *,
+    paired: bool,
+    besides: Path | None,
+    may_be_gone: bool = False,
 ) -> Found:
     """The data files, leaving out `besides`. If `paired`, look for VQA's two-file layout first."""
     found = Found()
-    scattered = len({path.parent if path.is_file() else path for path in data}) > 1
+    # A path that is gone still counts in how the others are named, or their tasks would change.
+    is_file = {path: path.is_file() if path.exists() else bool(path.suffix) for path in data}
+    scattered = len({path.parent if is_file[path] else path for path in data}) > 1
     for path in data:
         root = image_root(path, images)
-        if path.is_dir():
+        if may_be_gone and not (path.is_file() or any(_walk(path, _is_data, _SEARCH_DEPTH))):
+            found.gone.append(path)
+        elif path.is_dir():
             for file, annotations in _choose_files(path, paired, besides, found).items():
                 place = file.parent.name if scattered or file.parent != path else ""
                 source = Source(file, root, annotations, in_folder=True, place=place)
@@ -93,6 +103,8 @@ def find_sources(
             found.sources.append(Source(file, root, annotations, alone=len(data) == 1, place=place))
         else:
             raise CvqaError(f"{path} is missing, or is not a file or a folder.")
+    if found.gone and not found.sources:
+        raise CvqaError(f"{found.gone[-1]} is missing or empty, and so is the rest of stream.data.")
     found.sources = list({source.path.resolve(): source for source in found.sources}.values())
     return found
 

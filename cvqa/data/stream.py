@@ -19,7 +19,7 @@ from cvqa.parquet import write_table
 def build_stream(params: StreamParams, folder: Path) -> None:
     """Write the stream of `params.tasks` into `folder`, or raise and leave it as it was."""
     with drafting(folder, "tasks", params.find_sources().sources) as draft:
-        dataset = load_dataset(params, params.tasks, draft / "scratch")
+        dataset = load_dataset(params, params.live_tasks, draft / "scratch")
         if reasons := obstacles(dataset, params):
             raise CvqaError("\n".join(reasons))
         for name, task in dataset.tasks.items():

@@ -57,15 +57,21 @@ def predict_stream(
     return pa.concat_tables(parts)
 
 
-def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict[str, Any]:
-    """What needs no expert: the untrained backbone, and the task's most common answer."""
-    references = task.column("answers", rows)
-    untrained = [next(iter(task.proposals[row]), None) for row in rows]
+def common_answer(task: TaskTables) -> str:
+    if task.retired:
+        return task.retired["common_answer"]
     votes = Counter(a for answers in task.column("answers", task.rows("train")) for a in answers)
     keys: Counter[str] = Counter()
     for answer, count in votes.items():
         keys[match_key(answer)] += count
-    common = max(sorted(votes), key=lambda answer: (keys[match_key(answer)], votes[answer]))
+    return max(sorted(votes), key=lambda answer: (keys[match_key(answer)], votes[answer]))
+
+
+def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict[str, Any]:
+    """What needs no expert: the untrained backbone, and the task's most common answer."""
+    references = task.column("answers", rows)
+    untrained = [next(iter(task.proposals[row]), None) for row in rows]
+    common = common_answer(task)
     known = set(map(match_key, vocabulary))
     scores = [
         None if answer is None else vqa_score(answer, answers)

@@ -1,11 +1,12 @@
 """One cell of the tables: what one expert says about one task's questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from cvqa.backbones.base import State
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import Expert
 from cvqa.experts.task import Task
@@ -32,9 +33,9 @@ def compute_cell(
         # A batch never mixes splits, so not even rounding lets test rows touch a utility.
         for split in sorted(set(task.splits)):
             chosen = [row for row in rows if task.splits[row] == split]
-            for batch in task.states.by_length(chosen, _BATCH):
+            batches = task.states.by_length(chosen, _BATCH)
+            for batch, found in zip(batches, _logits(runner, expert, task, batches), strict=True):
                 proposals = task.proposed(batch)
-                found = _logits(runner, expert, task, batch)
                 scores, best = task.scores(vocabulary, batch), found.argmax(-1, keepdim=True)
                 expected[batch] = (found.softmax(-1) * scores).sum(-1)
                 top[batch] = scores.gather(1, best)[:, 0]
@@ -58,7 +59,12 @@ def compute_cell(
     )
 
 
-def _logits(runner: ExpertRunner, expert: Expert, task: Task, rows: Sequence[int]) -> Tensor:
-    if not any(up.any() for _, up in expert.lora.values()):
-        return expert.head(task.unadapted(rows), task.proposed(rows)).cpu()
-    return runner.logits(task.states.batch(rows), task.proposed(rows), [(expert, len(rows))])[0]
+def _logits(
+    runner: ExpertRunner, expert: Expert, task: Task, batches: Sequence[Sequence[int]]
+) -> Iterator[Tensor]:
+    adapts = any(up.any() for _, up in expert.lora.values())
+    inputs: Iterator[State | Tensor] = (
+        task.states.batches(batches) if adapts else map(task.unadapted, batches)
+    )
+    for rows, given in zip(batches, inputs, strict=True):
+        yield runner.logits(given, task.proposed(rows), [(expert, len(rows))])[0]

@@ -6,8 +6,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from cvqa.backbones.cache import FeatureCache
 from cvqa.backbones.proposal import Proposal
+from cvqa.backbones.shards import TaskStates
 from cvqa.errors import CvqaError
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
@@ -21,13 +21,13 @@ class Task:
         name: str,
         rows: pa.Table,
         features: pa.Table,
-        cache: FeatureCache,
+        states: TaskStates,
         params: ExpertParams,
     ) -> None:
         if not rows["id"].equals(features["id"]):
             raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
         images = rows["image"].to_pylist()
-        self.name, self.device = name, cache.backbone.device
+        self.name, self.states, self.device = name, states, states.device
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
         self.splits: list[str] = [
@@ -42,7 +42,6 @@ class Task:
             for row in features["proposals"].to_pylist()
         ]
         self.fused = column_matrix(features["fused"])
-        self.states = cache.states(images, rows["question"].to_pylist(), name)
 
     def rows(self, split: str) -> list[int]:
         return [row for row, found in enumerate(self.splits) if found == split]

@@ -21,6 +21,7 @@ from cvqa.progress import track
 from cvqa.project import presets
 from cvqa.project.params import Params
 from cvqa.project.stages import stage_files
+from cvqa.retirement.archive import Archive
 from cvqa.store import store_path
 
 # File clocks are coarse: a file written just now could change again and keep its times.
@@ -40,7 +41,8 @@ def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
 def _continual_files(params: Params) -> dict[str, list[Path]]:
     answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
     return {
-        "stream": source_paths(params.stream),
+        "stream": source_paths(params.stream)
+        + [Archive(t).record_file for t in params.stream.retired],
         "features": _weights(params.backbone.name, params.features.question_encoder),
         "expert": answer_list,
         "baseline": answer_list,

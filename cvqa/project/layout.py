@@ -13,6 +13,7 @@ ROUTERS = Path("data/routers")
 CALIBRATION = Path("data/calibration.json")
 PREDICTIONS = Path("data/predictions.parquet")
 MODEL = Path("data/model")
+RETIRED = Path("data/retired")
 BASELINES = Path("data/baselines")
 BASELINE_LIST = BASELINES / "methods.json"
 REPORTS = Path("reports")

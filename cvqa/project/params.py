@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from cvqa.backbones.params import BackboneParams, ComputeParams, FeatureParams
+from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.baselines.params import BaselineParams
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.data_params import ChoiceDataParams
@@ -18,6 +18,7 @@ from cvqa.report.params import ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.section import Section
 from cvqa.studies.params import StudyParams
+from cvqa.work.params import ComputeParams
 
 _WITHOUT_ANSWER_LAYER = ("dandelin/vilt-b32-mlm", "facebook/flava-full", "tiny-vilt", "tiny-flava")
 
@@ -46,7 +47,9 @@ class Params(Section):
         ChoiceStudyParams(), description="CoGR-MoE's baselines and ablations"
     )
     report: ReportParams = Field(ReportParams(), description="What the report shows")
-    compute: ComputeParams = Field(ComputeParams(), description="Where the work runs")
+    compute: ComputeParams = Field(
+        ComputeParams(), description="Where and how the work runs; changing it reruns nothing"
+    )
 
     @model_validator(mode="after")
     def _head_suits_backbone(self) -> Self:
@@ -56,6 +59,15 @@ class Params(Section):
             raise ValueError(
                 f"expert.head is pretrained, but {self.backbone.name} has no answer layer. "
                 "Use the preset paper, paper-vilt or paper-flava"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _nothing_relearns_a_retired_task(self) -> Self:
+        if self.stream.retired and (self.baselines.methods or self.studies.chosen):
+            raise ValueError(
+                "baselines and studies learn every task again, which a retired task rules out. "
+                "Empty baselines.methods and studies.run"
             )
         return self
 

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.cache import FeatureCache
-from cvqa.backbones.params import BackboneParams, ComputeParams
+from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.data.rows import read_image_paths
 from cvqa.project.layout import STREAM
 from cvqa.project.sections import read_section
+from cvqa.work.params import ComputeParams
 
 
 class Workbench:
@@ -20,6 +21,7 @@ class Workbench:
         self._images = images
         self.params = params or read_section("backbone", BackboneParams)
         self.source = Source(self.params.name, revision)
+        self.compute = read_section("compute", ComputeParams)
 
     @property
     def identity(self) -> list[object]:
@@ -28,9 +30,8 @@ class Workbench:
 
     @cached_property
     def backbone(self) -> Backbone:
-        device = read_section("compute", ComputeParams).device
-        return load_backbone(self.source, self.params, device)
+        return load_backbone(self.source, self.params, self.compute.device)
 
     @cached_property
     def cache(self) -> FeatureCache:
-        return FeatureCache(self.backbone, read_image_paths(self._images))
+        return FeatureCache(self.backbone, read_image_paths(self._images), self.compute.pass_rows)

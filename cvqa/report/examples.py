@@ -47,13 +47,15 @@ class Example:
 
 
 def find_examples(evidence: Evidence) -> list[Example]:
-    columns = (evidence.column(name) for name in ("task", "id", "score"))
+    # A retired task's images are gone.
+    live = np.isin(evidence.column("task"), evidence.params.stream.live_tasks)
+    columns = (evidence.column(name)[live] for name in ("task", "id", "score"))
     if not (chosen := choose(*columns, count=evidence.params.report.examples)):
         return []
     paths, tables = read_image_paths(evidence.root / layout.STREAM), Tables(evidence.root)
     return [
         Example(row, _thumbnail(evidence.root / paths[row["image"]]), _votes(evidence, tables, row))
-        for row in evidence.predictions.take(chosen).to_pylist()
+        for row in evidence.predictions.filter(live).take(chosen).to_pylist()
     ]
 
 

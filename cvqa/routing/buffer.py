@@ -9,20 +9,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvqa.routing.params import RouterParams
-from cvqa.routing.tables import Rows, Tables
+from cvqa.routing.tables import Rows, Tables, TaskTables
 
 _SPLITS = {"train": ["train"], "val": ["val"], "both": ["train", "val"]}
 
 
 def router_rows(tables: Tables, seen: Sequence[str], params: RouterParams) -> dict[str, Rows]:
     """All of the last task's rows, and an equal share of the replay buffer for each before it."""
-    quota = params.replay_rows // max(len(seen) - 1, 1)
-    chosen = {}
-    for name in seen:
-        rows = tables[name].rows(*_SPLITS[params.rows])
-        rows = rows[np.argsort(tables[name].priorities(params.seed)[rows])]
-        chosen[name] = rows if name == seen[-1] else rows[:quota]
-    return chosen
+    *earlier, newest = seen
+    replayed = {name: replayed_rows(tables[name], len(earlier), params) for name in earlier}
+    return replayed | {newest: _by_priority(tables[newest], params)}
+
+
+def replayed_rows(task: TaskTables, among: int, params: RouterParams) -> Rows:
+    """A task's share of a replay buffer that `among` tasks share."""
+    return _by_priority(task, params)[: params.replay_rows // among]
+
+
+def _by_priority(task: TaskTables, params: RouterParams) -> Rows:
+    rows = task.rows(*_SPLITS[params.rows])
+    return rows[np.argsort(task.priorities(params.seed)[rows])]
 
 
 def calibration_rows(

@@ -86,6 +86,8 @@ def calibrate_stream(
 def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     """Fit on the validation rows of the expert's own task."""
     task, vocabulary = tables[expert], Vocabulary(tables.answers(expert))
+    if task.retired:
+        return Scaling.from_json(task.retired["scaling"])
     if kind == "none" or not len(rows := task.rows("val")):
         return Scaling()
     logits = task.logits(expert, rows)

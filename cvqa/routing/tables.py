@@ -15,6 +15,7 @@ from cvqa.errors import CvqaError
 from cvqa.hashing import fraction
 from cvqa.parquet import column_matrix, read_notes, read_rows, read_table
 from cvqa.project import layout
+from cvqa.retirement.archive import retirement_notes
 from cvqa.routing import top_logits
 
 Rows = NDArray[np.intp]
@@ -93,6 +94,10 @@ class TaskTables:
     def column(self, name: str, rows: Rows) -> list[Any]:
         """One of the stream's columns: image, question, answers and so on."""
         return self._stream[name].take(rows).to_pylist()
+
+    @cached_property
+    def retired(self) -> dict[str, Any] | None:
+        return retirement_notes(self.name, self._tables.root)
 
     @cached_property
     def proposals(self) -> list[list[str]]:

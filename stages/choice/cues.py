@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from cvqa.backbones.device import choose_device, choose_precision
-from cvqa.backbones.params import BackboneParams, ComputeParams
+from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import pin
 from cvqa.choice.cues.cue import CueSource, Request
 from cvqa.choice.cues.endpoint import Endpoint
@@ -26,6 +26,7 @@ from cvqa.parquet import read_table, write_table
 from cvqa.project import choice_layout as layout
 from cvqa.project.sections import read_section
 from cvqa.reuse import keep_only
+from cvqa.work.params import ComputeParams
 
 
 def main() -> None:

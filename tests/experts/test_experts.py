@@ -16,7 +16,6 @@ from cvqa.experts.losses import binary_loss, softmax_loss
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
-from cvqa.experts.task import Task
 from cvqa.experts.training import train_expert
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.files import copy
@@ -26,6 +25,7 @@ from cvqa.parquet import read_table
 from cvqa.project import layout
 from cvqa.project.sections import read_section
 from cvqa.project.workbench import Workbench
+from cvqa.work.tasks import open_task
 
 ROWS = list(range(12))
 
@@ -37,8 +37,7 @@ def bench(smoke_project, monkeypatch):
 
 
 def load_task(bench, name="color"):
-    tables = read_table(layout.task_file(name)), read_table(layout.features_file(name))
-    return Task(name, *tables, bench.cache, read_section("expert", ExpertParams))
+    return open_task(name, bench, read_section("expert", ExpertParams))
 
 
 def train(bench, folder, name="color", **changes):
@@ -182,7 +181,7 @@ def test_the_cache_mends_cut_files_and_refuses_a_changed_image(bench, tmp_path, 
     torch.testing.assert_close(read(), first, atol=0, rtol=0)
     cut_files()
     paths[rows["image"][0]].write_bytes(b"another picture")
-    with pytest.raises(CvqaError, match="has changed since the stream was built"):
+    with pytest.raises(CvqaError, match="has changed since the data was read"):
         read()
 
 

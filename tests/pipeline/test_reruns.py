@@ -1,5 +1,6 @@
 """What each kind of edit reruns, through real DVC. Every test edits a copy of one small project."""
 
+import io
 import json
 import os
 import re
@@ -206,3 +207,39 @@ def test_baselines_are_cached_one_by_one_and_continue_when_a_task_is_added(two_t
     project.set(f"stream.tasks={TASKS}")
     project.repro("baseline@er")
     assert "er: trained 1 of 3 steps" in project.output
+
+
+@pytest.mark.slow
+def test_queued_experiments_reuse_the_experts(project):
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "Run")
+    project.run("dvc", "exp", "run", "--queue", "-S", "router.entropy=0,2", "evaluate")
+    project.run("dvc", "exp", "run", "--run-all")
+    project.run("dvc", "exp", "show", "--csv")
+    runs = pd.read_csv(io.StringIO(project.output)).dropna(subset="Experiment")
+    entropies = runs.set_index("router.entropy")["router_entropy"]
+    assert entropies[0] < entropies[2]
+    assert not project.loaded_a_model
+
+
+@pytest.mark.slow
+def test_a_retired_task_travels_through_a_remote_without_its_data(two_tasks, tmp_path):
+    project = two_tasks.copy(tmp_path)
+    project.run("cvqa", "retire", "exist")
+    table = project.root / "scenes/questions.jsonl"
+    table.write_text(
+        "".join(line for line in table.read_text().splitlines(True) if '"exist"' not in line)
+    )
+    project.repro("evaluate")
+    assert project.hashes("reports/metrics.json") == two_tasks.hashes("reports/metrics.json")
+    project.run("dvc", "remote", "add", "--default", "backup", str(tmp_path / "remote"))
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "Retire")
+    project.run("dvc", "push", "data/retired/exist.dvc")
+    project.run("git", "clone", ".", str(tmp_path / "clone"))
+    clone = Project(tmp_path / "clone", tmp_path / "another store")
+    clone.run("dvc", "pull", "data/retired/exist.dvc")
+    clone.set(f"stream.tasks={TASKS}")
+    clone.repro("evaluate")
+    assert list(json.loads((clone.root / "reports/metrics.json").read_text())["tasks"]) == TASKS
+    assert clone.hashes("data/experts/exist/*") == two_tasks.hashes("data/experts/exist/*")

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cvqa.backbones.cache import chunks
 from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.sources import Source
+from cvqa.batching import chunks
 from cvqa.errors import CvqaError
 from cvqa.fingerprint import code_key
 from cvqa.hashing import digest
@@ -84,7 +84,7 @@ class JointSpace:
     def _embed_images(self, images: Sequence[Image.Image]) -> Tensor:
         model, _ = self._loaded
         side = model.config.vision_config.image_size
-        values = np.stack(
+        values = np.array(
             [image.resize((side, side), Image.Resampling.BICUBIC) for image in images]
         )
         scales = read_config(self._source, "preprocessor_config.json")

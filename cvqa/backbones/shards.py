@@ -1,0 +1,108 @@
+"""Files of the trunk's states for some questions, read a row at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cvqa.backbones.base import State
+from cvqa.backbones.prefetch import ahead
+from cvqa.backbones.trunk import ALONG_QUESTION, Row, collate, on_device, padded
+from cvqa.batching import chunks
+from cvqa.files import atomic, reading
+
+SHARD_ROWS = 256
+
+
+class TaskStates:
+    """Random access to a task's states, holding only their places in memory.
+
+    `image` gives the image's own states at the cut, for a row.
+    """
+
+    def __init__(
+        self,
+        shards: Mapping[Path, Sequence[int]],
+        image: Callable[[int], Tensor],
+        device: torch.device,
+        pass_rows: int | None = None,
+    ) -> None:
+        self.image, self.device, self._pass_rows = image, device, pass_rows
+        self._places: dict[int, tuple[Path, int, slice]] = {}
+        self.need_images = False
+        for path, rows in shards.items():
+            with reading(path, SafetensorError), safe_open(path, "pt") as file:
+                ends = [0, *accumulate(file.get_tensor("lengths").tolist())]
+                self.need_images = bool(file.get_tensor("need_images"))
+            for slot, row in enumerate(rows):
+                self._places[row] = (path, slot, slice(ends[slot], ends[slot + 1]))
+
+    def batch(self, rows: Sequence[int]) -> State:
+        return collate([self.read(row) for row in rows], self.device)
+
+    def batches(self, batches: Iterable[Sequence[int]]) -> Iterator[State]:
+        def prepare(rows: Sequence[int]) -> State:
+            return padded([self.read(row) for row in rows], self.device)
+
+        return (on_device(state, self.device) for state in ahead(prepare, batches, self.device))
+
+    def passes(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
+        """`rows` in pieces of `size`, or as few as the device's memory allows."""
+        return list(chunks(rows, min(size, self._pass_rows or size)))
+
+    def by_length(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
+        """Passes with little padding."""
+        return self.passes(sorted(rows, key=self.length), size)
+
+    def length(self, row: int) -> int:
+        span = self._places[row][2]
+        return span.stop - span.start
+
+    def read(self, row: int) -> Row:
+        path, slot, span = self._places[row]
+        with reading(path, SafetensorError), safe_open(path, "pt") as file:
+            keys = set(file.keys()) - {"lengths", "need_images"}
+            state = {k: file.get_slice(k)[span if k in ALONG_QUESTION else slot] for k in keys}
+        if self.need_images:
+            state["image"] = self.image(row)
+        return state
+
+
+def shard_rows(images: Sequence[str], questions: Sequence[str]) -> list[Sequence[int]]:
+    """A task's rows by shard, with questions of like length together."""
+    order = sorted(range(len(images)), key=lambda row: (len(questions[row]), images[row]))
+    return list(chunks(order, SHARD_ROWS))
+
+
+def write_shard(path: Path, rows: Sequence[Row]) -> None:
+    tensors = {
+        key: (torch.cat if key in ALONG_QUESTION else torch.stack)([row[key] for row in rows])
+        for key in rows[0].keys() - {"image"}
+    }
+    tensors["lengths"] = torch.tensor([len(row["mask"]) for row in rows])
+    tensors["need_images"] = torch.tensor("image" in rows[0])
+    with atomic(path) as scratch:
+        save_file(tensors, scratch)
+
+
+def write_image(path: Path, state: Tensor) -> None:
+    with atomic(path) as scratch:
+        save_file({"image": state.contiguous()}, scratch)
+
+
+def read_image(path: Path) -> Tensor:
+    with reading(path, SafetensorError), safe_open(path, "pt") as file:
+        return file.get_tensor("image")
+
+
+def is_whole(path: Path) -> bool:
+    """A file that was cut short counts as missing, and is made again."""
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except (OSError, SafetensorError):
+        return False

@@ -1,0 +1,82 @@
+"""Training's state between two steps, from which it continues to the same bits."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cvqa.experts.early_stopping import BestEpoch
+from cvqa.files import atomic
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+@dataclass
+class Progress:
+    optimizer: torch.optim.Optimizer
+    schedule: torch.optim.lr_scheduler.LambdaLR
+    best: BestEpoch
+    order: Tensor = field(default_factory=lambda: torch.zeros(0))
+    """Of the rows in this epoch."""
+
+    @property
+    def step(self) -> int:
+        return self.schedule.last_epoch
+
+    @property
+    def weights(self) -> list[Tensor]:
+        return [weight for group in self.optimizer.param_groups for weight in group["params"]]
+
+
+class Checkpoint:
+    """`path` must be named after all that decides the training."""
+
+    def __init__(self, path: Path, seconds: float) -> None:
+        self.path, self._seconds, self._saved_at = path, seconds, time.monotonic()
+
+    def save_if_due(self, at: Progress) -> None:
+        if time.monotonic() - self._saved_at < self._seconds:
+            return
+        tensors = {"order": at.order, "random": torch.get_rng_state()}
+        tensors |= {f"best.{place}": weight for place, weight in enumerate(at.best.kept)}
+        for place, weight in enumerate(at.weights):
+            tensors[f"weight.{place}"] = weight
+            tensors |= {f"{k}.{place}": v for k, v in at.optimizer.state.get(weight, {}).items()}
+        rates = [group["lr"] for group in at.optimizer.param_groups]
+        notes = json.dumps({"step": at.step, "rates": rates, "history": at.best.history})
+        with atomic(self.path) as scratch:
+            copies = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+            save_file(copies, scratch, {"cvqa": notes})
+        self._saved_at = time.monotonic()
+
+    @torch.no_grad()
+    def restore(self, at: Progress) -> bool:
+        """False, with nothing changed, if the file is missing or was cut short."""
+        try:
+            with safe_open(self.path, "pt") as file:
+                notes = json.loads(file.metadata()["cvqa"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (OSError, SafetensorError):
+            return False
+        for measured in notes["history"]:
+            at.best.offer(measured.pop("epoch"), measured)
+        for place, weight in enumerate(at.best.kept):
+            weight.copy_(tensors[f"best.{place}"])
+        for place, weight in enumerate(at.weights):
+            weight.copy_(tensors[f"weight.{place}"])
+            if f"step.{place}" in tensors:
+                # Into the weight's own layout, as AdamW makes them.
+                moments = {
+                    k: torch.empty_like(weight).copy_(tensors[f"{k}.{place}"]) for k in _MOMENTS
+                }
+                at.optimizer.state[weight] = {"step": tensors[f"step.{place}"], **moments}
+        for group, rate in zip(at.optimizer.param_groups, notes["rates"], strict=True):
+            group["lr"] = rate
+        at.schedule.last_epoch, at.order = notes["step"], tensors["order"]
+        torch.set_rng_state(tensors["random"])
+        return True

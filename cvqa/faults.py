@@ -1,0 +1,29 @@
+"""Failures of the machine, as messages that say what to do."""
+
+import re
+
+from cvqa.errors import CvqaError
+
+# Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
+_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
+_NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return not isinstance(error, CvqaError) and bool(_NO_ROOM.search(str(error)))
+
+
+def explain(error: BaseException) -> str | None:
+    """None for an error that is a bug, and deserves its traceback."""
+    if isinstance(error, CvqaError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))
+    ):
+        cause = str(error).partition("\n")[0][:200] or "out of memory"
+        return (
+            f"{cause}\nSet compute.pass_rows in params.yaml to 16, and halve it until this passes. "
+            "Finished work is kept, and results change only by rounding. "
+            "A baseline needs a smaller expert.batch_size instead."
+        )
+    return None

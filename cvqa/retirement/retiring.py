@@ -1,0 +1,113 @@
+"""`cvqa retire`, in the project that is the working directory."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvqa.backbones.shards import SHARD_ROWS
+from cvqa.comparison.rarity import training_answers
+from cvqa.errors import CvqaError
+from cvqa.evaluation.predictions import common_answer
+from cvqa.files import atomic, copy, read_record, write_record
+from cvqa.hashing import file_digest
+from cvqa.parquet import read_notes, read_table, write_table
+from cvqa.project import layout
+from cvqa.project.params import Params, read_params
+from cvqa.project.params_file import update_params, updated_params
+from cvqa.project.sections import PARAMS_FILE
+from cvqa.project.workbench import Workbench
+from cvqa.retirement.archive import Archive
+from cvqa.retirement.settings import fixed_settings
+from cvqa.retirement.states import write_states
+from cvqa.routing.buffer import replayed_rows
+from cvqa.routing.tables import Tables
+from cvqa.work.tasks import open_task
+
+
+def retire(task: str) -> Archive:
+    params = read_params()
+    if params.pipeline != "continual" or task not in params.stream.tasks:
+        raise CvqaError(f"{task!r} is not in stream.tasks of a continual project.")
+    if task in params.stream.retired:
+        raise CvqaError(f"{task} is retired already.")
+    overlay = {"stream": {"retired": [*params.stream.retired, task]}}
+    updated_params(PARAMS_FILE, overlay)  # What retirement rules out shows before any work.
+    _dvc("repro", "calibrate")
+    archive = write_archive(task, params)
+    _dvc("add", str(archive.folder))
+    update_params(PARAMS_FILE, overlay)
+    return archive
+
+
+def write_archive(task: str, params: Params) -> Archive:
+    """From a pipeline that is up to date as far as `calibrate`."""
+    tables, seen = Tables(), params.stream.tasks[: params.stream.tasks.index(task) + 1]
+    own = tables[task]
+    # The next step remembers the most rows, and every later one only some of those.
+    places = np.union1d(own.rows("test", "reserved"), replayed_rows(own, len(seen), params.router))
+    ids = pa.array([own.ids[place] for place in places], pa.string())
+    summary = read_record(layout.STREAM / "summary.json")
+    with atomic(Archive(task).folder) as scratch:
+        archive = Archive(task, scratch)
+        _keep_rows(archive, ids, params, _stand_ins(task, tables))
+        for expert in params.stream.tasks:
+            _keep(layout.cell_file(expert, task), archive.cell(expert), ids)
+        _keep(layout.features_file(task), archive.features, ids)
+        _keep(layout.embeddings_file(task), archive.embeddings, ids)
+        copy(layout.EXPERTS / task, archive.expert)
+        copy(layout.router_file(task), archive.router)
+        files = sorted(path for path in scratch.rglob("*") if path.is_file())
+        record = {
+            "seen": seen,
+            "settings": fixed_settings(params),
+            "summary": summary["tasks"][task],
+            "stream": {
+                key: summary[key] for key in ("source", "generated", "vqa_v2", "shared_images")
+            },
+            "kept": len(ids),
+            "shard_rows": SHARD_ROWS,
+            "files": {path.relative_to(scratch).as_posix(): file_digest(path) for path in files},
+        }
+        write_record(archive.record_file, record)
+    return Archive(task)
+
+
+def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
+    """All that is still computed from the training and validation rows as a whole."""
+    return {
+        "common_answer": common_answer(tables[task]),
+        "answer_counts": training_answers(Path(), task),
+        "scaling": read_record(layout.CALIBRATION)["steps"][task]["scaling"],
+    }
+
+
+def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str, Any]) -> None:
+    rows = read_table(layout.task_file(archive.task))
+    places = np.flatnonzero(np.isin(rows["id"].to_numpy(), ids.to_pylist())).tolist()
+    kept = rows.take(places)
+    at = kept.column_names.index("image_name")  # A file's name can be a person's.
+    kept = kept.set_column(at, kept.field(at), pa.array([""] * len(kept), pa.string()))
+    write_table(archive.rows, kept, retired=notes)
+    bench = Workbench(read_notes(layout.features_file(archive.task))["revision"])
+    states = open_task(archive.task, bench, params.expert).states
+    write_states(archive, states, places, kept["image"].to_pylist())
+
+
+def _keep(source: Path, target: Path, ids: pa.Array) -> None:
+    table, notes = read_table(source), read_notes(source)
+    notes.pop("key", None)  # It names the whole table, which this is not.
+    write_table(target, table.filter(pc.is_in(table["id"], ids)), **notes)
+
+
+def _dvc(*arguments: str) -> None:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    if subprocess.run(
+        [sys.executable, "-m", "dvc", *arguments], env={**os.environ, "PATH": path}
+    ).returncode:
+        raise CvqaError(f"`dvc {arguments[0]}` failed, so nothing was retired.")

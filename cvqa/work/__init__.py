@@ -1,0 +1,1 @@
+"""The independent jobs of the long stages: what they cost, and where they run."""

@@ -1,0 +1,39 @@
+"""SIGKILL, and two runs at once, through real DVC. benchmarks/kills.py does many more kills."""
+
+from random import Random
+
+import pytest
+
+from benchmarks.kills import Repro, complete, kill_once, outputs
+from cvqa.project.create import create_project
+from cvqa.project.presets import resolve
+
+TASKS = "stream.tasks=[exist, color, count]"
+
+
+def start(folder):
+    create_project(folder / "project", resolve(["smoke"], [TASKS, "compute.checkpoint_seconds=0"]))
+    return folder
+
+
+def test_a_few_kills_change_no_byte(smoke_project, tmp_path):
+    random = Random(0)
+    start(tmp_path)
+    for stage in ("features", "expert@exist", "tables"):
+        assert kill_once(Repro(tmp_path, ["tables"]), [stage], 5, random)
+    complete(tmp_path, ["tables"])
+    found = outputs(tmp_path / "project")
+    assert "data/tables/count/color.parquet" in found
+    assert found.items() < outputs(smoke_project).items()
+
+
+@pytest.mark.slow
+def test_two_runs_share_one_store(smoke_project, tmp_path):
+    (tmp_path / "store").mkdir()
+    folders = [start(tmp_path / name) for name in "ab"]
+    for folder in folders:
+        (folder / "store").symlink_to(tmp_path / "store")
+    assert [run.finish() for run in list(map(Repro, folders))] == [0, 0]
+    first, second = (outputs(folder / "project") for folder in folders)
+    assert first == second
+    assert first["reports/metrics.json"] == outputs(smoke_project)["reports/metrics.json"]
