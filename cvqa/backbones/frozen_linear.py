@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 _MIN_WEIGHTS = 2**16  # below this, calling oneDNN costs more than it saves
 _TYPICAL_ROWS = 128
+_MIN_ROWS = 4  # the kernels for fewer rows read the weights more slowly
 
 
 class FrozenLinear(nn.Linear):
@@ -80,14 +81,17 @@ class _Copies:
         if self._packed is None:
             weight = self._weight.to(self.dtype)
             self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        return _linear(rows, self._packed, self._bias)
+        if (count := rows.shape[:-1].numel()) >= _MIN_ROWS:
+            return _linear(rows, self._packed, self._bias)
+        padded = nn.functional.pad(rows.reshape(count, -1), (0, 0, 0, _MIN_ROWS - count))
+        return _linear(padded, self._packed, self._bias)[:count].view(*rows.shape[:-1], -1)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, copies: _Copies) -> Tensor:
         ctx.copies = copies
-        return copies.multiply(rows)
+        return copies.multiply(rows).detach()  # A view could not be changed in place.
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
