@@ -1,0 +1,1 @@
+"""The parts of speed.py and whole_run.py."""

@@ -1,0 +1,131 @@
+"""The plain loop's experts: PEFT adapters on stock BLIP, trained and run from pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from peft import get_peft_model
+from torch import Tensor
+
+from cvqa.backbones.proposal import Proposal
+from cvqa.experts.early_stopping import BestEpoch
+from cvqa.experts.heads import Head, PretrainedHead
+from cvqa.experts.losses import softmax_loss, validation
+from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
+from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.hashing import derive_seed
+from cvqa.project.params import Params
+from timing.clock import Ledger
+from timing.stock import StockBlip, batches, by_length
+from timing.workload import Question, Task
+
+
+class PlainExperts:
+    """Keeps what the recipe itself stores: each question's untrained feature and proposals."""
+
+    def __init__(self, stock: StockBlip, params: Params, ledger: Ledger) -> None:
+        self._stock, self._ledger = stock, ledger
+        self._params, self._count = params.expert, params.features.proposals
+        self._adapted: Any = None
+        self.heads: list[Head] = []
+        self.fused: dict[Question, Tensor] = {}
+        self.proposals: dict[Question, list[Proposal]] = {}
+
+    def learn(self, task: Task) -> None:
+        self._describe(task.questions)
+        answers = [question.answers for question in task.split("train")]
+        torch.manual_seed(derive_seed(self._params.seed, task.name))
+        head = PretrainedHead(learn_vocabulary(answers, self._params), self._stock.backbone)
+        self.heads.append(head.to(self._stock.device))
+        self._fit(head, self._add_adapter(), task.split("train"), task.split("val"))
+
+    @torch.no_grad()
+    def run(self, expert: int, questions: Sequence[Question]) -> tuple[Tensor, Tensor]:
+        """The logits, and the score of each column, both (questions, columns)."""
+        self._adapted.set_adapter(_adapter(expert), inference_mode=True)
+        found: dict[Question, tuple[Tensor, Tensor]] = {}
+        for batch in by_length(questions, self._params.batch_size):
+            with self._ledger.timing("forward", len(batch)):
+                logits, scores = self._forward(self.heads[expert], batch, with_lora=True)
+            found.update(zip(batch, zip(logits.cpu(), scores.cpu(), strict=True), strict=True))
+        every_logit, every_score = zip(*map(found.__getitem__, questions), strict=True)
+        return torch.stack(every_logit), torch.stack(every_score)
+
+    @torch.no_grad()
+    def _describe(self, questions: Sequence[Question]) -> None:
+        if self._adapted:
+            self._adapted.base_model.disable_adapter_layers()
+        for batch in by_length(questions, self._params.batch_size):
+            with self._ledger.timing("untrained", len(batch)):
+                features, proposals = self._stock.propose(batch, self._count)
+            self.fused.update(zip(batch, features, strict=True))
+            self.proposals.update(zip(batch, proposals, strict=True))
+        if self._adapted:
+            self._adapted.base_model.enable_adapter_layers()
+
+    def _add_adapter(self) -> list[Tensor]:
+        name, config = _adapter(len(self.heads) - 1), self._stock.lora(self._params)
+        if self._adapted:
+            self._adapted.add_adapter(name, config)
+        else:
+            self._adapted = get_peft_model(self._stock.model, config, name)
+        self._adapted.eval().set_adapter(name)
+        lora = {key: weight for key, weight in self._adapted.named_parameters() if name in key}
+        for key, weight in lora.items():
+            if "lora_A" in key:
+                weight.data *= 0.1
+        return list(lora.values())
+
+    def _fit(
+        self, head: Head, lora: list[Tensor], train: list[Question], val: list[Question]
+    ) -> None:
+        params, weights = self._params, [*lora, *head.parameters()]
+        steps = (params.head_epochs + params.epochs) * math.ceil(len(train) / params.batch_size)
+        optimizer, schedule = adamw(lora, head, params, steps)
+
+        def train_epoch(with_lora: bool) -> None:
+            for batch in batches(
+                [train[at] for at in torch.randperm(len(train))], params.batch_size
+            ):
+                optimizer.zero_grad()
+                softmax_loss(*self._forward(head, batch, with_lora)).backward()
+                torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
+                optimizer.step()
+                schedule.step()
+
+        @torch.no_grad()
+        def validate(with_lora: bool) -> dict[str, float]:
+            found = (self._forward(head, b, with_lora) for b in by_length(val, params.batch_size))
+            return validation(found, params.loss) if val else {}
+
+        best = BestEpoch(weights, params.stop_on)
+        if val:
+            best.offer(0, validate(with_lora=False))
+        for _ in range(params.head_epochs):
+            train_epoch(with_lora=False)
+        for epoch in range(1, params.epochs + 1):
+            with self._ledger.timing("training", len(train)):
+                train_epoch(with_lora=True)
+            with self._ledger.timing("forward", len(val)):
+                best.offer(epoch, validate(with_lora=True))
+            if epoch - best.epoch >= params.patience:
+                break
+        best.restore()
+
+    def _forward(
+        self, head: Head, batch: Sequence[Question], with_lora: bool
+    ) -> tuple[Tensor, Tensor]:
+        stored = [self.fused[question] for question in batch]
+        features = self._stock.features(batch) if with_lora else torch.stack(stored)
+        logits = head(features, [self.proposals[question] for question in batch])
+        scores = torch.zeros(logits.shape)
+        for row, question in enumerate(batch):
+            texts = [proposal.text for proposal in self.proposals[question]]
+            earned = head.vocabulary.scores(question.answers, texts)
+            scores[row, list(earned)] = torch.tensor(list(earned.values()))
+        return logits, scores.to(logits.device)
+
+
+def _adapter(expert: int) -> str:
+    return f"expert{expert:03d}"

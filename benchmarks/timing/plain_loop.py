@@ -1,0 +1,97 @@
+"""The recipe as the paper's code runs it: at every step, all experts answer afresh from pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cvqa.backbones.pretrained import load_frozen
+from cvqa.backbones.sources import pin
+from cvqa.metrics.accuracy import vqa_score
+from cvqa.project.params import Params
+from cvqa.routing.calibration import fit_calibrator
+from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.routing.router import Router
+from cvqa.routing.step import Step
+from cvqa.routing.tables import Floats
+from cvqa.routing.training import train_router
+from timing.clock import Ledger
+from timing.plain_experts import PlainExperts
+from timing.stock import StockBlip, by_length
+from timing.workload import Question, Stream
+
+
+@dataclass(frozen=True)
+class Answered:
+    questions: Sequence[Question]
+    answers: list[str]
+    probability: Floats
+    score: Floats
+    logits: list[Floats]
+    """Each expert's, (questions, columns)."""
+
+
+class PlainLoop:
+    def __init__(self, stock: StockBlip, stream: Stream, params: Params) -> None:
+        self.ledger = Ledger()
+        self._stream, self._params = stream, params
+        self._experts = PlainExperts(stock, params, self.ledger)
+        features = params.features
+        source = pin(features.question_encoder, features.question_encoder_revision)
+        self._encoder, self._tokenizer = load_frozen("AutoModel", source)
+        self._encoder.to(stock.device)
+        self._inputs: dict[Question, Floats] = {}
+
+    def run(self) -> tuple[Answered, Floats]:
+        """The last step's answers to the test questions, and its confidence in them."""
+        seen: list[str] = []
+        router: Router | None = None
+        for name, task in self._stream.tasks.items():
+            seen.append(name)
+            self._experts.learn(task)
+            self._embed(task.questions)
+            router = train_router(self._step(seen), router, self._params.router)
+            questions, rows, rate = self._stream.for_calibrator(seen)
+            reserved = self._answer(questions, router)
+            calibrator = fit_calibrator(rows, rate, reserved.probability, reserved.score)
+            tested = self._answer(self._stream.for_test(seen), router)
+        return tested, calibrator.apply(tested.probability)
+
+    def _step(self, seen: list[str]) -> Step:
+        questions, utilities = self._stream.for_router(seen), []
+        for expert in range(len(seen)):
+            logits, scores = self._experts.run(expert, questions)
+            utilities.append((logits.softmax(-1) * scores).sum(-1).numpy())
+        tasks = np.array([seen.index(question.task) for question in questions])
+        return Step(list(seen), tasks, self._router_inputs(questions), np.stack(utilities, axis=1))
+
+    def _answer(self, questions: Sequence[Question], router: Router) -> Answered:
+        if not questions:
+            return Answered([], [], np.empty(0), np.empty(0), [])
+        heads, top_k = self._experts.heads, self._params.aggregate.top_k
+        logits = [self._experts.run(expert, questions)[0].numpy() for expert in range(len(heads))]
+        pooled = AnswerSpace([head.vocabulary.answers for head in heads]).pool(
+            keep_top(router.weights(self._router_inputs(questions)), top_k),
+            lambda expert, rows: logits[expert][rows],
+            [[proposal.text for proposal in self._experts.proposals[q]] for q in questions],
+        )
+        answers = [best for [best] in pooled.answers]
+        scores = [vqa_score(a, q.answers) for a, q in zip(answers, questions, strict=True)]
+        return Answered(questions, answers, pooled.probabilities[:, 0], np.array(scores), logits)
+
+    @torch.no_grad()
+    def _embed(self, questions: Sequence[Question]) -> None:
+        """The router's input: the mean of the question's tokens, and the untrained feature."""
+        for batch in by_length(questions, self._params.expert.batch_size):
+            texts = [question.question for question in batch]
+            text = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+            mask = text.to(self._encoder.device)["attention_mask"][..., None]
+            means = (self._encoder(**text).last_hidden_state * mask).sum(1) / mask.sum(1)
+            for question, mean in zip(batch, means, strict=True):
+                self._inputs[question] = torch.cat([mean, self._experts.fused[question]]).numpy(
+                    force=True
+                )
+
+    def _router_inputs(self, questions: Sequence[Question]) -> Floats:
+        return np.stack([self._inputs[question] for question in questions])
