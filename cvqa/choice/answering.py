@@ -21,6 +21,8 @@ _BATCH = 256
 class Scored:
     logits: Floats
     """(rows, the most options), -inf where a row has fewer."""
+    per_token: Floats
+    """The untrained backbone's log-probability for each token of an option, in the same places."""
     gates: Floats
     """(rows, experts): the student's, over all experts."""
     chosen: NDArray[np.intp]
@@ -40,9 +42,10 @@ def score_options(mixture: Mixture, questions: Questions) -> Scored:
     most = max(map(len, questions.options))
     parts = []
     for rows in torch.arange(len(questions)).split(_BATCH):
-        found = mixture(questions.inputs(rows))
-        logits = pad(found.logits, (0, most - found.logits.shape[1]), value=-torch.inf)
-        parts.append((logits, found.student.softmax(-1), found.chosen, found.pooled))
+        found = mixture(inputs := questions.inputs(rows))
+        room = 0, most - found.logits.shape[1]
+        scores = (pad(own, room, value=-torch.inf) for own in (found.logits, inputs.per_token))
+        parts.append((*scores, found.student.softmax(-1), found.chosen, found.pooled))
     return Scored(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 
 

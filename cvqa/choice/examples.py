@@ -28,11 +28,12 @@ class Questions:
         words: Words,
     ) -> None:
         self.features, self.options = features.float(), options
-        self.vectors = words.embed([text for own in options for text in own])
+        self.vectors = words.embed(texts := [text for own in options for text in own])
         pairs = zip(options, likelihoods, strict=True)
         self._likelihoods = torch.tensor(
             [v for own, known in pairs for v in known or [0.0] * len(own)]
         )
+        self._per_token = self._likelihoods / words.lengths(texts)
         self._places = torch.arange(len(self.vectors)).split(list(map(len, options)))
 
     @classmethod
@@ -52,7 +53,8 @@ class Questions:
 
     def inputs(self, rows: Tensor) -> Inputs:
         at = self.places(rows)
-        return Inputs(self.features[rows], self.vectors[at], self._likelihoods[at], at >= 0)
+        likelihoods = self._likelihoods[at], self._per_token[at]
+        return Inputs(self.features[rows], self.vectors[at], *likelihoods, at >= 0)
 
 
 class Lessons:

@@ -27,6 +27,8 @@ class Inputs:
     """(rows, options, width): the embedding of each option's text."""
     likelihoods: Tensor
     """(rows, options): the backbone's log-probability of each, or zeros."""
+    per_token: Tensor
+    """The same over each option's length, which does not hold length against an option."""
     mask: Tensor
     """(rows, options): false where a row has fewer options than the longest."""
 
@@ -71,8 +73,8 @@ class Mixture(nn.Module):
         for layer in (self.router, self.semantic):
             nn.init.normal_(layer.weight, std=_INITIAL_SPREAD)
         self.experts = nn.ModuleList(_expert(width, params.hidden) for _ in range(params.experts))
-        # The weight of the backbone's log-probability, and a bias.
-        self.prior = nn.Parameter(torch.tensor([1.0, 1.0]))
+        # The weights in `_score`. These cancel the cosine, and rank by the likelihood alone.
+        self.prior = nn.Parameter(torch.tensor([0.0, 1.0, 0.0, -1.0]))
 
     def standardise_for(self, features: Tensor) -> None:
         """Features share a large part, which would send every question to the same experts."""
@@ -110,14 +112,19 @@ class Mixture(nn.Module):
         return features[:, None] + updates
 
     def _score(self, inputs: Inputs, features: Tensor, representations: Tensor) -> Tensor:
-        """The cosine with each option's text, or its change on top of the backbone's opinion."""
-        logits = cosine_similarity(representations, inputs.options, dim=-1)
+        """The cosine with each option's text, and a weighted sum of the backbone's opinions."""
+        bias, whole, per_token, unadapted = self.prior
+        cosines = cosine_similarity(representations, inputs.options, dim=-1)
+        logits = cosines / self.params.temperature + bias
         if self.params.from_backbone:
-            logits = logits - cosine_similarity(features[:, None], inputs.options, dim=-1)
-        logits = logits / self.params.temperature + self.prior[1]
-        if self.params.from_backbone:
-            known = inputs.likelihoods.masked_fill(~inputs.mask, -torch.inf).log_softmax(-1)
-            logits = logits + self.prior[0] * known.masked_fill(~inputs.mask, 0)
+            before = cosine_similarity(features[:, None], inputs.options, dim=-1)
+            logits = (
+                logits
+                + unadapted * before / self.params.temperature
+                # A long option's log-probability can be -80, and would drown every other term.
+                - whole * torch.log1p(-_log_shares(inputs.likelihoods, inputs.mask))
+                + per_token * _log_shares(inputs.per_token, inputs.mask)
+            )
         return logits.masked_fill(~inputs.mask, -torch.inf)
 
 
@@ -149,6 +156,10 @@ class Trained:
                 mixture = Mixture(len(tensors["centre"]), MixtureParams(**notes["params"]))
             mixture.load_state_dict(tensors)
             return Trained(mixture.requires_grad_(False), notes["temperature"], notes["history"])
+
+
+def _log_shares(scores: Tensor, mask: Tensor) -> Tensor:
+    return scores.masked_fill(~mask, -torch.inf).log_softmax(-1).masked_fill(~mask, 0)
 
 
 def _expert(width: int, hidden: int) -> nn.Module:

@@ -2,7 +2,14 @@
 
 from typing import Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from cvqa.section import Section
 
@@ -33,9 +40,10 @@ class MixtureParams(Section):
     )
     contrast: NonNegativeFloat = Field(0.3, description="weight of the contrastive loss (Eq. 9)")
     distillation: NonNegativeFloat = Field(1.0, description="weight of distillation (Eq. 5)")
-    learning_rate: NonNegativeFloat = Field(1e-4, description="of AdamW")
+    learning_rate: NonNegativeFloat = Field(1e-3, description="of AdamW")
     batch_size: PositiveInt = Field(64, description="questions in a training step")
-    epochs: PositiveInt = Field(10, description="the best on validation rows is kept")
+    epochs: PositiveInt = Field(5, description="the best on validation rows is kept")
+    min_steps: NonNegativeInt = Field(100, description="small sets train for more epochs")
     seed: int = Field(0, description="of the weights and the batches")
 
     @model_validator(mode="after")

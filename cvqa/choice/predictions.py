@@ -15,18 +15,22 @@ def predictions_table(
     options, answers = rows["options"].to_pylist(), rows["answer"].to_pylist()
     probabilities = scored.probabilities(temperature, options)
     choices = list(map(_best, probabilities, options))
-    untrained = [
-        None if known is None else float(_best(known, own) == answer)
-        for known, own, answer in zip(
-            features["likelihoods"].to_pylist(), options, answers, strict=True
-        )
-    ]
+    likelihoods = features["likelihoods"].to_pylist()
+
+    def untrained(scores: Sequence[Sequence[float]]) -> pa.Array:
+        right = [
+            None if known is None else float(_best(own, texts) == answer)
+            for known, own, texts, answer in zip(likelihoods, scores, options, answers, strict=True)
+        ]
+        return pa.array(right, pa.float64())
+
     added = {
         "choice": pa.array(choices, pa.int32()),
         "probabilities": probabilities,
         "confidence": list(map(max, probabilities)),
         "score": [float(choice == answer) for choice, answer in zip(choices, answers, strict=True)],
-        "untrained_score": pa.array(untrained, pa.float64()),
+        "untrained_score": untrained(likelihoods),
+        "per_token_score": untrained(scored.per_token.tolist()),
         "gates": matrix_column(scored.gates),
         "chosen": matrix_column(scored.chosen),
         "truncated": features["truncated"],

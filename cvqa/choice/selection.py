@@ -83,7 +83,7 @@ def _take_samples(sets: list[QuestionSet], params: ChoiceDataParams, log: Log) -
     """The first rows in an order of hashes, so that a larger sample holds a smaller one."""
     sizes = [size for found in sets if (size := len(found.rows("train")))]
     limits = [params.train_questions, *(sizes if params.balanced else [])]
-    most = dict.fromkeys(SPLITS, params.held_out_questions)
+    most: dict[str, int | None] = dict.fromkeys(SPLITS, params.held_out_questions)
     most["train"] = min(filter(None, limits), default=None)
 
     def order(record: Record) -> str:

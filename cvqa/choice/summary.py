@@ -55,6 +55,9 @@ def _measure(part: pa.Table) -> dict[str, Any]:
     return {
         "accuracy": _rounded(100 * score.mean()),
         "untrained_accuracy": None if untrained is None else _rounded(100 * untrained.mean()),
+        "per_token_accuracy": (
+            None if untrained is None else _rounded(100 * part["per_token_score"].to_numpy().mean())
+        ),
         "chance_accuracy": _rounded(
             np.mean(100 / pc.list_value_length(part["options"]).to_numpy())
         ),

@@ -24,7 +24,7 @@ from cvqa.routing.scaling import fit_scaling
 _WARM_UP = 100
 _FINAL_PACE = 0.01
 _MAX_GRADIENT_NORM = 1.0
-# Adam moves each weight by about the learning rate, so two lone weights must hurry to keep up.
+# Adam moves each weight by about the learning rate, so the few lone weights must hurry to keep up.
 _PRIOR_PACE = 100
 
 
@@ -44,11 +44,12 @@ class Trainer:
         mixture.standardise_for(self._train.features)
         # Apart from the weights' generator, so that every variant of one seed sees equal batches.
         random = torch.Generator().manual_seed(derive_seed("batches", params.seed))
-        steps = params.epochs * math.ceil(len(self._train) / params.batch_size)
-        optimizer, schedule = _adamw(mixture, params.learning_rate, steps)
+        per_epoch = math.ceil(len(self._train) / params.batch_size)
+        epochs = max(params.epochs, math.ceil(params.min_steps / per_epoch))
+        optimizer, schedule = _adamw(mixture, params.learning_rate, epochs * per_epoch)
         best = BestEpoch(weights := list(mixture.parameters()), "loss")
         best.offer(0, self._validate(mixture))  # Untrained, it is the backbone, which competes too.
-        for epoch in track(range(1, params.epochs + 1), "mixture", "epoch"):
+        for epoch in track(range(1, epochs + 1), "mixture", "epoch"):
             for rows in torch.randperm(len(self._train), generator=random).split(params.batch_size):
                 optimizer.zero_grad()
                 self._loss(mixture, rows, random).backward()

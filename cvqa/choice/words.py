@@ -31,6 +31,10 @@ class Words:
         starts = torch.tensor([0, *map(len, tokens)]).cumsum(0)[:-1]
         return normalize(embedding_bag(torch.cat(tokens), self._table, starts) - self._centre)
 
+    def lengths(self, texts: Sequence[str]) -> Tensor:
+        """In tokens, with the end mark."""
+        return torch.tensor([len(ids) + 1 for ids in inner_tokens(self._backbone, texts)])
+
 
 def inner_tokens(backbone: Backbone, texts: Sequence[str]) -> list[Tensor]:
     """Each text's tokens without the marks at its ends, cut as questions are, and never none."""

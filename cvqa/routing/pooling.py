@@ -88,10 +88,9 @@ class AnswerSpace:
             most, spelling = [0.0] * len(weights), [""] * len(weights)
             for expert, rows, places, mass in votes:
                 vocabulary = self._vocabularies[expert]
-                for found in np.flatnonzero(
-                    places == (rows * width + best[rows])[:, None]
-                ).tolist():
-                    place, column = divmod(found, places.shape[1])
+                is_best = places == (rows * width + best[rows])[:, None]
+                for found in np.flatnonzero(is_best).tolist():
+                    place, column = divmod(found, is_best.shape[-1])
                     if (given := mass[place, column]) > most[row := rows[place]]:
                         slot, most[row] = column - len(vocabulary), given
                         spelling[row] = vocabulary[column] if slot < 0 else proposals[row][slot]

@@ -31,7 +31,6 @@ def worked_mixture(**changes):
     mixture.semantic.weight.copy_(T([[2.0, 0.0], [0.0, 1.0]]))
     for expert, update in zip(mixture.experts, ([0.0, 1.0], [1.0, 0.0], [0.0, -1.0]), strict=True):
         expert[2].bias.copy_(T(update))
-    mixture.prior.copy_(T([1.0, 0.0]))
     return mixture
 
 
@@ -39,6 +38,7 @@ INPUTS = Inputs(
     features=T([[1.0, 0.0]]),
     options=T([[[0.0, 1.0], [0.0, -1.0]]]),
     likelihoods=T([[log(0.1), log(0.3)]]),
+    per_token=T([[log(0.4), log(0.1)]]),
     mask=T([[True, True]]),
 )
 # For s = (0, 1): R s = (0, 3, -4), of length 5 and mean -1/3.
@@ -96,8 +96,10 @@ def test_scores_are_cosines():
         cosines / 0.5, abs=1e-6
     )
     # The feature's own cosines are 0, and the likelihoods are shares of 1/4 and 3/4.
-    expected = cosines / 0.5 + np.log([0.25, 0.75])
-    assert worked_mixture()(INPUTS).logits[0].tolist() == approx(expected, abs=1e-6)
+    mixture = worked_mixture()
+    mixture.prior.copy_(T([3.0, 2.0, 0.5, -1.0]))
+    expected = cosines / 0.5 + 3 - 2 * np.log(1 - np.log([0.25, 0.75])) + 0.5 * np.log([0.8, 0.2])
+    assert mixture(INPUTS).logits[0].tolist() == approx(expected, abs=1e-5)
 
 
 TARGETS = Targets(
@@ -155,7 +157,9 @@ def test_eq_13_routing_variance():
 def random_case(seed, options):
     torch.manual_seed(seed)
     mask = torch.arange(options) < torch.randint(2, options + 1, (5, 1))
-    inputs = Inputs(torch.randn(5, 8), torch.randn(5, options, 8), torch.randn(5, options), mask)
+    inputs = Inputs(
+        torch.randn(5, 8), torch.randn(5, options, 8), *torch.randn(2, 5, options), mask
+    )
     return Mixture(8, MixtureParams(hidden=4)), inputs
 
 
@@ -163,18 +167,12 @@ def random_case(seed, options):
 def test_it_starts_as_the_backbone_and_reordering_only_reorders(seed, options):
     mixture, inputs = random_case(seed, options)
     known = inputs.likelihoods.masked_fill(~inputs.mask, -torch.inf)
-    torch.testing.assert_close(
-        mixture(inputs).logits.softmax(1), known.softmax(1), atol=1e-5, rtol=0
-    )
+    assert mixture(inputs).logits.argsort(stable=True).equal(known.argsort(stable=True))
     for weight in mixture.parameters():
         weight.data.normal_()
     order = torch.randperm(options)
-    turned = Inputs(
-        inputs.features,
-        inputs.options[:, order],
-        inputs.likelihoods[:, order],
-        inputs.mask[:, order],
-    )
+    by_option = (inputs.options, inputs.likelihoods, inputs.per_token, inputs.mask)
+    turned = Inputs(inputs.features, *(part[:, order] for part in by_option))
     torch.testing.assert_close(
         mixture(turned).logits, mixture(inputs).logits[:, order], atol=1e-4, rtol=0
     )
@@ -188,4 +186,4 @@ def test_padding_and_missing_cues_leave_gradients_finite(loss):
     outputs = mixture(inputs, Guidance(nothing[:, 0], nothing))
     losses.total_loss(outputs, targets, MixtureParams(loss=loss)).backward()
     assert mixture.router.weight.grad.isfinite().all()
-    assert mixture.prior.grad[0] != 0
+    assert mixture.prior.grad[1] != 0

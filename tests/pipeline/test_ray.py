@@ -1,6 +1,7 @@
 """Ray: a cluster of two nodes on loopback, and a local instance."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -20,9 +21,10 @@ from cvqa.project.presets import resolve
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = ["stream.tasks=[exist, color, count]", "expert={epochs: 12, patience: 12}"]
+SETTINGS = ["stream.tasks=[exist, color, count]", "expert={epochs: 8, patience: 8}"]
 # Ray swaps 127.0.0.1 for the machine's outside address, but leaves these alone.
 HEAD, SECOND = "127.0.0.2", "127.0.0.3"
+OUTSIDE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 def start(folder, *settings):
@@ -57,6 +59,10 @@ def expected(tmp_path_factory, one_thread):
 @pytest.fixture
 def cluster(monkeypatch):
     """Its address, and its two nodes' processes."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # At 0, Ray takes its address to be loopback, and does not look for a route to the outside.
+    monkeypatch.setenv(OUTSIDE, "0")
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # short, for Ray's sockets
         # With statistics off, a head still probes cloud metadata unless it finds this file, and
@@ -79,7 +85,8 @@ def cluster(monkeypatch):
             log = stack.enter_context((home / address).open("w"))
             process = subprocess.Popen(
                 command,
-                env=env | {"PYTHONUNBUFFERED": "1"},
+                # A second node refuses 0, and finds its address by the route to the head.
+                env=env | {"PYTHONUNBUFFERED": "1", OUTSIDE: str(int(address == SECOND))},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -99,9 +106,6 @@ def cluster(monkeypatch):
             node(HEAD, "--head", f"--port={port}", *own),
             node(SECOND, f"--address={HEAD}:{port}"),
         )
-        monkeypatch.setenv(
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
-        )  # The driver stays on loopback.
         yield f"{HEAD}:{port}", nodes
 
 

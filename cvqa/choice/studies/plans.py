@@ -14,6 +14,7 @@ WITHOUT_CUES = {
     "contrast": 0.0,
     "distillation": 0.0,
 }
+_COSINE = WITHOUT_CUES | {"from_backbone": False, "learning_rate": 0.0, "epochs": 1, "min_steps": 0}
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ def plan_studies(
         "baselines": Plan(
             "Baselines",
             "The plain mixture is the same network trained without cues. The one with no image "
-            "is that again, shown plain grey.",
-            full | plain | {"No image": Variant(WITHOUT_CUES, blind=True)},
+            "is that again, shown plain grey. The untrained rows rank options by their cosine with "
+            "the backbone's feature, by their likelihood, and by that over their length.",
+            full
+            | plain
+            | {"No image": Variant(WITHOUT_CUES, blind=True), "Untrained cosine": Variant(_COSINE)},
             with_untrained=True,
         ),
         "ablations": Plan(

@@ -14,6 +14,8 @@ from cvqa.metrics.calibration import expected_calibration_error
 from cvqa.progress import track
 from cvqa.studies.bootstrap import Bootstrap, Samples, estimate
 
+_UNTRAINED = {"Untrained backbone": "untrained_score", "Untrained, per token": "per_token_score"}
+
 
 def run_studies(plans: Mapping[str, Plan], params: MixtureParams, count: int) -> ChoiceResults:
     runs, seeds = Runs(params), list(range(params.seed, params.seed + count))
@@ -48,7 +50,7 @@ def compare(found: Mapping[str, Sequence[pa.Table]], plan: Plan) -> list[Row]:
 
     rows = [row(label, accuracies(own), _diagnostics(own)) for label, own in found.items()]
     if plan.with_untrained and not first["untrained_score"].null_count:
-        rows.append(row("Untrained backbone", accuracies(found[FULL], "untrained_score"), {}))
+        rows += [row(label, accuracies(found[FULL], key), {}) for label, key in _UNTRAINED.items()]
     return rows
 
 

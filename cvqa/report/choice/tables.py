@@ -10,7 +10,7 @@ Found = Mapping[str, Any]
 """One level of reports/choice.json."""
 
 _ROUTING = ["Sharpness", "Variance x 10"]
-_COLUMNS = ["Questions", "Accuracy", "Untrained", "Gain", "Chance", "ECE", *_ROUTING]
+_COLUMNS = ["Questions", "Accuracy", "Untrained", "Gain", "Per token", "Chance", "ECE", *_ROUTING]
 _CUE_COUNTS = {
     "questions": "Training questions",
     "sides": "Sides: a positive and a negative for each option",
@@ -34,7 +34,10 @@ def gain(found: Found) -> Number | None:
 
 
 def sets(metrics: Found) -> Table:
-    caption = "Untrained is the option that the backbone finds likeliest. Gain is the lead over it."
+    caption = (
+        "Untrained is the option that the backbone finds likeliest, and gain is the lead over it. "
+        "Per token is untrained too, but does not hold an option's length against it."
+    )
     rows = [[name, *_cells(found)] for name, found in metrics["sets"].items()]
     return Table("sets", "Accuracy", caption, ["Set", *_COLUMNS], rows)
 
@@ -77,6 +80,7 @@ def _cells(found: Found) -> list[Cell]:
         accuracy(found),
         number(found["untrained_accuracy"]),
         gain(found),
+        number(found["per_token_accuracy"]),
         number(found["chance_accuracy"]),
         number(found["ece"], "ece"),
         *_routing(found),
