@@ -95,7 +95,7 @@ class Repro:
     def finish(self) -> int:
         status = self.process.wait()
         self._reader.join()
-        if "Traceback" in self.output or "error:" in self.output:
+        if re.search("^(Traceback|error:)", self.output, re.MULTILINE):
             raise RuntimeError(self.output)
         return status
 
