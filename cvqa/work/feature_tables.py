@@ -1,0 +1,108 @@
+"""Each task's features and embeddings: cut into jobs, and put together from their results."""
+
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvqa.backbones.shards import shard_rows
+from cvqa.batching import chunks
+from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.parquet import read_table
+from cvqa.project import layout
+from cvqa.project.sections import read_section, read_tasks
+from cvqa.reuse import collect, is_stored, reuse, store_table
+from cvqa.work.estimate import TaskSize, estimate_features, estimate_stream
+from cvqa.work.features import EmbeddingWork, FeatureWork, Shard
+from cvqa.work.workers import Workers
+
+_IMAGES_IN_A_JOB, _TEXTS_IN_A_JOB = 256, 4096
+_SAMPLE = 128
+
+
+def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
+    tasks = _lacking(names, ["image", "question"], layout.features_file, work)
+    places, shards = {}, {}
+    for task, rows in tasks.items():
+        images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
+        places[task] = shard_rows(images, questions)
+        shards[task] = [
+            ([images[r] for r in part], [questions[r] for r in part]) for part in places[task]
+        ]
+    if missing := [
+        shard for own in shards.values() for shard in own if not is_stored(work.key(shard))
+    ]:
+        wanted = sorted({image for images, _ in missing for image in images})
+        [unseen] = workers.run(work.missing_images, [(wanted,)], "Looking for images", "job")
+        _announce(list(tasks), len(unseen), missing, work, workers)
+        workers.run(
+            work.fill_images,
+            [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)],
+            "Images",
+            "shard",
+        )
+        workers.run(work.fill_shard, [(shard,) for shard in missing], "Questions", "shard")
+    for task, rows in tasks.items():
+        table = pa.concat_tables(map(work.shard_table, shards[task]))
+        _finish(
+            layout.features_file(task),
+            rows,
+            table.take(np.argsort(np.concatenate(places[task]))),
+            work,
+        )
+
+
+def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) -> None:
+    tasks = _lacking(names, ["question"], layout.embeddings_file, work)
+    texts = {
+        t: sorted(set(rows["question"].to_pylist()), key=lambda q: (len(q), q))
+        for t, rows in tasks.items()
+    }
+    shards = {task: list(chunks(own, _TEXTS_IN_A_JOB)) for task, own in texts.items()}
+    jobs = [(shard,) for own in shards.values() for shard in own if not is_stored(work.key(shard))]
+    workers.run(work.fill_shard, jobs, "Router embeddings", "shard")
+    for task, rows in tasks.items():
+        table = pa.concat_tables(map(work.shard_table, shards[task]))
+        _finish(
+            layout.embeddings_file(task),
+            rows,
+            table.take(pc.index_in(rows["question"], pa.array(texts[task]))),
+            work,
+        )
+
+
+def _lacking(
+    tasks: list[str],
+    columns: list[str],
+    file: Callable[[str], Path],
+    work: FeatureWork | EmbeddingWork,
+) -> dict[str, pa.Table]:
+    """The rows of the tasks whose file neither the workspace nor the store holds."""
+    rows = {task: read_table(layout.task_file(task), ["id", *columns]) for task in tasks}
+    return {t: own for t, own in rows.items() if not reuse(file(t), work.key(own.to_pydict()))}
+
+
+def _announce(
+    new: list[str], images: int, shards: list[Shard], work: FeatureWork, workers: Workers
+) -> None:
+    pairs = [pair for shard in shards for pair in zip(*shard, strict=True)]
+    sample = list(zip(*Random(0).sample(pairs, min(len(pairs), _SAMPLE)), strict=True))
+    [rates] = workers.run(work.rates, [(sample,)], "Measuring", "job")
+    sizes = {
+        t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in read_tasks()
+    }
+    features = estimate_features(rates, images, len(pairs))
+    settings = read_section("expert", ExpertParams), read_section("tables", TableParams)
+    estimate = estimate_stream(features, rates, sizes, new, *settings)
+    print(estimate.describe(workers.count), flush=True)
+    if work.bench.compute.check_disk:
+        estimate.check_disk()
+
+
+def _finish(path: Path, rows: pa.Table, table: pa.Table, work: FeatureWork | EmbeddingWork) -> None:
+    key = work.key(rows.to_pydict())
+    store_table(key, table.add_column(0, "id", rows["id"]), revision=work.revision)
+    collect(path, key)
