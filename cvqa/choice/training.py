@@ -76,9 +76,13 @@ class Trainer:
         """With the student alone: the teacher has seen the answer."""
         logits, answers = score_options(mixture, self._val).logits, self._val_answers
         is_correct = np.arange(logits.shape[1]) == answers[:, None]
-        scaling = fit_scaling("temperature", logits, is_correct)
+        # As in Platt scaling, n rows cannot vouch for more than (n + 1) / (n + 2).
+        wrong, doubt = np.isfinite(logits) & ~is_correct, 1 / (len(logits) + 2)
+        targets = (1 - doubt) * is_correct + doubt * wrong / wrong.sum(axis=1, keepdims=True)
+        scaling = fit_scaling("temperature", logits, targets)
+        log_shares = log_softmax(scaling.apply(logits), axis=1)
         return {
-            "loss": float(-log_softmax(scaling.apply(logits), axis=1)[is_correct].mean()),
+            "loss": float(-(targets[targets > 0] @ log_shares[targets > 0]) / len(logits)),
             "score": float((logits.argmax(1) == answers).mean()),
             "temperature": scaling.temperature,
         }

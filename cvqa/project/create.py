@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from cvqa.files import copy
 from cvqa.project.params import Params
 from cvqa.project.params_file import update_params, updated_params, write_params
 from cvqa.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
+from cvqa.project.presets import merge
 from cvqa.project.sections import PARAMS_FILE, validate
 from cvqa.project.stages import TEMPLATE
 
@@ -58,12 +60,18 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
 
 def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = False) -> None:
     """Change parameters. To `upgrade`, or for another pipeline, also write dvc.yaml anew."""
-    pipeline, path = updated_params(folder / PARAMS_FILE, overlay).pipeline, folder / DVC_FILE
-    if renew := upgrade or (path.exists() and pipeline_of(path) != pipeline):
+    params, path = updated_params(folder / PARAMS_FILE, overlay), folder / DVC_FILE
+    switched = path.exists() and pipeline_of(path) != params.pipeline
+    if renew := upgrade or switched:
         check_replaceable(path)
+    # A multiple-choice project needed no list of tasks, and still has that of the scenes.
+    unlisted = params.stream.data and params.stream.tasks == StreamParams().tasks
+    if switched and params.pipeline == "continual" and unlisted:
+        with chdir(folder):
+            merge(overlay, {"stream": {"tasks": find_tasks(params.stream)}})
     update_params(folder / PARAMS_FILE, overlay, complete=renew)
     if renew:
-        write_pipeline(path, pipeline)
+        write_pipeline(path, params.pipeline)
 
 
 def _paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:

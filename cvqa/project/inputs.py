@@ -14,6 +14,7 @@ from typing import Any
 from cvqa.backbones.sources import is_folder, model_files
 from cvqa.choice.data_params import choice_source_paths
 from cvqa.data.params import source_paths
+from cvqa.errors import CvqaError
 from cvqa.files import write_json
 from cvqa.fingerprint import fingerprint
 from cvqa.hashing import digest, file_digest, folder_digest
@@ -52,6 +53,8 @@ def _continual_files(params: Params) -> dict[str, list[Path]]:
 def _choice_files(params: Params) -> dict[str, list[Path]]:
     cues = params.cues
     own = [Path(cues.file).expanduser()] if cues.file else []
+    if own and not own[0].is_file():
+        raise CvqaError(f"cues.file, {own[0]}, is missing.")
     return {
         "choice/questions": choice_source_paths(params.stream, params.choice_data),
         "choice/features": _weights(params.backbone.name),

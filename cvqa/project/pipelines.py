@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 
 from cvqa.errors import CvqaError
-from cvqa.files import copy, write_text
+from cvqa.files import write_text
 from cvqa.project.sections import read_yaml
 from cvqa.project.stages import COMMAND
 
@@ -43,17 +43,28 @@ def check_replaceable(path: Path) -> None:
 
 
 def write_pipeline(path: Path, pipeline: PipelineName) -> None:
-    """Stages that the user added are kept."""
+    """What the user added is kept: stages, metrics, plots and any other part."""
     yaml, text = YAML(), io.StringIO()
     yaml.indent(sequence=4, offset=2)
-    stages = yaml.load(path).get("stages", {}) if path.exists() else {}
-    if not (own := {name: s for name, s in stages.items() if COMMAND not in _command(s)}):
-        copy(PIPELINES[pipeline], path)
-        return
-    document = yaml.load(PIPELINES[pipeline])
-    document["stages"].update({n: s for n, s in own.items() if n not in document["stages"]})
+    document, old = yaml.load(PIPELINES[pipeline]), yaml.load(path) if path.exists() else {}
+    for name, stage in old.pop("stages", {}).items():
+        if COMMAND not in _command(stage):
+            document["stages"].setdefault(name, stage)
+    for key, part in old.items():
+        if key not in ("metrics", "plots"):
+            document[key] = part
+            continue
+        ours = [
+            _named(entry) for file in PIPELINES.values() for entry in read_yaml(file).get(key, [])
+        ]
+        if own := [entry for entry in part if _named(entry) not in ours]:
+            document.setdefault(key, []).extend(own)
     yaml.dump(document, text)
     write_text(path, text.getvalue())
+
+
+def _named(entry: str | dict[str, Any]) -> str:
+    return entry if isinstance(entry, str) else next(iter(entry))
 
 
 def _command(stage: dict[str, Any]) -> str:

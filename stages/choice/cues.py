@@ -1,5 +1,6 @@
 """Write and measure the cues of the training questions, and those that the studies need."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -15,7 +16,7 @@ from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.local import LocalModel
 from cvqa.choice.cues.params import CueParams
-from cvqa.choice.cues.replies import Replies
+from cvqa.choice.cues.replies import ADVICE, Replies
 from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import template_cues
 from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
@@ -52,7 +53,10 @@ def main() -> None:
                 else:
                     written = training_cues(requests, answers, source, measure, settings)
             if path != layout.TEST_CUES and written.counts["empty_questions"] == len(requests):
-                raise CvqaError(f"{settings.author} gave no usable cue for any training question.")
+                advice = ADVICE if params.source == "endpoint" else ""
+                raise CvqaError(
+                    f"{settings.author} gave no usable cue for any training question. {advice}"
+                )
             write_table(path, written.table, author=settings.author, counts=written.counts)
     finally:
         replies.save()
@@ -65,9 +69,11 @@ def hardware() -> tuple[torch.device, torch.dtype]:
     return device, choose_precision(read_section("backbone", BackboneParams).precision, device)
 
 
-def read_requests(split: str) -> tuple[list[Request], list[int]]:
+def read_requests(split: str | None) -> tuple[list[Request], list[int]]:
     paths = read_image_paths(layout.DATA)
-    rows = [row for row in read_table(layout.QUESTIONS).to_pylist() if row["split"] == split]
+    rows = [
+        row for row in read_table(layout.QUESTIONS).to_pylist() if split in (None, row["split"])
+    ]
     requests = [
         Request(row["id"], row["image"], paths[row["image"]], row["question"], row["options"])
         for row in rows
@@ -80,7 +86,10 @@ def open_source(params: CueParams, replies: Replies) -> Iterator[CueSource]:
     if params.source == "templates":
         yield template_cues
     elif params.source == "file":
-        yield CueFile(Path(params.file or "").expanduser())
+        file = CueFile(Path(params.file or "").expanduser())
+        if note := file.unmatched(read_requests(None)[0]):
+            print(f"warning: {note}", file=sys.stderr)
+        yield file
     else:
         writer = (
             Endpoint(params.endpoint, params.prompt)

@@ -82,7 +82,7 @@ def test_an_ending_must_finish_and_say_something(ending, expected):
     assert firsts(parse_ending(ending, GUIDANCE["full"])) == expected
 
 
-def test_only_a_shaky_correct_option_is_written_again_and_the_best_attempt_stays():
+def test_a_shaky_correct_option_is_written_again_and_the_best_attempt_stays():
     uncertainty = {"a": [0.0], "b": [0.5, 0.1], "c": [0.5, 0.3, 0.4, 0.0]}
     asked = []
 
@@ -99,15 +99,16 @@ def test_only_a_shaky_correct_option_is_written_again_and_the_best_attempt_stays
     params = CueParams(max_uncertainty=0.2, regenerations=2)
     written = training_cues(list(map(request, "abc")), [0, 0, 1], source, measure, params)
     assert asked == [["a", "b", "c"], ["b", "c"], ["c"]]
-    assert written.table["attempt"].to_pylist() == [0, 0, 1, 0, 0, 1]
-    assert written.table["uncertainty"].to_pylist() == pytest.approx([0, 0, 0.1, 0.5, 0.5, 0.3])
+    assert written.table["attempt"].to_pylist() == [0, 0, 1, 1, 1, 1]
+    assert written.table["uncertainty"].to_pylist() == pytest.approx([0, 0, 0.1, 0.1, 0.3, 0.3])
     assert (written.counts["regenerated"], written.counts["still_uncertain"]) == (2, 1)
 
 
 def test_a_cue_file_has_general_rows_own_rows_and_attempts(tmp_path):
     path = tmp_path / "cues.csv"
     path.write_text(
-        "ID,Option,Positive,Negative\n,Cat,fur|a tail,wings\n7,cat,a bowl,\n7,cat,milk,\n,None,x,\n"
+        "ID,Question,Option,Positive cue,Negative cue,Attempt\n,,Cat,fur,wings,\n,,cat,a tail,,\n"
+        "7,,cat,a bowl,,\n7,,cat,milk,,1\n,what is it?,None,x,,\n,Who?,dog,y,,\n"
     )
     file = CueFile(path)
     [[general, dog], [own, none]] = file([request(), request("set/7", ["cat", "None"])], 0)
@@ -118,7 +119,8 @@ def test_a_cue_file_has_general_rows_own_rows_and_attempts(tmp_path):
     )
     assert (firsts(own.positive), firsts(none.positive)) == (["a bowl"], ["x"])
     assert firsts(file([request("set/7")], 5)[0][0].positive) == ["milk"]
-    path.write_text("option,positive\ncat,fur\n,tail\n")
+    assert file.unmatched([request(), request("set/7", ["cat", "None"])]).endswith("in use: 7.")
+    path.write_text("option,positive,negative\ncat,fur,\n,tail,\n")
     with pytest.raises(CvqaError, match=r"cues\.csv, row 3: has no option"):
         CueFile(path)
 

@@ -1,6 +1,7 @@
 """The endpoint client, against a server on loopback."""
 
 import json
+import shutil
 import threading
 import time
 from contextlib import closing
@@ -13,11 +14,14 @@ from PIL import Image
 from cvqa.choice.cues.cue import OptionCues, Request
 from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.params import EndpointParams
+from cvqa.choice.cues.prompts import GUIDANCE
 from cvqa.choice.cues.replies import Replies
 from cvqa.errors import CvqaError
 from cvqa.hashing import file_digest
+from cvqa.project.params_file import update_params
+from cvqa.project.stages import run_pipeline
 
-KEY = "sk-very-secret"
+KEY = "sk-very-secret-key"
 CUES = json.dumps(
     {"options": [{"positive": [["a tail", "a long tail", "tail"]], "negative": ["wings"]}] * 2}
 )
@@ -158,6 +162,40 @@ def test_a_refused_or_malformed_reply_gives_no_cues_and_is_not_paid_again(server
     server.script = [reply]
     assert ask()[0] == ask()[0] == [[OptionCues(), OptionCues()]]
     assert len(server.calls) == 1
+
+
+def test_a_useless_endpoint_is_stopped_early_and_can_be_asked_again(server, ask):
+    server.script, server.delay = [completion("Say what?")] * 40, 0.01
+    with pytest.raises(CvqaError, match=r"none of 10 replies held a cue. The last: 'Say what\?'"):
+        ask(40)
+    paid, server.script = len(server.calls), []
+    assert paid < 20
+    assert all(map(all, ask(40, ask_again=1)[0]))
+    assert len(server.calls) == paid + 40
+
+
+def test_a_stand_in_key_leaves_replies_alone(ask, monkeypatch):
+    monkeypatch.setenv("CVQA_CUE_KEY", "tail")
+    assert ask()[0][0][0].positive[0][0] == "a tail"
+
+
+@pytest.mark.xdist_group("choice")
+def test_the_stage_writes_cues_with_both_prompts_once(server, choice_project, tmp_path):
+    project = shutil.copytree(choice_project, tmp_path / "project")
+    endpoint = {"url": f"http://127.0.0.1:{server.server_port}", "model": "m"}
+    overlay = {
+        "choice_data": {"train_questions": 6, "held_out_questions": 6, "options": 2},
+        "cues": {"source": "endpoint", "endpoint": endpoint, "regenerations": 0},
+        "choice_studies": {"run": ["prompts"], "seeds": 1},
+    }
+    update_params(project / "params.yaml", overlay)
+    run_pipeline(project)
+    prompts = [body["messages"][0]["content"][1]["text"] for *_, body in server.calls]
+    assert sorted(text.startswith(GUIDANCE["full"]) for text in prompts) == [False] * 6 + [True] * 6
+    assert "Minimal prompt" in (project / "reports/results.md").read_text()
+    shutil.rmtree(tmp_path / "store")
+    run_pipeline(project, "cues", "cues")
+    assert len(server.calls) == 12
 
 
 def test_the_key_is_never_written_down(server, ask, tmp_path):

@@ -79,7 +79,7 @@ def test_training_reads_no_test_row_but_does_read_cues(project):
     run_pipeline(project, "cues", "report")
     assert (project / layout.MIXTURE).read_bytes() != before
     assert "got no usable cue" in (project / "reports/results.md").read_text()
-    (project / "cues.csv").write_text("option,positive\nno such option,x\n")
+    (project / "cues.csv").write_text("option,positive,negative\nno such option,x,\n")
     with pytest.raises(CvqaError, match="no usable cue for any training question"):
         run_pipeline(project, "cues", "cues")
 
@@ -105,9 +105,22 @@ def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
     )
     assert [row.label for row in studies["sweep"].sets["scenes"]] == [FULL, "1 of 1", "3 of 8"]
     # Every variant is another model, or answers in another way.
-    distinct = [json.dumps(row.diagnostics) for row in rows.values()]
-    assert len(set(distinct)) >= len(distinct) - 2
+    distinct = [json.dumps(row.diagnostics) for row in rows.values() if row.diagnostics]
+    assert len(set(distinct)) == len(distinct)
     assert "Did concept guidance help" in (project / "reports/results.md").read_text()
+
+
+def test_a_few_validation_rows_cannot_make_the_model_certain(project):
+    right = pd.read_parquet(project / layout.FEATURES)["likelihoods"].map(lambda p: p.argmax())
+    rows = read_table(project / layout.QUESTIONS).to_pandas().assign(answer=right.astype("int32"))
+    rows.loc[rows.index[rows["split"] == "val"][3:], "split"] = "test"
+    write_table(
+        project / layout.QUESTIONS,
+        pa.Table.from_pandas(rows, read_table(project / layout.QUESTIONS).schema),
+    )
+    change(project, "mixture.learning_rate=0")
+    run_pipeline(project, "mixture", "evaluate")
+    assert pd.read_parquet(project / layout.PREDICTIONS)["confidence"].mean() < 0.9
 
 
 def test_prompts_are_compared_only_where_a_model_reads_them(project):

@@ -36,13 +36,20 @@ def test_an_upgrade_adds_keys_and_keeps_what_the_user_wrote(project):
     (project / "params.yaml").write_text(
         "stream:\n  tasks: [color]\nrouter:\n  entropy: 0.3  # mine\n"
     )
-    (project / "dvc.yaml").write_text("stages:\n  mine:\n    cmd: echo hello\n")
+    (project / "dvc.yaml").write_text(
+        "stages:\n  mine:\n    cmd: echo hello\nmetrics: [mine.json]\nvars: [a: 1]\n"
+    )
     with pytest.raises(CvqaError, match="Commit it first"):
         update_project(project, {}, upgrade=True)
     identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
     subprocess.run(["git", *identity, "commit", "-qam", "Edit"], cwd=project, check=True)
     update_project(project, {}, upgrade=True)
     assert {"mine", "router"} < read_yaml(project / "dvc.yaml")["stages"].keys()
+    assert read_yaml(project / "dvc.yaml")["metrics"][1:] == [
+        "reports/comparison.json",
+        "mine.json",
+    ]
+    assert read_yaml(project / "dvc.yaml")["vars"] == [{"a": 1}]
     params = read_yaml(project / "params.yaml")
     assert (params["router"]["buffer"], params["aggregate"]["top_k"]) == (500, 3)
     assert "entropy: 0.3  # mine" in (project / "params.yaml").read_text()

@@ -23,6 +23,7 @@ from cvqa.errors import CvqaError
 
 _IMAGE_SIDE = 768
 _MOST_BYTES = 1_000_000
+_SHORTEST_KEY = 12
 _PASSING = {408, 409, 425, 429}
 _POLICY = re.compile(r"content[_ ](policy|filter|management)|moderation", re.IGNORECASE)
 
@@ -36,6 +37,7 @@ class _TryAgain(Exception):
 class Endpoint(Writer):
     def __init__(self, params: EndpointParams, prompt: PromptName) -> None:
         self._params, self._prompt, self.concurrency = params, prompt, params.concurrency
+        self.ask_again = params.ask_again
         url = httpx.URL(params.url or "")
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._url = url.copy_with(path=f"{path}/chat/completions")
@@ -92,7 +94,8 @@ class Endpoint(Writer):
     def _call(self, body: object) -> str:
         """The model's words, which are empty if it refused."""
         response, text = self._post(body)
-        if self._key:  # Some services quote the key back.
+        # Some services quote the key back. A short one is a stand-in, and may be any word.
+        if len(self._key) >= _SHORTEST_KEY:
             text = text.replace(self._key, f"${KEY_VARIABLE}")
         status = response.status_code
         cause = f"status {status}: {text[:200]!r}"

@@ -30,6 +30,7 @@ class EndpointParams(Section):
     longest_wait: NonNegativeFloat = Field(
         300.0, description="seconds; a longer Retry-After stops the stage"
     )
+    ask_again: NonNegativeInt = Field(0, description="more times, after a reply with no usable cue")
     concurrency: int = Field(4, ge=1, le=256, description="calls at one time")
 
     @field_validator("url")
@@ -39,6 +40,7 @@ class EndpointParams(Section):
             parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("give an address that starts with http:// or https://")
+            parts.port  # noqa: B018 (reading it checks it)
             if parts.username or parts.password:
                 raise ValueError(f"params.yaml gets committed: put the key in {KEY_VARIABLE}")
         return url
@@ -84,6 +86,6 @@ class CueParams(Section):
     def _source_is_named(self) -> Self:
         if self.source == "endpoint" and not (self.endpoint.url and self.endpoint.model):
             raise ValueError("the source endpoint needs cues.endpoint.url and cues.endpoint.model")
-        if self.source == "file" and not self.file:
-            raise ValueError("the source file needs cues.file")
+        if (self.source == "file") != bool(self.file):
+            raise ValueError("cues.source: file and cues.file go together")
         return self

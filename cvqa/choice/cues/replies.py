@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.data.records import quote
 from cvqa.errors import CvqaError
 from cvqa.files import read_record, write_record
 from cvqa.hashing import digest
@@ -16,6 +17,8 @@ from cvqa.parquet import read_table, write_table
 from cvqa.progress import track
 from cvqa.store import store_path
 
+ADVICE = "Once an endpoint is mended, raise cues.endpoint.ask_again to ask for those again."
+_MOST_USELESS = 10
 _SCHEMA = pa.schema([("key", pa.string()), ("reply", pa.string())])
 
 
@@ -23,6 +26,8 @@ class Writer(ABC):
     """A model that writes cues."""
 
     concurrency = 1
+    ask_again = 0
+    """How often a reply with no usable cue is asked for again."""
 
     @abstractmethod
     def identify(self, request: Request, attempt: int) -> list[object]:
@@ -52,10 +57,18 @@ class Replies:
     def cues(
         self, writer: Writer, requests: Sequence[Request], attempt: int
     ) -> list[list[OptionCues]]:
-        keys = [digest(writer.identify(request, attempt)) for request in requests]
-        pairs = list(zip(keys, requests, strict=True))
-        self._ask({key: asked for key, asked in pairs if not self._has(key)}, writer, attempt)
-        return [writer.parse(self._known[key], request) for key, request in pairs]
+        found: list[list[OptionCues]] = [[] for _ in requests]
+        for again in range(writer.ask_again + 1):
+            keys = {
+                row: digest(writer.identify(request, attempt), *[again] * bool(again))
+                for row, request in enumerate(requests)
+                if not any(found[row])
+            }
+            missing = {key: requests[row] for row, key in keys.items() if not self._has(key)}
+            self._ask(missing, writer, attempt, wary=not (attempt or again))
+            for row, key in keys.items():
+                found[row] = writer.parse(self._known[key], requests[row])
+        return found
 
     def save(self) -> None:
         rows = [{"key": key, "reply": reply} for key, reply in sorted(self._known.items())]
@@ -67,19 +80,31 @@ class Replies:
                 self._known[key] = read_record(_stored(key))["reply"]
         return key in self._known
 
-    def _ask(self, missing: dict[str, Request], writer: Writer, attempt: int) -> None:
-        def ask(key: str) -> None:
+    def _ask(
+        self, missing: dict[str, Request], writer: Writer, attempt: int, *, wary: bool
+    ) -> None:
+        """If `wary`, a writer whose first replies are all unusable is not paid for the rest."""
+
+        def ask(key: str) -> str:
             if not self._has(key):  # Another run may have asked meanwhile.
                 reply = writer.ask(missing[key], attempt).encode(errors="replace").decode()
                 self._known[key] = reply
                 write_record(_stored(key), {"reply": reply})
+            return key
 
+        useless = 0
         with ThreadPoolExecutor(writer.concurrency) as pool:
             calls = [pool.submit(ask, key) for key in missing]
             try:
                 for call in track(as_completed(calls), "Writing cues", "question", len(calls)):
-                    call.result()
+                    reply = self._known[key := call.result()]
                     self.asked += 1
+                    wary, useless = wary and not any(writer.parse(reply, missing[key])), useless + 1
+                    if wary and useless == _MOST_USELESS:
+                        raise CvqaError(
+                            f"none of {useless} replies held a cue. "
+                            f"The last: {quote(reply, 300)}. {ADVICE}"
+                        )
             except BaseException:  # Calls under way are paid for, so they finish and are kept.
                 writer.stop()
                 pool.shutdown(cancel_futures=True)

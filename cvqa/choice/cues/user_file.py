@@ -1,35 +1,45 @@
-"""Cues from a user's table: a row for each option of a question."""
+"""Cues from a user's table, whose rows each give some for one option."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvqa.choice.cues.cue import OptionCues, Request
 from cvqa.choice.cues.parsing import parse_cues
 from cvqa.data.cells import RowReader
 from cvqa.data.columns import Column, plain
+from cvqa.data.labels import fold
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells
-from cvqa.data.records import BadRow, quote
+from cvqa.data.records import BadRow, count, quote
 from cvqa.errors import CvqaError
+
+Key = tuple[str, str, str]
+"""An id, a question and an option. The first two may be empty."""
 
 _NAMES = {
     "id": ("id", "questionid", "qid"),
+    "question": ("question", "questiontext"),
     "option": ("option", "choice"),
-    "positive": ("positive", "positives", "positivecues"),
-    "negative": ("negative", "negatives", "negativecues"),
+    "positive": ("positive", "positives", "positivecue", "positivecues"),
+    "negative": ("negative", "negatives", "negativecue", "negativecues"),
+    "attempt": ("attempt",),
 }
 _MOST_LISTED = 20
 
 
-class CueFile:
-    """A row without an id holds for that option in every question. Repeated rows are attempts."""
+@dataclass
+class _Rows:
+    numbers: list[int] = field(default_factory=list)
+    attempts: dict[int, OptionCues] = field(default_factory=dict)
 
+
+class CueFile:
     def __init__(self, path: Path) -> None:
-        self._cues: dict[tuple[str | None, str], list[OptionCues]] = defaultdict(list)
+        self._path, self._rows = path, dict[Key, _Rows]()
         sheet = open_sheet(path, lambda header: len(_columns(header)))
         columns = _columns(sheet.header)
-        if lacking := [name for name in ("option", "positive") if name not in columns]:
+        if lacking := [name for name in ("option", "positive", "negative") if name not in columns]:
             listing = ", ".join(map(quote, sheet.header[:_MOST_LISTED])) or "none"
             raise CvqaError(f"{path} has no {lacking[0]} column. Its columns: {listing}.")
         reader, problems = RowReader(columns, sheet.untyped), []
@@ -37,32 +47,54 @@ class CueFile:
             try:
                 if isinstance(row, BadRow):
                     raise row
-                sides = (
-                    parse_cues(_listed(reader, row, side)) for side in ("positive", "negative")
-                )
-                key = reader.text(row, "id"), reader.required(row, "option").casefold()
-                self._cues[key].append(OptionCues(*sides))
+                self._add(number, reader, row)
             except BadRow as error:
                 problems.append(f"{path}, {sheet.unit} {number}: {error}")
         if problems:
             raise CvqaError("\n".join(problems[:_MOST_LISTED]))
 
     def __call__(self, requests: Sequence[Request], attempt: int) -> list[list[OptionCues]]:
-        return [[self._find(r.id, option, attempt) for option in r.options] for r in requests]
+        return [[self._find(asked, text, attempt) for text in asked.options] for asked in requests]
 
-    def _find(self, question: str, option: str, attempt: int) -> OptionCues:
-        # The questions table puts the set's name before the data's own id.
-        for name in (question, question.partition("/")[2], None):
-            if attempts := self._cues.get((name, option.casefold())):
-                return attempts[min(attempt, len(attempts) - 1)]
+    def unmatched(self, requests: Sequence[Request]) -> str | None:
+        """Says which rows fit no option of any of these questions."""
+        used = {key for asked in requests for text in asked.options for key in _keys(asked, text)}
+        rows = sorted(n for key, own in self._rows.items() if key not in used for n in own.numbers)
+        if not rows:
+            return None
+        listing = ", ".join(map(str, rows[:_MOST_LISTED]))
+        return f"{self._path} has {count(len(rows), 'row')} for no question in use: {listing}."
+
+    def _add(self, number: int, reader: RowReader, row: Cells) -> None:
+        name = reader.text(row, "id") or ""
+        question = "" if name else reader.text(row, "question") or ""
+        key = fold(name), fold(question), fold(reader.required(row, "option"))
+        if not (attempt := reader.text(row, "attempt") or "0").isdecimal():
+            raise BadRow(f"its attempt {quote(attempt)} is not a whole number")
+        own = self._rows.setdefault(key, _Rows())
+        own.numbers.append(number)
+        cues = own.attempts.setdefault(int(attempt), OptionCues())
+        cues.positive.extend(parse_cues(_listed(reader, row, "positive")))
+        cues.negative.extend(parse_cues(_listed(reader, row, "negative")))
+
+    def _find(self, request: Request, option: str, attempt: int) -> OptionCues:
+        for key in _keys(request, option):
+            if own := self._rows.get(key):
+                ordered = sorted(own.attempts)
+                return own.attempts[ordered[min(attempt, len(ordered) - 1)]]
         return OptionCues()
 
 
+def _keys(request: Request, option: str) -> Iterator[Key]:
+    """The most specific first. The questions table puts the set's name before the data's id."""
+    own = request.id.partition("/")[2]
+    for name, question in ((request.id, ""), (own, ""), ("", request.question), ("", "")):
+        yield fold(name), fold(question), fold(option)
+
+
 def _columns(header: list[str]) -> dict[str, Column]:
-    keys = {
-        field: [key for key in header if plain(key) in names] for field, names in _NAMES.items()
-    }
-    return {field: Column(found) for field, found in keys.items() if found}
+    keys = {name: [key for key in header if plain(key) in usual] for name, usual in _NAMES.items()}
+    return {name: Column(found) for name, found in keys.items() if found}
 
 
 def _listed(reader: RowReader, row: Cells, side: str) -> list[object]:

@@ -30,7 +30,10 @@ def training_cues(
     measure: Measure,
     params: CueParams,
 ) -> Written:
-    """The correct option keeps the least uncertain cues of all attempts."""
+    """A question keeps the attempt in which its correct option is least uncertain.
+
+    All its options take that attempt's cues: one in another style would give the answer away.
+    """
     cues = source(requests, 0)
     counts, found = _count(cues), measure(requests, cues)
     attempts = [[0] * len(own) for own in cues]
@@ -43,18 +46,10 @@ def training_cues(
     for attempt in range(1, params.regenerations + 1):
         rows = shaky()
         again = [requests[row] for row in rows]
-        # Wrong options keep their cues, unless they have none.
-        fresh = [
-            [
-                new if at == answers[row] or not cues[row][at] else cues[row][at]
-                for at, new in enumerate(own)
-            ]
-            for row, own in zip(rows, source(again, attempt), strict=True)
-        ]
+        fresh = source(again, attempt)
         for row, own, measured in zip(rows, fresh, measure(again, fresh), strict=True):
-            for at, (new, value) in enumerate(zip(own, measured, strict=True)):
-                if value.uncertainty < found[row][at].uncertainty:
-                    cues[row][at], found[row][at], attempts[row][at] = new, value, attempt
+            if measured[answers[row]].uncertainty < found[row][answers[row]].uncertainty:
+                cues[row], found[row], attempts[row] = own, measured, [attempt] * len(own)
     counts["still_uncertain"] = len(shaky())
 
     values = np.array([value for own in found for value in own], np.float32)

@@ -55,12 +55,14 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
 
 
 def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterator[Verdict]:
-    if gain := tables.gain(found):
+    if (gain := tables.gain(found)) and (fair := tables.gain(found, per_token=True)):
         reasons = (
             f"It gets {found['accuracy']:.1f}% right and the untrained backbone "
-            f"{found['untrained_accuracy']:.1f}%, a difference of {gain.prose}."
+            f"{found['untrained_accuracy']:.1f}%, a difference of {gain.prose}. Ranking per "
+            f"token, the backbone gets {found['per_token_accuracy']:.1f}%: {fair.prose}."
         )
-        yield judge(f"Did training help on {name}?", gain, reasons)
+        smaller = min(gain, fair, key=lambda lead: lead.value)
+        yield judge(f"Did training help on {name}?", smaller, reasons)
     rows = (row for study in results.studies.values() for row in study.sets[name])
     if gap := next((row.difference for row in rows if row.label == PLAIN), None):
         lead = Number(-gap.value, 1, True, low=gap.high and -gap.high, high=gap.low and -gap.low)

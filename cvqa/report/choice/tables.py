@@ -26,11 +26,12 @@ def accuracy(found: Found) -> Number:
     return Number(found["accuracy"], 1, **found["accuracy_interval"] or {})
 
 
-def gain(found: Found) -> Number | None:
+def gain(found: Found, *, per_token: bool = False) -> Number | None:
     if found["untrained_accuracy"] is None:
         return None
-    lead = found["accuracy"] - found["untrained_accuracy"]
-    return Number(lead, 1, signed=True, **found["gain_interval"] or {})
+    lead = found["accuracy"] - found["per_token_accuracy" if per_token else "untrained_accuracy"]
+    interval = found["per_token_gain_interval" if per_token else "gain_interval"]
+    return Number(lead, 1, signed=True, **interval or {})
 
 
 def sets(metrics: Found) -> Table:
@@ -60,7 +61,7 @@ def cues(metrics: Found) -> Table:
     rows: list[list[Cell]] = [
         [text, number(metrics["cues"][key], "count")] for key, text in _CUE_COUNTS.items()
     ]
-    caption = f"From {metrics['cues']['author']}. They are used in training only."
+    caption = f"From {metrics['cues']['author']}. The saved model never reads one."
     return Table("cues", "Cues", caption, ["", "Count"], rows)
 
 

@@ -25,6 +25,8 @@ def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) 
             yield f"{name} has {found['test']} test questions: only large differences count."
         if found["test"] and not found["val"]:
             yield f"Confidence was calibrated on other sets than {name}, and may not hold there."
+    if (rows := sum(found["val"] for found in data["sets"].values())) < _SMALL_TEST_SET:
+        yield f"Only {rows} validation questions chose the epoch and calibrated the probabilities."
     if data["shared_images"]:
         yield "The splits share images, so the figures are optimistic."
     if failed := (cues := metrics["cues"])["failed_sides"]:
