@@ -6,6 +6,7 @@ from cvqa.project import layout
 from cvqa.project.sections import read_tasks
 from cvqa.retirement.archive import Archive, is_retired
 from cvqa.reuse import collect, keep_only, reuse
+from cvqa.work.announcing import announce
 from cvqa.work.cells import CellWork
 from cvqa.work.workers import Workers
 
@@ -17,6 +18,8 @@ def main() -> None:
         (expert, task) for task in tasks for expert in tasks if not found(expert, task, work)
     ]
     with Workers() as workers:
+        if missing:
+            announce(work, workers, [], missing)
         if work.bench.compute.ray:
             workers.run(work.prepare, sorted({(task,) for _, task in missing}), "States", "task")
         workers.run(work.fill, missing, "Tables", "cell")

@@ -43,11 +43,7 @@ class FeatureCache:
         self, images: Sequence[str], questions: Sequence[str], label: str
     ) -> shards.TaskStates:
         """The states of one task's rows. Its shards, and so its bits, depend on no other task."""
-        files = {
-            self._shard_file([(images[row], questions[row]) for row in rows]): rows
-            for rows in shards.shard_rows(images, questions)
-        }
-        missing = {path: rows for path, rows in files.items() if not shards.is_whole(path)}
+        files, missing = self._shards(images, questions), self.missing_shards(images, questions)
         self.fill_images([images[row] for rows in missing.values() for row in rows], label)
 
         def prepare(rows: Sequence[int]) -> State:
@@ -77,6 +73,12 @@ class FeatureCache:
             self.fill_images([image], "image")
         return shards.read_image(self._image_file(image))
 
+    def missing_shards(
+        self, images: Sequence[str], questions: Sequence[str]
+    ) -> dict[Path, Sequence[int]]:
+        files = self._shards(images, questions)
+        return {path: rows for path, rows in files.items() if not shards.is_whole(path)}
+
     def missing_images(self, images: Sequence[str]) -> list[str]:
         return [name for name in sorted(set(images)) if not shards.is_whole(self._image_file(name))]
 
@@ -98,5 +100,9 @@ class FeatureCache:
     def _image_file(self, image: str) -> Path:
         return self.image_folder / image[:2] / f"{image}.safetensors"
 
-    def _shard_file(self, pairs: list[tuple[str, str]]) -> Path:
-        return self.question_folder / f"{digest(pairs)}.safetensors"
+    def _shards(self, images: Sequence[str], questions: Sequence[str]) -> dict[Path, Sequence[int]]:
+        named = {
+            digest([(images[row], questions[row]) for row in rows]): rows
+            for rows in shards.shard_rows(images, questions)
+        }
+        return {self.question_folder / f"{name}.safetensors": rows for name, rows in named.items()}

@@ -63,4 +63,6 @@ def retire(task: str = typer.Argument(help="An id in stream.tasks.")) -> None:
     typer.echo(
         f"Retired {task}: {archive.folder} keeps {archive.record['kept']:,} of its {total:,} rows."
     )
+    if archive.record["kept"] > total / 2:
+        typer.echo("That is most of them, as router.buffer is large for this task.")
     typer.echo("Next: `dvc repro`, then commit and `dvc push`. Its source files can then go.")

@@ -45,8 +45,6 @@ def read_files(
 ) -> list[DataFile]:
     """Read every data file. Images held in the files are written to `unpack_to`, if given."""
     found = params.find_sources()
-    for path in found.gone:
-        log.warn(f"{path.name} is missing or empty, and was taken to be a retired task's.")
     for path in found.unpaired:
         log.warn(f"{path.name} was not read: it is not one of a questions and annotations pair.")
     files, refusals = [], []

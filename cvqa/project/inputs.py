@@ -43,7 +43,7 @@ def _continual_files(params: Params) -> dict[str, list[Path]]:
     answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
     return {
         "stream": source_paths(params.stream)
-        + [Archive(t).record_file for t in params.stream.retired],
+        + [path for task in params.stream.retired for path in Archive(task).folder.rglob("*")],
         "features": _weights(params.backbone.name, params.features.question_encoder),
         "expert": answer_list,
         "baseline": answer_list,

@@ -6,8 +6,9 @@ from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.files import read_record
-from cvqa.parquet import read_table
+from cvqa.parquet import read_notes, read_table
 from cvqa.project import layout
+from cvqa.retirement.archive import Archive, retirement_notes
 
 _FEW_QUESTIONS, _SMALL_TEST_SET = 30, 200
 _MISROUTED_POINTS = 10
@@ -18,6 +19,7 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
     return [
         *_about_data(root, stream, backbone),
         *_about_memory(stream, list(metrics["tasks"]), buffer),
+        *_stale_routers(root, list(metrics["tasks"])),
         *task_warnings(metrics["tasks"]),
         *_about_calibration(read_record(root / layout.CALIBRATION)["steps"], stream, backbone),
     ]
@@ -85,6 +87,24 @@ def _about_calibration(
             "The abstention guarantee may not hold on new images: its threshold was chosen on "
             "images that the model may have trained on."
         )
+
+
+def _stale_routers(root: Path, tasks: list[str]) -> Iterator[str]:
+    """A retired task's router cannot follow an earlier expert that is trained again."""
+    for place, task in enumerate(tasks):
+        archive = Archive(task, root / layout.RETIRED / task)
+        if not retirement_notes(task, root):
+            continue
+        if changed := [
+            expert
+            for expert in tasks[:place]
+            if read_notes(archive.cell(expert))["expert"]
+            != read_notes(root / layout.cell_file(expert, task))["expert"]
+        ]:
+            yield (
+                f"The experts for {', '.join(changed)} have changed since {task} was retired, "
+                "but the router of its step was fitted to the old ones."
+            )
 
 
 def _saw_the_data(stream: Mapping[str, Any], backbone: str) -> bool:

@@ -15,6 +15,7 @@ class Archive:
         self.task, self.folder = task, folder or layout.RETIRED / task
         self.record_file = self.folder / "retired.json"
         self.rows = self.folder / "rows.parquet"
+        self.splits = self.folder / "splits.parquet"
         self.features = self.folder / "features.parquet"
         self.embeddings = self.folder / "embeddings.parquet"
         self.expert = self.folder / "expert"

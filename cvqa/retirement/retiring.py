@@ -12,6 +12,10 @@ import pyarrow.compute as pc
 
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.comparison.rarity import training_answers
+from cvqa.data.params import StreamParams
+from cvqa.data.reading import read_files
+from cvqa.data.records import Log
+from cvqa.data.tasks import group_by_task
 from cvqa.errors import CvqaError
 from cvqa.evaluation.predictions import common_answer
 from cvqa.files import atomic, copy, read_record, write_record
@@ -70,12 +74,31 @@ def write_archive(task: str, params: Params) -> Archive:
             "stream": {
                 key: summary[key] for key in ("source", "generated", "vqa_v2", "shared_images")
             },
+            "sources": _sources(task, params.stream),
             "kept": len(ids),
             "shard_rows": SHARD_ROWS,
             "files": {path.relative_to(scratch).as_posix(): file_digest(path) for path in files},
         }
         write_record(archive.record_file, record)
     return Archive(task)
+
+
+def _sources(task: str, params: StreamParams) -> dict[str, list[str]]:
+    """The entries of `stream.data` that hold this task, each with all of its tasks."""
+    if not params.data:
+        return {}
+    log = Log()
+    tasks = group_by_task(read_files(params, log, None), params, log)
+    files = {name: {r.source for r in found.records} for name, found in tasks.items()}
+
+    def holds(entry: Path, name: str) -> bool:
+        return any(path.is_relative_to(entry) for source in files[name] for path in source.files)
+
+    return {
+        entry.as_posix(): [name for name in files if holds(entry, name)]
+        for entry in params.data_paths
+        if holds(entry, task)
+    }
 
 
 def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
@@ -89,10 +112,14 @@ def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
 
 def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str, Any]) -> None:
     rows = read_table(layout.task_file(archive.task))
-    places = np.flatnonzero(np.isin(rows["id"].to_numpy(), ids.to_pylist())).tolist()
+    places = pc.indices_nonzero(pc.is_in(rows["id"], ids)).to_pylist()
     kept = rows.take(places)
     at = kept.column_names.index("image_name")  # A file's name can be a person's.
     kept = kept.set_column(at, kept.field(at), pa.array([""] * len(kept), pa.string()))
+    pairs = sorted(
+        {(row["image"], row["split"]) for row in rows.select(["image", "split"]).to_pylist()}
+    )
+    write_table(archive.splits, pa.table(list(zip(*pairs, strict=True)), ["image", "split"]))
     write_table(archive.rows, kept, retired=notes)
     bench = Workbench(read_notes(layout.features_file(archive.task))["revision"])
     states = open_task(archive.task, bench, params.expert).states

@@ -3,11 +3,11 @@
 from typing import Any
 
 from cvqa.errors import CvqaError
-from cvqa.hashing import file_digest
 from cvqa.project.params import Params
 from cvqa.retirement.archive import Archive
 
 _FIXED: dict[str, Any] = {
+    "stream": {"resplit", "val_share", "test_share"},
     "backbone": {"adapted_layers", "resolution", "lanczos_size", "max_tokens"},
     "features": {"proposals", "question_pooling"},
     "expert": {"head", "use_proposals", "reserved_share"},
@@ -35,6 +35,3 @@ def check_retired(params: Params) -> None:
         for key, value in record["settings"].items():
             if now[key] != value:
                 raise CvqaError(f"{key} must stay {value!r}: {task} was retired with that.")
-        for name, checksum in record["files"].items():
-            if not (path := archive.folder / name).is_file() or file_digest(path) != checksum:
-                raise CvqaError(f"{path} is missing or damaged. Run `dvc pull` or `dvc checkout`.")

@@ -6,16 +6,33 @@ import pyarrow as pa
 
 from cvqa.data.params import StreamParams
 from cvqa.data.stream import build_stream
+from cvqa.errors import CvqaError
 from cvqa.files import copy, read_record, write_record
 from cvqa.parquet import write_table
 from cvqa.retirement.archive import Archive
+from cvqa.retirement.checks import check_files, check_gone, count_shared_images
 
 
 def build_with_retired(params: StreamParams, folder: Path) -> None:
     archives = [Archive(task) for task in params.retired]
+    for archive in archives:
+        check_files(archive)
+    check_gone(params, archives)
     if params.live_tasks:
         build_stream(params, folder)
         summary = read_record(folder / "summary.json")
+        files = [folder / "tasks" / f"{task}.parquet" for task in params.live_tasks]
+        if archives and (shared := count_shared_images(archives, files)):
+            if not params.allow_shared_images:
+                raise CvqaError(
+                    f"{shared:,} images are in another split than they were in a retired task, "
+                    "which makes scores look better than they are. Move or drop them, or set "
+                    "stream.allow_shared_images=true."
+                )
+            summary["shared_images"] += shared
+            summary["warnings"].append(
+                f"{shared:,} images were in another split in a retired task."
+            )
     else:
         none = pa.array([], pa.string())
         write_table(folder / "images.parquet", pa.table({"image": none, "path": none}))

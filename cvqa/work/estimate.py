@@ -96,19 +96,18 @@ def estimate_stream(
     rates: Rates,
     sizes: Mapping[str, TaskSize],
     new: Collection[str],
+    cells: Collection[tuple[str, str]],
     expert: ExpertParams,
     tables: TableParams,
 ) -> Estimate:
-    """`features`, then the `new` tasks' experts for all their epochs, and their cells."""
+    """`features`, then the `new` tasks' experts for all their epochs, and `cells`."""
     passes = sum(expert.epochs * _TRAINING_PASSES * sizes[name].train for name in new)
     cell_bytes = 0
-    for answering, own in sizes.items():
-        columns = min(own.answers, expert.max_answers)
+    for answering, task in cells:
+        size, columns = sizes[task], min(sizes[answering].answers, expert.max_answers)
         logit_bytes = 6 * min(tables.top_logits, columns) if tables.top_logits else 2 * columns
-        for task, size in sizes.items():
-            if answering in new or task in new:
-                rows = size.held_out + min(size.train, tables.train_rows or size.train)
-                passes += rows * bool(expert.epochs)
-                cell_bytes += rows * _CELL_ROW_BYTES + size.held_out * logit_bytes
+        rows = size.held_out + min(size.train, tables.train_rows or size.train)
+        passes += rows * bool(expert.epochs)
+        cell_bytes += rows * _CELL_ROW_BYTES + size.held_out * logit_bytes
     seconds = features.seconds + passes * rates.top_seconds
     return Estimate(seconds, features.state_bytes, features.table_bytes + cell_bytes)

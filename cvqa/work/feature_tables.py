@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +9,14 @@ import pyarrow.compute as pc
 
 from cvqa.backbones.shards import shard_rows
 from cvqa.batching import chunks
-from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.parquet import read_table
 from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
 from cvqa.reuse import collect, is_stored, reuse, store_table
-from cvqa.work.estimate import TaskSize, estimate_features, estimate_stream
-from cvqa.work.features import EmbeddingWork, FeatureWork, Shard
+from cvqa.work.announcing import announce
+from cvqa.work.features import EmbeddingWork, FeatureWork
 from cvqa.work.workers import Workers
 
 _IMAGES_IN_A_JOB, _TEXTS_IN_A_JOB = 256, 4096
-_SAMPLE = 128
 
 
 def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
@@ -35,9 +31,9 @@ def write_features(names: list[str], work: FeatureWork, workers: Workers) -> Non
     if missing := [
         shard for own in shards.values() for shard in own if not is_stored(work.key(shard))
     ]:
+        announce(work, workers, tasks)
         wanted = sorted({image for images, _ in missing for image in images})
         [unseen] = workers.run(work.missing_images, [(wanted,)], "Looking for images", "job")
-        _announce(list(tasks), len(unseen), missing, work, workers)
         workers.run(
             work.fill_images,
             [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)],
@@ -83,23 +79,6 @@ def _lacking(
     """The rows of the tasks whose file neither the workspace nor the store holds."""
     rows = {task: read_table(layout.task_file(task), ["id", *columns]) for task in tasks}
     return {t: own for t, own in rows.items() if not reuse(file(t), work.key(own.to_pydict()))}
-
-
-def _announce(
-    new: list[str], images: int, shards: list[Shard], work: FeatureWork, workers: Workers
-) -> None:
-    pairs = [pair for shard in shards for pair in zip(*shard, strict=True)]
-    sample = list(zip(*Random(0).sample(pairs, min(len(pairs), _SAMPLE)), strict=True))
-    [rates] = workers.run(work.rates, [(sample,)], "Measuring", "job")
-    sizes = {
-        t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in read_tasks()
-    }
-    features = estimate_features(rates, images, len(pairs))
-    settings = read_section("expert", ExpertParams), read_section("tables", TableParams)
-    estimate = estimate_stream(features, rates, sizes, new, *settings)
-    print(estimate.describe(workers.count), flush=True)
-    if work.bench.compute.check_disk:
-        estimate.check_disk()
 
 
 def _finish(path: Path, rows: pa.Table, table: pa.Table, work: FeatureWork | EmbeddingWork) -> None:

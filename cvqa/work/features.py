@@ -13,8 +13,6 @@ from cvqa.hashing import digest
 from cvqa.parquet import matrix_column
 from cvqa.project.sections import read_section
 from cvqa.reuse import stored_table
-from cvqa.work.estimate import Rates
-from cvqa.work.probe import probe
 from cvqa.work.work import Work
 
 Shard = tuple[list[str], list[str]]
@@ -33,9 +31,6 @@ class FeatureWork(Work):
 
     def missing_images(self, images: Sequence[str]) -> list[str]:
         return self.bench.cache.missing_images(images)
-
-    def rates(self, shard: Shard) -> Rates:
-        return probe(self.bench.cache, *shard, self._proposals)
 
     def fill_images(self, images: Sequence[str]) -> None:
         self.bench.cache.fill_images(images, "features")

@@ -1,8 +1,8 @@
 """The `compute` block of params.yaml. No stage depends on it."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from cvqa.section import Section
 
@@ -22,3 +22,9 @@ class ComputeParams(Section):
         None, description="spread jobs with Ray: local, or a cluster's host:port"
     )
     cpus_per_job: PositiveInt = Field(1, description="that Ray sets aside for a job")
+
+    @model_validator(mode="after")
+    def _ray_picks_the_gpu(self) -> Self:
+        if self.ray and ":" in self.device:
+            raise ValueError("Ray gives each job a GPU, so device cannot name one. Use auto")
+        return self

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
+from PIL import Image
 
 from cvqa.backbones import trunk
 from cvqa.backbones.cache import FeatureCache
@@ -14,20 +15,18 @@ Result = TypeVar("Result")
 
 
 @torch.no_grad()
-def probe(
-    cache: FeatureCache, images: Sequence[str], questions: Sequence[str], proposals: int
-) -> Rates:
+def probe(cache: FeatureCache, questions: Sequence[str], proposals: int) -> Rates:
+    """On plain grey, which takes as long as any image and needs no file."""
     backbone, device = cache.backbone, cache.backbone.device
 
     def timed(rows: int, run: Callable[[int], Result]) -> tuple[float, Result]:
         run(1)  # The first call lays the weights out.
-        started = time.perf_counter()
+        started = _clock(device)
         result = run(rows)
-        if device.type != "cpu":
-            torch.accelerator.synchronize()
-        return (time.perf_counter() - started) / rows, result
+        return (_clock(device) - started) / rows, result
 
-    pixels, asked = cache.pixels(images[: cache.image_batch]), questions[: cache.question_batch]
+    pixels = trunk.stack_pixels(backbone, [Image.new("RGB", (32, 32), "grey")] * cache.image_batch)
+    asked = questions[: cache.question_batch]
     image, [state, *_] = timed(len(pixels), lambda n: trunk.encode_pixels(backbone, pixels[:n]))
     question, rows = timed(
         len(asked), lambda n: trunk.encode_questions(backbone, [state] * n, asked[:n])
@@ -38,3 +37,9 @@ def probe(
     )
     own = sum(value.nbytes for row in rows for key, value in row.items() if key != "image")
     return Rates(image, question + untrained, top, state.nbytes, own / len(rows), backbone.width)
+
+
+def _clock(device: torch.device) -> float:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return time.perf_counter()

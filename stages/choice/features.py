@@ -17,9 +17,7 @@ def main() -> None:
     rows = read_table(choice_layout.QUESTIONS)
     images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
     if unseen := bench.cache.missing_images(images):
-        estimate = estimate_features(
-            probe(bench.cache, images, questions, 1), len(unseen), len(rows)
-        )
+        estimate = estimate_features(probe(bench.cache, questions, 1), len(unseen), len(rows))
         print(estimate.describe(), flush=True)
         if bench.compute.check_disk:
             estimate.check_disk()

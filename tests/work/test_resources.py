@@ -31,21 +31,28 @@ def test_an_estimate_by_hand():
     rates = Rates(2.0, 0.5, 0.1, image_bytes=1000, question_bytes=100, width=10)
     sizes = {"old": TaskSize(100, 10, answers=50), "new": TaskSize(20, 5, answers=8)}
     settings = ExpertParams(epochs=2, max_answers=30), TableParams(train_rows=40)
-    found = estimate_stream(estimate_features(rates, 3, 25), rates, sizes, ["new"], *settings)
+    cells = [("old", "new"), ("new", "new"), ("new", "old")]
+    found = estimate_stream(
+        estimate_features(rates, 3, 25), rates, sizes, ["new"], cells, *settings
+    )
     # The new cells have 25, 25 and 50 rows, and 5 x 30, 5 x 8 and 10 x 8 logits.
     assert found.seconds == pytest.approx(6 + 12.5 + (2 * 2.5 * 20 + 100) * 0.1)
     assert (found.state_bytes, found.table_bytes) == (5500, 1000 + 100 * 30 + 2 * 270)
 
 
 def test_a_small_disk_is_refused_before_any_image_is_encoded(project, change, monkeypatch, capsys):
-    shutil.rmtree(layout.FEATURES)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    shutil.rmtree(layout.TABLES)
+    for stage in (["expert", "color"], ["tables"]):
+        with pytest.raises(CvqaError, match="needs about"):
+            run_stage(*stage)
+    shutil.rmtree(layout.FEATURES)
     with pytest.raises(CvqaError, match=r"needs about .* which has 1\.0 kB free"):
         run_stage("features")
     assert not store_path("images").exists()
     change("compute.check_disk=false")
     run_stage("features")
-    promised = float(re.search(r"([\d.]+) kB in the store", capsys.readouterr().out)[1])
+    promised = float(re.findall(r"([\d.]+) kB in the store", capsys.readouterr().out)[-1])
     states = [
         p for kind in ("images", "questions") for p in store_path(kind).rglob("*.safetensors")
     ]

@@ -12,12 +12,15 @@ import pytest
 from cvqa.data.scenes import write_scenes
 from cvqa.data.scenes_params import ScenesParams
 from cvqa.errors import CvqaError
+from cvqa.files import read_json
+from cvqa.parquet import read_notes, read_table, write_table
 from cvqa.project import layout
 from cvqa.project.create import create_project
 from cvqa.project.params import read_params
 from cvqa.project.params_file import update_params
 from cvqa.project.presets import resolve
 from cvqa.project.stages import run_pipeline
+from cvqa.report.warnings import find_warnings
 from cvqa.retirement.retiring import write_archive
 
 pytestmark = pytest.mark.xdist_group("retiring")
@@ -39,7 +42,9 @@ def write_sources(project):
         table.unlink()
 
 
-@pytest.fixture(scope="module", params=[2, 5], ids=["decoder", "cut in the image layers"])
+@pytest.fixture(
+    scope="module", params=[2, pytest.param(5, marks=pytest.mark.slow)], ids=["decoder", "images"]
+)
 def runs(request, tmp_path_factory):
     """The stream of three tasks, as learned with all its files and with the first two retired."""
     root = tmp_path_factory.mktemp("retiring")
@@ -59,6 +64,7 @@ def runs(request, tmp_path_factory):
     with chdir(retired):
         for task in ("exist", "color"):
             write_archive(task, read_params())
+        for task in ("exist", "color"):
             shutil.rmtree(f"source/{task}")
     change(retired, "stream.retired=[exist, color]")
     with pytest.MonkeyPatch.context() as patch:
@@ -100,7 +106,8 @@ def test_only_the_stated_rows_are_kept(runs):
         ("stream.retired=[count]", "cvqa retire count"),
         ("baselines.methods=[er]", "a retired task rules out"),
         ("stream.tasks=[color, count]", "retired lists 'exist', which tasks lacks"),
-        ("stream.retired=[color]", "lists exist, but the data has no such rows"),
+        ("stream.retired=[color]", "did not hold retired tasks alone"),
+        ("stream.test_share=0.5", r"test_share must stay 0\.25"),
     ],
 )
 def test_what_would_need_the_old_rows_is_refused(runs, tmp_path, setting, message):
@@ -110,8 +117,33 @@ def test_what_would_need_the_old_rows_is_refused(runs, tmp_path, setting, messag
         run_pipeline(project, last="stream")
 
 
+def test_a_new_task_cannot_test_on_an_image_that_a_retired_one_trained_on(runs, tmp_path):
+    project = shutil.copytree(runs[1], tmp_path / "project")
+    shutil.copytree(
+        runs[0] / "source/color/images", project / "source/count/images", dirs_exist_ok=True
+    )
+    run_pipeline(project, last="stream")
+    rows = pd.read_json(path := project / FILES[2], lines=True, dtype=False)
+    rows["split"] = [["train", "val", "test"][int(name[-5]) % 3] for name in rows["image"]]
+    rows.to_json(path, orient="records", lines=True)
+    with pytest.raises(CvqaError, match="in another split than they were in a retired task"):
+        run_pipeline(project, last="stream")
+
+
+def test_the_report_warns_of_a_router_whose_experts_have_changed(runs, tmp_path):
+    project = shutil.copytree(runs[1], tmp_path / "project")
+
+    def warnings():
+        return " ".join(find_warnings(project, read_json(project / layout.METRICS), "tiny-blip", 0))
+
+    assert "have changed" not in warnings()
+    cell = project / layout.cell_file("exist", "color")
+    write_table(cell, read_table(cell), **read_notes(cell) | {"expert": "another"})
+    assert "The experts for exist have changed since color was retired" in warnings()
+
+
 def test_a_damaged_archive_is_named(runs, tmp_path):
     project = shutil.copytree(runs[1], tmp_path / "project")
     (project / "data/retired/color/states/0.safetensors").write_bytes(b"")
     with pytest.raises(CvqaError, match=r"0\.safetensors is missing or damaged"):
-        run_pipeline(project, last="inputs")
+        run_pipeline(project, last="stream")

@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 import torch
@@ -31,6 +32,7 @@ class Runs:
         self._bench = Workbench(read_notes(layout.FEATURES)["revision"], images=layout.DATA)
         self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
         read = [layout.QUESTIONS, layout.FEATURES, *[layout.TEST_CUES] * bool(self._test_cues)]
+        self._trainers: dict[tuple[bool, Path], Trainer] = {}
         self._key = digest(code_key(__file__), self._bench.identity, list(map(file_digest, read)))
 
     def predictions(self, variant: Variant, seed: int) -> pa.Table:
@@ -43,11 +45,13 @@ class Runs:
             variant.blind,
             variant.cues_at_inference,
         )
-        return stored_table(key, lambda: self._run(variant, params, read_table(cues)))
+        return stored_table(key, lambda: self._run(variant, params, cues))
 
-    def _run(self, variant: Variant, params: MixtureParams, cues: pa.Table) -> pa.Table:
+    def _run(self, variant: Variant, params: MixtureParams, cues: Path) -> pa.Table:
         features = self._blind if variant.blind else read_table(layout.FEATURES)
-        trained = Trainer(self._rows, features, cues, self._words).fit(params)
+        if (given := (variant.blind, cues)) not in self._trainers:
+            self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)
+        trained = self._trainers[given].fit(params)
         rows, features = in_split("test", self._rows, features)
         questions = Questions.of(rows, features, self._words)
         lessons = self._test_cues and Lessons(questions, rows, self._test_cues, self._words)
