@@ -1,6 +1,7 @@
 """One prediction, and another about the same image, beside stock `generate`."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import mean, median
@@ -21,7 +22,7 @@ def time_predictions(folder: Path, stock: StockBlip, stream: Stream, images: int
     times: defaultdict[str, list[float]] = defaultdict(list)
     for pair in _pairs(stream, 1 + images):
         for question, kind in zip(pair, ("first", "another"), strict=True):
-            sides = {
+            sides: dict[str, Callable[[], object]] = {
                 f"generate_{kind}": partial(stock.generate, question),
                 f"cvqa_{kind}": partial(model.ask, question.image, question.question),
             }
