@@ -4,13 +4,7 @@ import re
 
 from cvqa.errors import CvqaError
 
-# Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
-_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 _NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
-
-
-def is_full_disk(error: BaseException) -> bool:
-    return not isinstance(error, CvqaError) and bool(_NO_ROOM.search(str(error)))
 
 
 def explain(error: BaseException) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ from typing import Any
 import psutil
 
 from cvqa.errors import CvqaError
-from cvqa.faults import is_full_disk
 
 FORMAT_VERSION = 1
+# Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
+_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def atomic(path: Path) -> Iterator[Path]:
             shutil.rmtree(path)
         os.replace(scratch, path)
     except Exception as error:
-        if is_full_disk(error):
+        if not isinstance(error, CvqaError) and _NO_ROOM.search(str(error)):
             raise CvqaError(
                 f"there is no room to write {path}: {error}. Free some (see `cvqa cache`), and run "
                 "this again. Finished work is kept."

@@ -27,3 +27,8 @@ def derive_seed(*parts: object) -> int:
 def fraction(*parts: object) -> float:
     """A number in [0, 1), uniform over inputs: a random draw that depends on nothing else."""
     return int(digest(*parts)[:13], 16) / 16**13
+
+
+def memory_priority(seed: int, task: str, question: str) -> float:
+    """A row's fixed place in the queue for memory, the same for routers and baselines."""
+    return fraction("memory", seed, task, question)

@@ -19,16 +19,3 @@ def progress_bar(label: str, total: int | None, unit: str, **options: Any) -> "t
 
 def track(items: Iterable[Item], label: str, unit: str, total: int | None = None) -> Iterable[Item]:
     return progress_bar(label, total, unit, iterable=items)
-
-
-def show_bytes(size: float) -> str:
-    unit, name = next(
-        (u, n) for u, n in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if size >= u or n == "kB"
-    )
-    return f"{size / unit:,.1f} {name}"
-
-
-def show_seconds(seconds: float) -> str:
-    if seconds < 90:
-        return "a minute or less"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"

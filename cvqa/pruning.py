@@ -49,13 +49,16 @@ def prune(*, days: float | None, most_bytes: float | None, cues: bool) -> int:
     """Delete what went unused for `days`, then the least recently used. Return the bytes freed."""
     found, now, freed = sorted(entries(), key=lambda entry: entry.used), time.time(), 0
     total = sum(entry.size for entry in found)
+    spared = (
+        {"costs"} if cues else {"costs", "cues"}
+    )  # A cost is a few bytes, and cannot be redone.
     for entry in found:
         age = (now - entry.used) / _DAY
         abandoned = entry.path.suffix == ".partial" and age > 1
         unwanted = (days is not None and age >= days) or (
             most_bytes is not None and total - freed > most_bytes
         )
-        if abandoned or (unwanted and (cues or entry.kind != "cues")):
+        if abandoned or (unwanted and entry.kind not in spared):
             entry.path.unlink(missing_ok=True)
             freed += entry.size
     return freed

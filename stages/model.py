@@ -46,7 +46,7 @@ def describe(tasks: dict[str, str]) -> Manifest:
         pretrained=pretrained,
         backbone=backbone,
         question_pooling=features.question_pooling,
-        proposals=features.proposals if expert.head == "pretrained" and expert.use_proposals else 0,
+        proposals=features.proposals if expert.takes_proposals else 0,
         router_inputs=list(inputs),
         top_k=read_section("aggregate", AggregateParams).top_k,
         risk=abstain.risk,

@@ -12,7 +12,7 @@ import numpy as np
 from cvqa.data.rows import read_image_paths
 from cvqa.errors import CvqaError
 from cvqa.files import copy, write_text
-from cvqa.hashing import fraction
+from cvqa.hashing import fraction, memory_priority
 from cvqa.parquet import read_table
 from cvqa.project import layout
 from cvqa.project.params import Params
@@ -45,7 +45,7 @@ class Task:
         return np.flatnonzero([question.split in splits for question in self.questions])
 
     def priorities(self, seed: int) -> Floats:
-        return np.array([fraction("memory", seed, self.name, q.id) for q in self.questions])
+        return np.array([memory_priority(seed, self.name, q.id) for q in self.questions])
 
     def split(self, name: str) -> list[Question]:
         return [question for question in self.questions if question.split == name]

@@ -67,7 +67,7 @@ class Backbone(ABC):
     def embed_image(self, pixels: Tensor) -> Tensor: ...
 
     def run_image_layer(self, index: int, image: Tensor) -> Tensor:
-        return self.image_layers[index](image)[0]
+        raise NotImplementedError("Only a backbone with image layers is asked.")
 
     @abstractmethod
     def embed_question(self, image: Tensor, tokens: Tensor, mask: Tensor) -> State: ...

@@ -52,7 +52,10 @@ class TaskStates:
 
     def passes(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
         """`rows` in pieces of `size`, or as few as the device's memory allows."""
-        return list(chunks(rows, min(size, self._pass_rows or size)))
+        return list(chunks(rows, self.most_rows(size)))
+
+    def most_rows(self, size: int) -> int:
+        return min(size, self._pass_rows or size)
 
     def by_length(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
         """Passes with little padding."""

@@ -25,8 +25,12 @@ def sample(batch: Batch, size: int) -> list[Example]:
     return [batch[at] for at in torch.randperm(len(batch))[:size].tolist()]
 
 
+def passes(batch: Batch, size: int) -> Iterator[Batch]:
+    return chunks(batch, batch[0][0].states.most_rows(size) if batch else size)
+
+
 def by_length(batch: Batch, size: int) -> Iterator[Batch]:
-    return chunks(sorted(batch, key=lambda example: example[0].states.length(example[1])), size)
+    return passes(sorted(batch, key=lambda example: example[0].states.length(example[1])), size)
 
 
 def states(batch: Batch) -> State:

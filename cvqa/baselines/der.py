@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cvqa.baselines.batch import Batch
+from cvqa.baselines.batch import Batch, passes
 from cvqa.baselines.method import PASS_ROWS, Method
-from cvqa.batching import chunks
 
 
 @dataclass(eq=False)
@@ -38,5 +37,5 @@ class Der(Method):
     @torch.no_grad()
     def finish(self) -> None:
         if rows := self.step.to_remember:
-            logits = torch.cat([self.logits(batch) for batch in chunks(rows, PASS_ROWS)])
+            logits = torch.cat([self.logits(batch) for batch in passes(rows, PASS_ROWS)])
             self.kept[rows[0][0].name] = logits[:, : len(self.head.vocabulary)]

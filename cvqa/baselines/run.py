@@ -23,7 +23,7 @@ from cvqa.experts.optimizing import add_lora, peak_bytes
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.fingerprint import code_key
-from cvqa.hashing import derive_seed, digest, file_digest, fraction
+from cvqa.hashing import derive_seed, digest, file_digest, memory_priority
 from cvqa.parquet import matrix_column, read_table
 from cvqa.reuse import stored_table
 from cvqa.store import store_path
@@ -45,7 +45,7 @@ class Run:
         self._replay_rows = plan.replay_rows if kind.replays else 0
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
         self._data = {name: [name, *map(file_digest, files[name])] for name in self.names}
-        answer_list = self.params.answer_list and file_digest(Path(self.params.answer_list))
+        answer_list = list(map(file_digest, self.params.files))
         key = digest(
             [code_key(__file__), plan.code, plan.method, plan.settings, plan.trains_backbone],
             [plan.backbone.model_dump(), self.params.model_dump(), answer_list, self._replay_rows],
@@ -122,7 +122,7 @@ class Run:
         if not (quota := self._replay_rows // among):
             return []
         task, seed = self._task(name), self.params.seed
-        rows = sorted(task.rows("train"), key=lambda r: fraction("memory", seed, name, task.ids[r]))
+        rows = sorted(task.rows("train"), key=lambda r: memory_priority(seed, name, task.ids[r]))
         return [(task, row) for row in rows[:quota]]
 
     def _learned(self, step: int) -> Notes:

@@ -20,9 +20,9 @@ def cache(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the size of the store, or prune it. What is deleted is computed again if needed."""
-    from cvqa.progress import show_bytes
     from cvqa.pruning import KINDS, entries, prune
     from cvqa.store import store_path
+    from cvqa.units import show_bytes
 
     pruning = older_than is not None or max_size is not None
     if cues and not pruning:

@@ -19,9 +19,10 @@ def export(
 ) -> None:
     """Check a model and copy it; with --with-backbone, so that it loads with no network."""
     from cvqa.serving.export import export_model
+    from cvqa.units import show_bytes
 
     export_model(
         model, out, with_backbone, {"backbone": backbone, "question_encoder": question_encoder}
     )
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    typer.echo(f"Wrote {out} ({size / 1e6:,.1f} MB).")
+    typer.echo(f"Wrote {out} ({show_bytes(size)}).")

@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from cvqa.errors import CvqaError
 from cvqa.files import atomic
 from cvqa.progress import track
+from cvqa.units import show_bytes
 
 MAX_ENTRIES = 1_000_000
 
@@ -34,8 +35,8 @@ def unpack_zip(archive: Path, folder: Path, max_bytes: int, wrapper: str | None 
             size = sum(entry.file_size for entry in files.values())
             if size > max_bytes:
                 raise BadArchiveError(
-                    f"{archive} would unpack to {format_size(size)}, over the limit of "
-                    f"{format_size(max_bytes)}."
+                    f"{archive} would unpack to {show_bytes(size)}, over the limit of "
+                    f"{show_bytes(max_bytes)}."
                 )
             require_space(folder, size, f"Unpacking {archive.name}")
             for path, entry in track(files.items(), f"Unpacking {archive.name}", "file"):
@@ -54,16 +55,9 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
     free, needed = shutil.disk_usage(folder).free, size + _SPARE_BYTES
     if free < needed:
         raise CvqaError(
-            f"{purpose} needs {format_size(needed)} in {folder}, but only {format_size(free)} is "
+            f"{purpose} needs {show_bytes(needed)} in {folder}, but only {show_bytes(free)} is "
             "free. Make room or choose another folder, and run the command again."
         )
-
-
-def format_size(size: int) -> str:
-    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size} bytes"
 
 
 def _plan(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import httpx
 
-from cvqa.data.archives import format_size, require_space
+from cvqa.data.archives import require_space
 from cvqa.errors import CvqaError
 from cvqa.files import write_json
 from cvqa.progress import progress_bar
+from cvqa.units import show_bytes
 
 # In seconds. The count starts again whenever an attempt gains ground.
 RETRY_WAITS = (1.0, 2.0, 4.0, 8.0)
@@ -130,4 +131,4 @@ def _version(headers: httpx.Headers) -> str | None:
 def _check_limit(partial: _Partial, size: int, max_bytes: int) -> None:
     if size > max_bytes:
         partial.discard()
-        raise CvqaError(f"{partial.url} is larger than the limit of {format_size(max_bytes)}.")
+        raise CvqaError(f"{partial.url} is larger than the limit of {show_bytes(max_bytes)}.")

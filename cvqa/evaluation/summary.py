@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.special import entr
 
 from cvqa.metrics import calibration, continual, selective
+from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.per_type import mean_per_type
 from cvqa.parquet import column_matrix
 from cvqa.routing.tables import Floats
@@ -112,7 +113,7 @@ def _published(predictions: pa.Table, parts: dict[str, pa.Table]) -> dict[str, A
     metrics: dict[str, Any] = {}
     references, types = predictions["answers"].to_pylist(), predictions["question_type"]
     if not types.null_count and all(len(answers) == 1 for answers in references):
-        only = [answer for [answer] in references]
+        only = [match_key(answer) for [answer] in references]
         means = mean_per_type(types.to_pylist(), only, _values(predictions, "score"))
         metrics["mean_per_type"] = _percent(dict(means))
     novel = {task: part.filter(part["novel"]) for task, part in parts.items()}

@@ -38,6 +38,12 @@ class Checkpoint:
 
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self._seconds, self._saved_at = path, seconds, time.monotonic()
+        self._started = self._saved_at
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds of training, with those that a restored checkpoint had behind it."""
+        return time.monotonic() - self._started
 
     def save_if_due(self, at: Progress) -> None:
         if time.monotonic() - self._saved_at < self._seconds:
@@ -48,7 +54,9 @@ class Checkpoint:
             tensors[f"weight.{place}"] = weight
             tensors |= {f"{k}.{place}": v for k, v in at.optimizer.state.get(weight, {}).items()}
         rates = [group["lr"] for group in at.optimizer.param_groups]
-        notes = json.dumps({"step": at.step, "rates": rates, "history": at.best.history})
+        notes = json.dumps(
+            {"step": at.step, "rates": rates, "history": at.best.history, "elapsed": self.elapsed}
+        )
         with atomic(self.path) as scratch:
             copies = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
             save_file(copies, scratch, {"cvqa": notes})
@@ -79,4 +87,5 @@ class Checkpoint:
             group["lr"] = rate
         at.schedule.last_epoch, at.order = notes["step"], tensors["order"]
         torch.set_rng_state(tensors["random"])
+        self._started -= notes["elapsed"]
         return True

@@ -1,5 +1,6 @@
 """Parameters of the experts and of their tables."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -51,6 +52,15 @@ class ExpertParams(Section):
         if not self.head_epochs + self.epochs:
             raise ValueError("head_epochs and epochs cannot both be 0")
         return self
+
+    @property
+    def takes_proposals(self) -> bool:
+        return self.use_proposals and self.head == "pretrained"
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's files that training reads."""
+        return [Path(self.answer_list)] if self.answer_list else []
 
 
 class TableParams(Section):

@@ -36,9 +36,8 @@ class Task:
             else split
             for split, image in zip(rows["split"].to_pylist(), images, strict=True)
         ]
-        use_proposals = params.use_proposals and params.head == "pretrained"
         self.proposals = [
-            [Proposal(**proposal) for proposal in row] if use_proposals else []
+            [Proposal(**proposal) for proposal in row] if params.takes_proposals else []
             for row in features["proposals"].to_pylist()
         ]
         self.fused = column_matrix(features["fused"])

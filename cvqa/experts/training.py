@@ -63,7 +63,10 @@ class _ExpertLearner(Learner):
             for part in parts:
                 # Among constant rows, a part is weighted exactly as in the whole batch.
                 after = len(batch) - before - len(part)
-                self._loss(pad(next(found), (0, 0, before, after)), scores, done()).backward()
+                logits = pad(next(found), (0, 0, before, after))
+                # Every part meets the noise that the whole batch would.
+                with torch.random.fork_rng(devices=[], enabled=after > 0):
+                    self._loss(logits, scores, done()).backward()
                 before += len(part)
             yield
 

@@ -4,15 +4,14 @@ Its columns are its vocabulary, then one slot for each answer that the backbone 
 question at hand. A slot is live only if the vocabulary lacks that answer.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cvqa.answers import trim_answer
 from cvqa.errors import CvqaError
+from cvqa.experts.answer_list import read_answer_list
 from cvqa.experts.params import ExpertParams
-from cvqa.files import reading
 from cvqa.metrics.accuracy import match_key, vqa_score
 
 UNUSED = -1
@@ -99,11 +98,3 @@ def build_vocabulary(
         if (usual := chosen.get(match_key(answers[0]))) and not vqa_score(usual, answers)
     }
     return Vocabulary([*chosen.values(), *sorted(required)])
-
-
-def read_answer_list(path: Path) -> list[str]:
-    with reading(path):
-        answers = json.loads(path.read_bytes())
-    if not isinstance(answers, list | dict) or not all(isinstance(a, str) for a in answers):
-        raise CvqaError(f'{path} must be a JSON list of answers, such as ["yes", "no", "2"].')
-    return list(answers)

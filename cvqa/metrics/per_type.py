@@ -1,7 +1,7 @@
 """TDIUC's mean-per-type accuracies (Kafle and Kanan, 2017), which common answers cannot carry."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from statistics import fmean, harmonic_mean
 from typing import TypedDict
 
@@ -20,26 +20,18 @@ class MeanPerType(TypedDict):
 
 
 def mean_per_type(
-    types: Sequence[str],
-    references: Sequence[str],
-    scores: ArrayLike,
-    vocabulary: Collection[str] | None = None,
+    types: Sequence[str], references: Sequence[str], scores: ArrayLike
 ) -> MeanPerType:
     """Means over question types, from each row's type, single reference answer and score; [N].
 
     A type's accuracy is the mean of its scores. Its normalised accuracy is the mean, over its
-    distinct references, of the accuracy on each. References outside `vocabulary` score 0, and
-    count as one answer in each type. A harmonic mean is 0 if any type's accuracy is.
+    distinct references, of the accuracy on each. A harmonic mean is 0 if any type's accuracy is.
     """
     checked = fractions("scores", scores)
     same_length(types=types, references=references, scores=checked)
-    known = set(references if vocabulary is None else vocabulary)
-    groups: dict[str, dict[str | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for kind, reference, score in zip(types, references, checked.tolist(), strict=True):
-        if reference in known:
-            groups[kind][reference].append(score)
-        else:
-            groups[kind][None].append(0.0)
+        groups[kind][reference].append(score)
 
     plain, normalized = {}, {}
     for kind in sorted(groups):

@@ -15,6 +15,7 @@ from cvqa.backbones.sources import is_folder, model_files
 from cvqa.choice.data_params import choice_source_paths
 from cvqa.data.params import source_paths
 from cvqa.errors import CvqaError
+from cvqa.experts.answer_list import read_answer_list
 from cvqa.files import write_json
 from cvqa.fingerprint import fingerprint
 from cvqa.hashing import digest, file_digest, folder_digest
@@ -40,13 +41,14 @@ def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
 
 
 def _continual_files(params: Params) -> dict[str, list[Path]]:
-    answer_list = [Path(params.expert.answer_list)] if params.expert.answer_list else []
+    for path in params.expert.files:
+        read_answer_list(path)  # A bad one is refused now, not after the features.
     return {
         "stream": source_paths(params.stream)
         + [path for task in params.stream.retired for path in Archive(task).folder.rglob("*")],
         "features": _weights(params.backbone.name, params.features.question_encoder),
-        "expert": answer_list,
-        "baseline": answer_list,
+        "expert": params.expert.files,
+        "baseline": params.expert.files,
     }
 
 

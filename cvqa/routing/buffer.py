@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cvqa.errors import CvqaError
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Rows, Tables, TaskTables
 
@@ -18,7 +19,12 @@ def router_rows(tables: Tables, seen: Sequence[str], params: RouterParams) -> di
     """All of the last task's rows, and an equal share of the replay buffer for each before it."""
     *earlier, newest = seen
     replayed = {name: replayed_rows(tables[name], len(earlier), params) for name in earlier}
-    return replayed | {newest: _by_priority(tables[newest], params)}
+    if not len(own := _by_priority(tables[newest], params)):
+        raise CvqaError(
+            f"router.rows is {params.rows}, but {newest} has no such row that is not reserved. "
+            "Set it to both, or lower expert.reserved_share."
+        )
+    return replayed | {newest: own}
 
 
 def replayed_rows(task: TaskTables, among: int, params: RouterParams) -> Rows:

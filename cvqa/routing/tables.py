@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cvqa.errors import CvqaError
-from cvqa.hashing import fraction
+from cvqa.hashing import memory_priority
 from cvqa.parquet import column_matrix, read_notes, read_rows, read_table
 from cvqa.project import layout
 from cvqa.retirement.archive import retirement_notes
@@ -87,7 +87,7 @@ class TaskTables:
     def priorities(self, seed: int) -> Floats:
         """Each row's fixed random place in the queue for memory, from 0 to 1."""
         if seed not in self._priorities:
-            draws = [fraction("memory", seed, self.name, question) for question in self.ids]
+            draws = [memory_priority(seed, self.name, question) for question in self.ids]
             self._priorities[seed] = np.array(draws)
         return self._priorities[seed]
 

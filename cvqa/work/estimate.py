@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from cvqa.errors import CvqaError
 from cvqa.experts.params import ExpertParams, TableParams
-from cvqa.progress import show_bytes, show_seconds
 from cvqa.store import store_path
+from cvqa.units import show_bytes, show_seconds
 
 # A training step takes about as long as this many forward passes.
 _TRAINING_PASSES = 2.5

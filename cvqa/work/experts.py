@@ -1,7 +1,6 @@
 """The job of an `expert` stage. Its result is one zip file, whose checksums reveal damage."""
 
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
@@ -34,18 +33,16 @@ class ExpertWork(Work):
 
     def train(self, task: str) -> None:
         stored, bench = self._stored(task), self.bench
+        opened = open_task(task, bench, self._params)
         checkpoint = Checkpoint(
             store_path("checkpoints", f"{stored.stem}.safetensors"),
             bench.compute.checkpoint_seconds,
         )
-        opened, started = open_task(task, bench, self._params), time.perf_counter()
         with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
             train_expert(
                 bench.backbone, opened, self._params, folder := Path(scratch, task), checkpoint
             )
-            record_expert_cost(
-                folder, Cost(time.perf_counter() - started, peak_bytes(opened.device))
-            )
+            record_expert_cost(folder, Cost(checkpoint.elapsed, peak_bytes(opened.device)))
             with atomic(stored) as file, zipfile.ZipFile(file, "w") as packed:
                 for path in sorted(folder.iterdir()):
                     packed.write(path, path.name)
@@ -59,8 +56,7 @@ class ExpertWork(Work):
                 packed.extractall(scratch)
 
     def _stored(self, task: str) -> Path:
-        answer_list = [Path(self._params.answer_list)] if self._params.answer_list else []
-        files = [layout.task_file(task), layout.features_file(task), *answer_list]
+        files = [layout.task_file(task), layout.features_file(task), *self._params.files]
         contents = list(map(file_digest, files))
         key = digest(
             code_key(__file__), self.bench.identity, self._params.model_dump(), task, contents

@@ -32,8 +32,7 @@ def write_features(names: list[str], work: FeatureWork, workers: Workers) -> Non
         shard for own in shards.values() for shard in own if not is_stored(work.key(shard))
     ]:
         announce(work, workers, tasks)
-        wanted = sorted({image for images, _ in missing for image in images})
-        [unseen] = workers.run(work.missing_images, [(wanted,)], "Looking for images", "job")
+        [unseen] = workers.run(work.missing_images, [(missing,)], "Looking for images", "job")
         workers.run(
             work.fill_images,
             [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)],

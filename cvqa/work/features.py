@@ -29,8 +29,10 @@ class FeatureWork(Work):
         code = [code_key(module.__file__) for module in (cache, registry, untrained)]
         return digest(code, self.bench.identity, self._proposals, rows)
 
-    def missing_images(self, images: Sequence[str]) -> list[str]:
-        return self.bench.cache.missing_images(images)
+    def missing_images(self, shards: Sequence[Shard]) -> list[str]:
+        """A shard whose states are stored has no use for its images."""
+        held = self.bench.cache
+        return held.missing_images([i for s in shards if held.missing_shards(*s) for i in s[0]])
 
     def fill_images(self, images: Sequence[str]) -> None:
         self.bench.cache.fill_images(images, "features")

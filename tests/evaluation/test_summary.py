@@ -67,3 +67,9 @@ def test_every_test_row_counts_and_the_oracle_is_the_tasks_own_expert(smoke_proj
         cell = pd.read_parquet(smoke_project / f"data/tables/{task}/{task}.parquet")
         top = cell.query("split == 'test'")["top_score"].mean()
         assert own["oracle_accuracy"] == pytest.approx(100 * top, abs=1e-3)
+
+
+def test_spellings_of_one_answer_count_once_in_the_normalised_mean():
+    table = predictions().drop_columns("answers")
+    table = table.append_column("answers", [[["x"], ["x"], ["Two"], ["2"]]])
+    assert summarize(table, ["a", "b"])["mean_per_type"]["normalized_per_type"]["u"] == 50

@@ -18,12 +18,6 @@ def test_a_worked_example():
     assert means["normalized_harmonic"] == pytest.approx(4 / 7)
 
 
-def test_references_outside_the_vocabulary_are_one_wrong_answer():
-    means = mean_per_type(TYPES, REFERENCES, SCORES, vocabulary=["red", "1"])
-    assert means["per_type"]["color"] == 0.5
-    assert means["normalized_per_type"]["color"] == 0.5
-
-
 def test_a_failed_type_and_no_types():
     assert mean_per_type(["a", "b"], ["x", "x"], [1, 0])["harmonic"] == 0
     assert mean_per_type([], [], [])["arithmetic"] is None

@@ -113,3 +113,17 @@ def test_pruning_takes_the_least_used_and_spares_replies_and_strangers(tmp_path,
     assert left("--older-than", "30") == (3000, ["a.json", "c", "d", "holiday.jpg"])
     assert left("--max-size", "0.0000025") == (2000, ["a.json", "d", "holiday.jpg"])
     assert left("--max-size", "0", "--cues") == (0, ["holiday.jpg"])
+
+
+def test_a_bad_answer_list_is_refused_by_the_first_stage(project, change):
+    (project / "answers.json").write_text("[1, 2]")
+    change("expert.answer_list=answers.json")
+    with pytest.raises(CvqaError, match=r"answers\.json must be a JSON list"):
+        run_stage("inputs")
+
+
+def test_a_router_with_no_rows_to_learn_from_is_refused(project, change):
+    change("router.rows=val", "expert.reserved_share=0.999999")
+    run_stage("tables")
+    with pytest.raises(CvqaError, match=r"router\.rows is val, but \w+ has no such row"):
+        run_stage("steps")

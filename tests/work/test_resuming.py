@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -67,7 +68,20 @@ def test_training_resumes_to_the_same_bytes(project, tmp_path, changes):
     assert train(tmp_path / "again", changes, Checkpoint(tmp_path / "checkpoint", 60)) == expected
 
 
-@pytest.mark.parametrize("loss", ["softmax", "ldam"])
+def test_a_resumed_expert_is_charged_its_earlier_time(project, tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    monkeypatch.setattr("cvqa.experts.checkpoint.time", clock)
+    stopping = Stopping(tmp_path / "checkpoint", 1)
+    clock.monotonic = lambda: 40.0
+    with pytest.raises(Stop):
+        train(tmp_path / "expert", {}, stopping)
+    resumed = Checkpoint(stopping.path, 60)
+    clock.monotonic = lambda: 42.0
+    train(tmp_path / "expert", {}, resumed)
+    assert resumed.elapsed == 42
+
+
+@pytest.mark.parametrize("loss", ["softmax", "ldam", "gcl"])
 def test_accumulated_gradients_train_the_same_expert(project, change, tmp_path, loss):
     changes = {"loss": loss, "head": "cosine", "head_epochs": 0, "epochs": 1}
     train(tmp_path / "whole", changes)
@@ -96,6 +110,14 @@ def test_features_resume_by_shard(project, monkeypatch):
         run_stage("features")
     run_stage("features")
     assert (calls.count(calls[0]), calls.count(calls[1])) == (1, 2)
+
+
+def test_stored_states_spare_the_images(project):
+    for pruned in ([], ["images", "tables"]):
+        for folder in (layout.FEATURES, *map(store_path, pruned)):
+            shutil.rmtree(folder)
+        run_stage("features")
+    assert not store_path("images").exists()
 
 
 def test_every_cut_file_of_the_store_and_a_flipped_bit_in_a_cell_are_repaired(project):
