@@ -15,10 +15,9 @@ from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import option_column
 from cvqa.data.labels import task_id
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Log, count, quote
+from cvqa.data.records import Log
 from cvqa.data.splits import SPLITS
 from cvqa.data.survey import survey
-from cvqa.data.survey_text import aligned, column_lines, with_verdict
 from cvqa.errors import CvqaError
 
 
@@ -32,9 +31,13 @@ def survey_either(
         if wanted is not None or not _has_options(stream):
             raise
         choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
-        if _open_ended(choice):
-            choice["warnings"].append(f"It cannot be read as an open-ended stream: {refusal}")
-        return choice
+        if not _open_ended(choice):
+            return choice
+        stop = (
+            f"It cannot be read as an open-ended stream: {refusal}\n"
+            "For multiple choice, add --preset cogr."
+        )
+        return choice | {"obstacles": [stop, *choice["obstacles"]], "valid": False, "ready": False}
     if result["has_options"]:
         try:
             choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
@@ -88,6 +91,7 @@ def survey_choices(
             for found in sets
             for file in found.files
         },
+        "has_options": bool(sizes),
         "questions": len(records),
         "images": len({record.image for record in records}),
         "images_opened": open_images,
@@ -103,25 +107,3 @@ def survey_choices(
         "ready": not stops,
         "answers": dict(sorted(answers.items(), key=lambda item: (-item[1], item[0]))),
     }
-
-
-def format_choice_survey(result: dict[str, Any]) -> str:
-    opening = (
-        f"{count(result['questions'], 'multiple-choice question')} on "
-        f"{count(result['images'], 'image')} (format: {result['format']})"
-    )
-    sizes = [f"{rows:,} with {size}" for size, rows in result["options"].items()]
-    if derived := result["questions"] - sum(result["options"].values()):
-        sizes.append(f"{derived:,} with none, for which they are derived")
-    rows = [
-        [name, *(f"{counts[split]:,}" for split in SPLITS), quote(category, 40)]
-        for name, found in result["sets"].items()
-        for category, counts in found["categories"].items()
-    ]
-    blocks = [
-        [opening, *column_lines(result["files"])],
-        [f"Options: {', '.join(sizes)}", "", aligned([["set", *SPLITS, "category"], *rows])]
-        if rows
-        else [],
-    ]
-    return with_verdict(result, blocks)

@@ -26,7 +26,8 @@ def check(
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
     from cvqa.choice.data_params import ChoiceDataParams
-    from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
+    from cvqa.choice.survey import survey_choices, survey_either
+    from cvqa.choice.survey_text import format_choice_survey
     from cvqa.data.params import StreamParams
     from cvqa.data.survey_text import format_survey
     from cvqa.errors import CvqaError

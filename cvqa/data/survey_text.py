@@ -34,7 +34,9 @@ def format_survey(survey: dict[str, Any]) -> str:
     return with_verdict(survey, blocks)
 
 
-def with_verdict(survey: dict[str, Any], blocks: list[list[str]]) -> str:
+def with_verdict(
+    survey: dict[str, Any], blocks: list[list[str]], ready: str = "Ready to learn."
+) -> str:
     """The blocks of lines, then what is amiss and whether the data is ready."""
     notes = [
         f"Images shared between splits: {survey['shared_images']:,}",
@@ -49,10 +51,7 @@ def with_verdict(survey: dict[str, Any], blocks: list[list[str]]) -> str:
     if survey["valid"] and survey["bad_rows"]:
         notes.append(f"Skipped {count(len(survey['bad_rows']), 'bad row')}:")
         notes += ["  {file}, {unit} {row}: {cause}".format(**row) for row in survey["bad_rows"]]
-    verdict = [
-        "Ready to learn." if survey["ready"] else "Not ready to learn.",
-        *survey["obstacles"],
-    ]
+    verdict = [ready if survey["ready"] else "Not ready to learn.", *survey["obstacles"]]
     return "\n\n".join("\n".join(block) for block in [*blocks, notes, verdict] if block)
 
 

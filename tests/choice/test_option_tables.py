@@ -146,9 +146,11 @@ def test_columns_a_and_b_change_nothing_for_open_ended_questions(tmp_path):
 def test_check_reads_a_table_that_has_only_an_index_as_multiple_choice(tmp_path):
     path = write_table(tmp_path, rows_with(lambda n: {"options": "x|y", "answer_idx": n % 2}))
     result = run(path)
-    assert result.exit_code == 0
+    assert result.exit_code == 1
     assert "Options: 30 with 2" in result.stdout
     assert "cannot be read as an open-ended stream" in result.stdout
+    asked = run(path, "--preset", "cogr")
+    assert (asked.exit_code, "Ready to learn with --preset cogr." in asked.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("flags", [["--preset", "cogr"], ["--set", "choice_data.options=3"]])

@@ -9,6 +9,6 @@ ICONQA_SPLITS, ICONQA_SKILLS = "pid_splits.json", "pid2skills.json"
 
 
 def companions(path: Path) -> list[Path]:
-    """The files that are read along with `path`, if it is IconQA's list of problems."""
+    """The files that are read along with `path`, should it be IconQA's list of problems."""
     beside = [path.with_name(name) for name in (ICONQA_SPLITS, ICONQA_SKILLS)]
-    return [file for file in beside if path.name.startswith("problems") and file.is_file()]
+    return [file for file in beside if file.is_file()]
