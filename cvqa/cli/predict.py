@@ -54,6 +54,9 @@ def predict(
         ),
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Of --questions, if unusual.")] = None,
+    list_separator: Annotated[
+        str | None, typer.Option(help="Between the options in a cell of --questions, if not |.")
+    ] = None,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
@@ -62,7 +65,7 @@ def predict(
     load: Callable[[], cvqa.Model] = partial(
         cvqa.load, model, device=device, backbone=backbone, question_encoder=question_encoder
     )
-    for_files = any([questions, output, output_format, images, columns, encoding])
+    for_files = any([questions, output, output_format, images, columns, encoding, list_separator])
     if image is not None and question is not None and not for_files:
         from cvqa.serving.inputs import clean_question, image_file
 
@@ -73,7 +76,9 @@ def predict(
         from cvqa.serving.question_files import answer_file
 
         names = _parse_columns(columns or [])
-        results = answer_file(load, questions, output, output_format, images, names, encoding)
+        results = answer_file(
+            load, questions, output, output_format, images, names, encoding, list_separator or "|"
+        )
         _report(results, output, as_json)
     else:
         raise CvqaError("give either IMAGE and QUESTION, or --questions FILE and --output FILE.")
@@ -94,15 +99,16 @@ def _parse_columns(settings: list[str]) -> "Columns":
 
 def _describe(answer: "cvqa.Answer") -> str:
     others = [f"{other.answer} ({other.confidence:.1%})" for other in answer.alternatives]
+    text = "The question or an option" if isinstance(answer, cvqa.ChoiceAnswer) else "The question"
     lines = {
         "Best guess" if answer.abstained else "Answer": answer.answer,
         "Confidence": f"{answer.confidence:.1%}",
         "Abstained": answer.reason,
         "Alternatives": ", ".join(others) or None,
         "Experts": ", ".join(f"{task} ({weight:.1%})" for task, weight in answer.experts.items()),
-        "Note": "The question was too long, and was cut." if answer.truncated else None,
+        "Note": f"{text} was too long, and was cut." if answer.truncated else None,
     }
-    return "\n".join(f"{key:14}{_shown(text)}" for key, text in lines.items() if text is not None)
+    return "\n".join(f"{key:14}{_shown(line)}" for key, line in lines.items() if line is not None)
 
 
 def _report(results: "Results", output: Path, as_json: bool) -> None:

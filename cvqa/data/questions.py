@@ -1,7 +1,6 @@
 """Read a file of questions to answer. Answers, tasks and splits in it are ignored."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -28,6 +27,7 @@ class Question:
     question: str = ""
     options: list[str] | None = None
     problem: str | None = None  # names the file, the row and the cause
+    options_problem: str | None = None  # a cause that matters only to a model that takes them
 
 
 def read_questions(
@@ -59,8 +59,10 @@ def read_questions(
             if isinstance(row, BadRow):
                 raise row
             _read_into(fields, reader, row, lambda name: finder().find(name, path.parent))
-            with suppress(BadRow) if guessed else nullcontext():
+            try:
                 fields["options"] = distinct(reader.options(row)) or None
+            except BadRow as error:
+                fields["options_problem"] = str(error)
         except BadRow as error:
             fields["problem"] = f"{path}, {sheet.unit} {number}: {error}"
         yield Question(number, **fields)

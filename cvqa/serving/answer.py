@@ -29,7 +29,7 @@ class Answer:
     alternatives: list[Alternative]
     """The next best answers, the likeliest first."""
     truncated: bool
-    """Whether the question was cut to the backbone's token limit."""
+    """Whether the question, or an option, was cut to the backbone's token limit."""
 
 
 @dataclass(frozen=True)

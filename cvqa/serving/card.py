@@ -57,7 +57,10 @@ def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequ
         [
             name,
             f"{found['questions']:,}",
-            *(_number(found[key]) for key in ("accuracy", "untrained_accuracy")),
+            *(
+                _number(found[key])
+                for key in ("accuracy", "untrained_accuracy", "per_token_accuracy")
+            ),
             _number(found["ece"], 3),
         ]
         for name, found in metrics["sets"].items()
@@ -77,7 +80,9 @@ def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequ
         "## Pretrained weights",
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
         "## Results",
-        _table(["Set", "Test questions", "Accuracy (%)", "Untrained (%)", "ECE"], rows),
+        "Accuracy is in percent. The untrained backbone picks the option that it is likeliest to "
+        "generate, in all or per token.",
+        _table(["Set", "Test questions", "Accuracy", "Untrained", "Per token", "ECE"], rows),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]

@@ -25,13 +25,14 @@ def answer_file(
     images: Path | None = None,
     columns: Columns | None = None,
     encoding: str | None = None,
+    separator: str = "|",
 ) -> Results:
     """Write the answers to `output`. Whatever can fail at once does, before the model loads."""
     if not (output_format := output_format or _SUFFIXES.get(output.suffix.lower())):
         raise CvqaError(f"{output} must end in .csv, .jsonl or .json, unless --format is given.")
     if output.exists() and not output.is_file():
         raise CvqaError(f"{output} is not a file. Name a file for the answers.")
-    questions = list(read_questions(source, images, columns, encoding))
+    questions = list(read_questions(source, images, columns, encoding, separator))
     if output.exists() and output.samefile(source):
         raise CvqaError(f"{output} holds the questions. Name another file for the answers.")
     if not questions:
@@ -69,6 +70,10 @@ def _with_unique_keys(questions: Sequence[Question], source: Path) -> list[Quest
 
 
 def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Results:
+    if model.takes_options:
+        questions = [
+            _failed(q, source, q.options_problem) if q.options_problem else q for q in questions
+        ]
     # Questions on one image go together, so that it is encoded once however the file is ordered.
     by_image: dict[Path | bytes, list[int]] = defaultdict(list)
     for place, question in enumerate(questions):

@@ -112,6 +112,21 @@ def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model
     assert json.loads(rows["options"][1]) == model.ask(IMAGE, QUESTION, OPTIONS).options
 
 
+def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
+    choice_project, smoke_project, model, tmp_path
+):
+    table, output = tmp_path / "q.jsonl", tmp_path / "a.jsonl"
+    cells = [";".join(OPTIONS), [{"not": "text"}]]
+    rows = [{"image": str(IMAGE), "question": QUESTION, "options": cell} for cell in cells]
+    table.write_text("\n".join(map(json.dumps, rows)))
+    flags = "--questions", table, "--images", STORED, "--output", output, "--list-separator", ";"
+    assert cli("predict", smoke_project / "data/model", *flags).exit_code == 0
+    assert cli("predict", choice_project / "data/model", *flags).exit_code == 1
+    good, bad = map(json.loads, output.read_text().splitlines())
+    assert good["options"] == model.ask(IMAGE, QUESTION, OPTIONS).options
+    assert "options" in bad["error"]
+
+
 def test_a_model_stored_in_format_1_still_gives_its_answers():
     expected = json.loads((STORED / "choice_expected.json").read_text())
     answer = cvqa.load(STORED / "choice_model", device="cpu").ask(IMAGE, QUESTION, list(expected))
