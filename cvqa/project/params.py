@@ -72,6 +72,12 @@ class Params(Section):
         return self
 
     @model_validator(mode="after")
+    def _choice_reads_every_row(self) -> Self:
+        if self.stream.retired and self.pipeline == "choice":
+            raise ValueError("the multiple-choice pipeline cannot learn from a retired task")
+        return self
+
+    @model_validator(mode="after")
     def _prompts_have_a_reader(self) -> Self:
         if not self.cues.model_written and "prompts" in self.choice_studies.chosen(False):
             raise ValueError("the study `prompts` needs cues.source to be endpoint or local")

@@ -123,6 +123,9 @@ def test_a_cue_file_has_general_rows_own_rows_and_attempts(tmp_path):
     path.write_text("option,positive,negative\ncat,fur,\n,tail,\n")
     with pytest.raises(CvqaError, match=r"cues\.csv, row 3: has no option"):
         CueFile(path)
+    path.write_text(f"option,positive,negative\ncat,{'|'.join('abcdefghi')},\n")
+    with pytest.raises(CvqaError, match="row 2: its positive cell has over 8 cues"):
+        CueFile(path)
 
 
 def test_each_text_is_embedded_once_whatever_its_batch(tmp_path, monkeypatch):

@@ -35,6 +35,8 @@ class _TryAgain(Exception):
 
 
 class Endpoint(Writer):
+    advice = "Once the endpoint is mended, raise cues.endpoint.ask_again to ask for those again."
+
     def __init__(self, params: EndpointParams, prompt: PromptName) -> None:
         self._params, self._prompt, self.concurrency = params, prompt, params.concurrency
         self.ask_again = params.ask_again

@@ -75,6 +75,10 @@ class CueParams(Section):
         return self.source in ("endpoint", "local")
 
     @property
+    def other_prompt(self) -> str:
+        return "minimal" if self.prompt == "full" else "full"
+
+    @property
     def author(self) -> str:
         """Who wrote the cues, for reports."""
         if self.model_written:

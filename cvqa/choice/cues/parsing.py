@@ -42,6 +42,18 @@ def parse_cues(listed: Any) -> list[Cue]:
     return cues
 
 
+def excess(listed: list[Any]) -> str | None:
+    """What `parse_cues` would cut from these."""
+    cues = list(map(_as_list, listed))
+    if len(cues) > _MOST_CUES:
+        return f"over {_MOST_CUES} cues"
+    if any(len(cue) > _MOST_WORDINGS for cue in cues):
+        return f"a cue with over {_MOST_WORDINGS} wordings"
+    if any(len(str(text)) > _MOST_CHARACTERS for cue in cues for text in cue):
+        return f"a cue of over {_MOST_CHARACTERS} characters"
+    return None
+
+
 def _entry(entry: Any) -> OptionCues:
     if not isinstance(entry, dict):
         return OptionCues()

@@ -17,7 +17,6 @@ from cvqa.parquet import read_table, write_table
 from cvqa.progress import track
 from cvqa.store import store_path
 
-ADVICE = "Once an endpoint is mended, raise cues.endpoint.ask_again to ask for those again."
 _MOST_USELESS = 10
 _SCHEMA = pa.schema([("key", pa.string()), ("reply", pa.string())])
 
@@ -28,6 +27,8 @@ class Writer(ABC):
     concurrency = 1
     ask_again = 0
     """How often a reply with no usable cue is asked for again."""
+    advice = "Try another model."
+    """For when no reply is of use."""
 
     @abstractmethod
     def identify(self, request: Request, attempt: int) -> list[object]:
@@ -103,7 +104,7 @@ class Replies:
                     if wary and useless == _MOST_USELESS:
                         raise CvqaError(
                             f"none of {useless} replies held a cue. "
-                            f"The last: {quote(reply, 300)}. {ADVICE}"
+                            f"The last: {quote(reply, 300)}. {writer.advice}"
                         )
             except BaseException:  # Calls under way are paid for, so they finish and are kept.
                 writer.stop()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvqa.choice.cues.cue import OptionCues, Request
-from cvqa.choice.cues.parsing import parse_cues
+from cvqa.choice.cues.parsing import excess, parse_cues
 from cvqa.data.cells import RowReader
 from cvqa.data.columns import Column, plain
 from cvqa.data.labels import fold
@@ -100,6 +100,11 @@ def _columns(header: list[str]) -> dict[str, Column]:
 def _listed(reader: RowReader, row: Cells, side: str) -> list[object]:
     """JSON and Parquet can give a cue's wordings as a list inside the list."""
     cell = reader.cell(row, side)
-    if isinstance(cell, list) and any(isinstance(cue, list) for cue in cell):
-        return cell
-    return list(reader.texts(row, side))
+    listed: list[object] = (
+        cell
+        if isinstance(cell, list) and any(isinstance(cue, list) for cue in cell)
+        else list(reader.texts(row, side))
+    )
+    if too_much := excess(listed):
+        raise BadRow(f"its {side} cell has {too_much}")
+    return listed

@@ -22,6 +22,11 @@ class Written:
     table: pa.Table
     counts: dict[str, int]
 
+    @property
+    def has_cues(self) -> bool:
+        """From any attempt. The counts are of the first."""
+        return any(any(self.table[side].to_pylist()) for side in ("positive", "negative"))
+
 
 def training_cues(
     requests: Sequence[Request],

@@ -38,7 +38,6 @@ def plan_studies(
     params: ChoiceStudyParams, mixture: MixtureParams, cues: CueParams
 ) -> dict[str, Plan]:
     full, plain = {FULL: Variant()}, {PLAIN: Variant(WITHOUT_CUES)}
-    other = "Minimal" if cues.prompt == "full" else "Full"
     plans = {
         "baselines": Plan(
             "Baselines",
@@ -80,7 +79,7 @@ def plan_studies(
         "prompts": Plan(
             "Prompts",
             "The same model wrote the cues of both rows.",
-            full | {f"{other} prompt": Variant(other_prompt=True)},
+            full | {f"{cues.other_prompt.capitalize()} prompt": Variant(other_prompt=True)},
         ),
         "sweep": Plan(
             "Experts and K",
