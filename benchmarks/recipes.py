@@ -15,6 +15,7 @@ import pandas as pd
 import typer
 
 from cvqa.files import remove
+from cvqa.hashing import digest
 from cvqa.metrics.intervals import paired_interval
 from cvqa.project import layout
 from cvqa.project.create import create_project
@@ -27,7 +28,7 @@ JOINT_SCORES = layout.baseline_predictions("joint")
 
 def finished_run(work: Path, base: dict[str, Any], variant: str, seed: int) -> Path:
     """`variant` is default, paper, joint, or settings of the default parted by spaces."""
-    project = work / f"{variant.replace('/', '_')}-{seed}"
+    project = work / f"{variant.replace('/', '_')}-{seed}-{digest(base)[:8]}"
     if (project / layout.METRICS).exists() or (project / JOINT_SCORES).exists():
         return project
     settings = variant.split() if "=" in variant else []

@@ -8,8 +8,6 @@ import argparse
 import json
 import os
 import random
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from cvqa.costs import peak_resident_bytes
 from cvqa.data.image_check import verify
 from cvqa.data.params import StreamParams
 from cvqa.data.published import VQACL_TASK_OF_TYPE, VQACL_TASKS
@@ -76,13 +75,12 @@ def measure(data: Path, stream: Path) -> dict[str, Any]:
     build_stream(StreamParams(data=str(data), tasks=VQACL_TASKS), stream)
     summary = read_record(stream / "summary.json")
     kept = sum(task["train"] + task["val"] + task["test"] for task in summary["tasks"].values())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "questions": kept + sum(summary["left_out"].values()),
         "json_mb": round(sum(file.stat().st_size for file in data.glob("*.json")) / 1e6),
         "wall_seconds": round(time.perf_counter() - wall, 1),
         "cpu_seconds": round(time.process_time() - cpu, 1),
-        "peak_memory_gb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+        "peak_memory_gb": round((peak_resident_bytes() or 0) / 1e9, 2),
     }
 
 

@@ -185,6 +185,8 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, dict[str,
 
     whole = scratch / "whole"
     if arguments.project:
+        if read_yaml(arguments.project / PARAMS_FILE).get("tables", {}).get("top_logits"):
+            sys.exit(f"The tables of {arguments.project} are cut already, so show no error.")
         link(arguments.project, whole, layout.TABLES)
     else:
         whole.mkdir()

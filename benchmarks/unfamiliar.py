@@ -39,7 +39,9 @@ def main(project: Path, other: Path, images: int = 100, other_images: int = 20) 
         abstained, confidence = np.mean([(a.abstained, a.confidence) for a in found], axis=0)
         print(f"| {name} | {len(found)} | {abstained:.0%} | {confidence:.2f} |")
 
-    piped = pd.read_parquet(project / layout.PREDICTIONS).set_index("id").loc[own["id"]]
+    asked = ["image", "question"]  # An id need only be unique within its task.
+    piped = pd.read_parquet(project / layout.PREDICTIONS).drop_duplicates(asked).set_index(asked)
+    piped = piped.loc[pd.MultiIndex.from_frame(own[asked])]
     same = sum(piped["answer"] == [answer.answer for answer in answers["Own test rows"]])
     gap = (piped["confidence"] - [a.confidence for a in answers["Own test rows"]]).abs().max()
     print(f"\n{same} of {len(own)} answers equal the pipeline's; confidences are within {gap:.4f}.")

@@ -21,7 +21,6 @@ _DISTRIBUTIONS = {
     "numpy": "numpy",
     "peft": "peft",
     "scipy": "scipy",
-    "sklearn": "scikit-learn",
     "torch": "torch",
     "transformers": "transformers",
 }
