@@ -63,7 +63,8 @@ def test_a_cold_run_sees_each_image_once_and_reaches_the_same_bytes(
     seen, stock = Counter(), Backbone.image_trunk
 
     def counted(self, pixels):
-        seen.update(image.numpy().tobytes() for image in pixels)
+        # The estimate is timed on plain grey.
+        seen.update(image.numpy().tobytes() for image in pixels if len(image[0].unique()) > 1)
         return stock(self, pixels)
 
     monkeypatch.setattr(Backbone, "image_trunk", counted)

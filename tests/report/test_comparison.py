@@ -8,7 +8,7 @@ import pytest
 from cvqa.comparison.results import Baseline, Run
 from cvqa.project import layout
 from cvqa.project.stages import run_pipeline
-from cvqa.report.build import FIGURES, PAGE, TABLES
+from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.verdicts import judge_baselines
 from cvqa.studies.results import Estimate
 from tests.comparison.support import add_baseline, copy_project, guesses

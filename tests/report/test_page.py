@@ -17,9 +17,9 @@ from cvqa.project.params import Params
 from cvqa.project.params_file import update_params
 from cvqa.project.sections import read_yaml, validate
 from cvqa.project.stages import run_pipeline
-from cvqa.report.build import FIGURES, PAGE, TABLES
 from cvqa.report.evidence import Evidence
 from cvqa.report.examples import find_examples
+from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.record import RECORDED_BLOCKS
 from cvqa.report.result_tables import abstention
 from cvqa.report.warnings import find_warnings

@@ -15,7 +15,7 @@ from tests.serving.support import ANSWER, serving
 
 uvicorn = pytest.importorskip("uvicorn", reason="the serve extra is not installed")
 
-CONSTANT = SimpleNamespace(tasks={"a": "A"}, ask=lambda image, question: ANSWER)
+CONSTANT = SimpleNamespace(tasks={"a": "A"}, takes_options=False, ask=lambda *asked: ANSWER)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,8 @@ def test_16_concurrent_clients_get_the_answers_they_get_alone(http, selective_pr
 
 def test_the_service_describes_itself(http, url, model):
     assert http.get(f"{url}/health").json() == {"status": "ok"}
-    assert http.get(f"{url}/model").json() == {"tasks": model.tasks, "max_upload_bytes": 100_000}
+    about = {"tasks": model.tasks, "max_upload_bytes": 100_000, "takes_options": False}
+    assert http.get(f"{url}/model").json() == about
     schemas = http.get(f"{url}/openapi.json").json()["components"]["schemas"]
     assert list(schemas["Answer"]["properties"]) == list(asdict(ANSWER))
     assert "openapi.json" in http.get(f"{url}/docs").text
@@ -109,12 +110,15 @@ def test_a_token_guards_the_model_but_not_health(http):
 def test_a_full_queue_replies_503_and_recovers(http):
     entered, release = threading.Event(), threading.Event()
 
-    def ask(image, question):
+    def ask(*asked):
         entered.set()
         release.wait(120)
         return ANSWER
 
-    with serving(SimpleNamespace(ask=ask), queue=1) as url, ThreadPoolExecutor() as pool:
+    with (
+        serving(SimpleNamespace(ask=ask, takes_options=False), queue=1) as url,
+        ThreadPoolExecutor() as pool,
+    ):
         first = pool.submit(http.post, f"{url}/ask", **form())
         assert entered.wait(120)
         refused, health = http.post(f"{url}/ask", **form()), http.get(f"{url}/health")
