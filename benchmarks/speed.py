@@ -55,7 +55,7 @@ def run_slice(
         "speedup": ledger.seconds["plain"] / ledger.seconds["cvqa"],
         "plain_passes": made,
         "plain_rates": loop.ledger.rates(),
-        "agreement": compare(project, list(stream.tasks), answered, confidence, backbone.precision),
+        "agreement": compare(project, loop, answered, confidence, backbone.precision),
     }
 
 

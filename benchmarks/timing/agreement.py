@@ -1,6 +1,5 @@
 """Whether the plain loop and a finished project reached the same results."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,49 +9,62 @@ import torch
 from scipy.special import softmax
 
 from cvqa.project import layout
+from cvqa.routing.router import Router
+from cvqa.routing.step import Step
 from cvqa.routing.tables import Floats
-from timing.plain_loop import Answered
+from timing.plain_loop import Answered, PlainLoop
 
-_MOST_DISTANCE = {torch.float32: 0.005, torch.bfloat16: 0.05}
-# cvqa keeps its features in float16. Training a router magnifies that rounding to about a
-# hundredth of its weights, and near-ties may then go either way.
-_LEAST_SAME_ANSWERS = 0.85
-_MOST_PROBABILITY_GAP = 0.05
+_MOST_GAP = {torch.float32: 0.005, torch.bfloat16: 0.05}
+_LEAST_SAME_ANSWERS = 0.85  # A near tie may go either way.
 
 
 def compare(
-    project: Path, tasks: Sequence[str], plain: Answered, confidence: Floats, precision: torch.dtype
+    project: Path, loop: PlainLoop, plain: Answered, confidence: Floats, precision: torch.dtype
 ) -> dict[str, Any]:
-    """On the test questions. An expert's distance is the total variation between its answers."""
+    """The experts, all that the routers learn from, and the answers under one router must agree.
+
+    Both sides train routers with the same code, which magnifies float16's rounding of their inputs
+    to a few hundredths of a weight. So the answers under each side's own are only reported.
+    """
+    tasks = loop.steps[-1].seen
     keys = [(question.task, question.id) for question in plain.questions]
     ours = pd.read_parquet(project / layout.PREDICTIONS).set_index(["task", "id"]).loc[keys]
-    distances = {}
+    gaps = {}
     for expert, logits in zip(tasks, plain.logits, strict=True):
         cells = {task: pd.read_parquet(project / layout.cell_file(expert, task)) for task in tasks}
         rows = pd.concat({task: cell.set_index("id") for task, cell in cells.items()}).loc[keys]
-        distances[expert] = _distance(np.stack(rows["logits"]).astype(np.float32), logits)
-    same = float(np.mean(ours["answer"].to_numpy() == np.array(plain.answers)))
-    gap = float(np.abs(ours["probability"] - plain.probability).mean())
-    limit = _MOST_DISTANCE[precision]
-    pooled_alike = same >= _LEAST_SAME_ANSWERS and gap <= _MOST_PROBABILITY_GAP
+        gaps[f"expert {expert}"] = _distance(np.stack(rows["logits"]).astype(np.float32), logits)
+    pairs = [(Step.read(project / layout.step_file(step.seen[-1])), step) for step in loop.steps]
+    gaps["router inputs"] = max(_gap(a.inputs, b.inputs) for a, b in pairs)
+    gaps["utilities"] = max(_gap(a.utilities, b.utilities) for a, b in pairs)
+    router = Router.load(project / layout.router_file(tasks[-1]))
+    same, gaps["probability"] = _alike(ours, loop.pool(plain.questions, plain.logits, router))
+    limit = _MOST_GAP[precision]
     return {
-        "agree": pooled_alike and all(distance <= limit for distance in distances.values()),
+        "agree": same >= _LEAST_SAME_ANSWERS and all(gap <= limit for gap in gaps.values()),
         "test_questions": len(keys),
         "same_answers": same,
-        "mean_probability_gap": gap,
-        # No limit: a calibrator that is fitted on a few rows moves far if one of them flips.
-        "mean_confidence_gap": float(np.abs(ours["confidence"] - confidence).mean()),
-        "mean_expert_distance": distances,
-        "limits": {
-            "same_answers": _LEAST_SAME_ANSWERS,
-            "mean_probability_gap": _MOST_PROBABILITY_GAP,
-            "mean_expert_distance": limit,
+        "mean_gaps": gaps,
+        "limits": {"same_answers": _LEAST_SAME_ANSWERS, "mean_gaps": limit},
+        "own_routers": {
+            **dict(zip(("same_answers", "probability_gap"), _alike(ours, plain), strict=True)),
+            "confidence_gap": float(np.abs(ours["confidence"] - confidence).mean()),
+            "accuracy": {"cvqa": 100 * ours["score"].mean(), "plain": 100 * plain.score.mean()},
         },
-        "accuracy": {"cvqa": 100 * ours["score"].mean(), "plain": 100 * plain.score.mean()},
     }
 
 
+def _alike(ours: pd.DataFrame, theirs: Answered) -> tuple[float, float]:
+    same = float(np.mean(ours["answer"].to_numpy() == np.array(theirs.answers)))
+    return same, _gap(ours["probability"].to_numpy(), theirs.probability)
+
+
+def _gap(ours: Floats, theirs: Floats) -> float:
+    return float(np.abs(ours - theirs).mean()) if ours.shape == theirs.shape else 1.0
+
+
 def _distance(ours: Floats, theirs: Floats) -> float:
+    """The mean total variation between two experts' answers."""
     if ours.shape != theirs.shape:
         return 1.0
     return float(np.abs(softmax(ours, axis=1) - softmax(theirs, axis=1)).sum(axis=1).mean() / 2)

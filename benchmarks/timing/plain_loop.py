@@ -42,6 +42,7 @@ class PlainLoop:
         self._encoder, self._tokenizer = load_frozen("AutoModel", source)
         self._encoder.to(stock.device)
         self._inputs: dict[Question, Floats] = {}
+        self.steps: list[Step] = []
 
     def run(self) -> tuple[Answered, Floats]:
         """The last step's answers to the test questions, and its confidence in them."""
@@ -51,7 +52,8 @@ class PlainLoop:
             seen.append(name)
             self._experts.learn(task)
             self._embed(task.questions)
-            router = train_router(self._step(seen), router, self._params.router)
+            self.steps.append(self._step(seen))
+            router = train_router(self.steps[-1], router, self._params.router)
             questions, rows, rate = self._stream.for_calibrator(seen)
             reserved = self._answer(questions, router)
             calibrator = fit_calibrator(rows, rate, reserved.probability, reserved.score)
@@ -69,8 +71,12 @@ class PlainLoop:
     def _answer(self, questions: Sequence[Question], router: Router) -> Answered:
         if not questions:
             return Answered([], [], np.empty(0), np.empty(0), [])
+        experts = range(len(self._experts.heads))
+        logits = [self._experts.run(expert, questions)[0].numpy() for expert in experts]
+        return self.pool(questions, logits, router)
+
+    def pool(self, questions: Sequence[Question], logits: list[Floats], router: Router) -> Answered:
         heads, top_k = self._experts.heads, self._params.aggregate.top_k
-        logits = [self._experts.run(expert, questions)[0].numpy() for expert in range(len(heads))]
         pooled = AnswerSpace([head.vocabulary.answers for head in heads]).pool(
             keep_top(router.weights(self._router_inputs(questions)), top_k),
             lambda expert, rows: logits[expert][rows],

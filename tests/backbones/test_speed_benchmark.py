@@ -27,7 +27,7 @@ def test_cvqa_agrees_with_the_plain_loop(tmp_path):
     assert derived["blip"].keys() == derived["vilt"].keys() >= {"speedup_over_plain"}
 
 
-def test_a_plain_loop_whose_adapters_do_not_learn_disagrees(smoke_project, monkeypatch):
+def test_a_plain_loop_with_another_recipe_disagrees(smoke_project, monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     from timing.agreement import compare
     from timing.plain_loop import PlainLoop
@@ -39,11 +39,12 @@ def test_a_plain_loop_whose_adapters_do_not_learn_disagrees(smoke_project, monke
     def agrees(overlay):
         params = updated_params(smoke_project / "params.yaml", overlay)
         backbone, stream = load_blip(params), Stream(smoke_project, params)
-        found = PlainLoop(StockBlip(backbone), stream, params).run()
-        return compare(smoke_project, params.stream.tasks, *found, backbone.precision)["agree"]
+        loop = PlainLoop(StockBlip(backbone), stream, params)
+        return compare(smoke_project, loop, *loop.run(), backbone.precision)["agree"]
 
     assert agrees({})
     assert not agrees({"expert": {"learning_rate": 0}})
+    assert not agrees({"aggregate": {"top_k": 1}})
 
 
 @pytest.mark.slow
