@@ -37,13 +37,16 @@ SETTINGS = [
 # These hold timings, once there are baselines.
 _TIMED = re.compile(r"run\.json|comparison_details|index\.html|/cost\.")
 _LONG_STAGES = ("features", "expert", "tables", "baseline", "cues", "mixture")
+# DVC rewrites these in place, so killing DVC itself can leave one that it then refuses.
+_DVC_FILES = ("dvc.lock", ".dvc/tmp/rwlock")
+TORN_LOG = "torn.log"
 
 
 class Repro:
     """One `dvc repro`, in a process group of its own."""
 
     def __init__(self, folder: Path, targets: Sequence[str] = ()) -> None:
-        self.folder, self.output = folder, ""
+        self.folder, self.targets, self.output = folder, targets, ""
         self.started: dict[str, float] = {}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.process = subprocess.Popen(
@@ -99,6 +102,15 @@ class Repro:
             raise RuntimeError(self.output)
         return status
 
+    def delete_torn_file(self) -> None:
+        """For a run that failed before its first stage: do as docs/long-runs.md says."""
+        torn = [name for name in _DVC_FILES if Path(name).name in self.output.lower()]
+        if self.started or not torn:
+            raise RuntimeError(self.output)
+        remove(self.folder / "project" / torn[0])
+        with (self.folder / TORN_LOG).open("a") as log:
+            print(torn[0], file=log)
+
 
 def kill_once(run: Repro, stages: Sequence[str], seconds: float, random: Random) -> str | None:
     """Kill the first of `stages` to start, and name the one then running; None if none was."""
@@ -106,6 +118,9 @@ def kill_once(run: Repro, stages: Sequence[str], seconds: float, random: Random)
     writes, dvc_too = random.choice([1, 1, 2, 3, 5, 8, 13]), random.random() < 0.6
     while run.running and run.started.keys().isdisjoint(stages):
         time.sleep(0.01)
+    if not run.started and run.finish():
+        run.delete_torn_file()
+        return kill_once(Repro(run.folder, run.targets), stages, seconds, random)
     count, before, deadline = len(run.started), run.files(), time.monotonic() + delay
     new: set[str] = set()
     while run.running and len(run.started) == count:
@@ -130,7 +145,9 @@ def outputs(project: Path) -> dict[str, str]:
 
 def complete(folder: Path, targets: Sequence[str] = ()) -> Repro:
     if (run := Repro(folder, targets)).finish():
-        raise RuntimeError(run.output)
+        run.delete_torn_file()
+        if (run := Repro(folder, targets)).finish():
+            raise RuntimeError(run.output)
     return run
 
 
@@ -167,6 +184,7 @@ def main(
     expected, random = outputs(reference / "project"), Random(seed)
     hits: list[tuple[str, bool]] = []
     different: list[str] = []
+    torn: list[str] = []
     done = 0
     while len(hits) < kills:
         share = min(-(-kills // rounds), kills - len(hits) + 2)
@@ -175,12 +193,14 @@ def main(
         different += sorted(
             {name for name, _ in outputs(folder / "project").items() ^ expected.items()}
         )
+        torn += log.read_text().split() if (log := folder / TORN_LOG).exists() else []
         done += 1
     report = {
         "kills": len(hits),
         "rounds": done,
         "by_stage": Counter(stage.partition("@")[0] for stage, _ in hits),
         "resumed_from_checkpoint": sum(resumed for _, resumed in hits),
+        "dvc_files_deleted": Counter(torn),
         "files_compared": len(expected),
         "different": different,
     }

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.kills import Repro, complete, kill_once, outputs
+from benchmarks.kills import TORN_LOG, Repro, complete, kill_once, outputs
 from cvqa.project.create import create_project
 from cvqa.project.presets import resolve
 
@@ -37,3 +37,16 @@ def test_two_runs_share_one_store(smoke_project, tmp_path):
     first, second = (outputs(folder / "project") for folder in folders)
     assert first == second
     assert first["reports/metrics.json"] == outputs(smoke_project)["reports/metrics.json"]
+
+
+@pytest.mark.slow
+def test_deleting_a_torn_lock_file_loses_nothing(tmp_path):
+    complete(start(tmp_path), ["tables"])
+    before = outputs(tmp_path / "project")
+    trained = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/experts/*")}
+    (tmp_path / "project/dvc.lock").write_text("")
+    complete(tmp_path, ["tables"])
+    assert (tmp_path / TORN_LOG).read_text() == "dvc.lock\n"
+    assert outputs(tmp_path / "project") == before
+    assert [path.stat().st_mtime_ns for path in trained] == list(trained.values())
+    assert len(trained) == 3

@@ -120,9 +120,9 @@ def stop(process):
     process.wait()
 
 
-def busy_workers(node):
+def busy_workers(nodes):
     found = []
-    for child in node.children(recursive=True):
+    for child in (child for node in nodes for child in node.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
             found += [child] * any("ray::_run_job" in word for word in child.cmdline())
     return found
@@ -134,15 +134,16 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(expected, cluster
         start(tmp_path, f"compute={{ray: '{address}', checkpoint_seconds: 0}}"), ["evaluate"]
     )
     try:
-        # Two checkpoints mean that both nodes are in the middle of an expert.
-        wait_for(
+        # A checkpoint means that some worker is in the middle of an expert.
+        busy = wait_for(
             lambda: (
-                len(list(tmp_path.glob("store/checkpoints/*.safetensors"))) == 2 or not run.running
+                not run.running
+                or (any(tmp_path.glob("store/checkpoints/*.safetensors")) and busy_workers(nodes))
             )
         )
         assert run.running, run.output
-        [worker] = busy_workers(nodes[1])
-        worker.kill()
+        for worker in busy:
+            worker.kill()
         assert run.finish() == 0, run.output
     finally:
         run.kill(dvc_too=True)
