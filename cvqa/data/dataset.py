@@ -1,5 +1,6 @@
 """Read data as the pipeline does. Building a stream and `cvqa check` both start here."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from cvqa.data.reading import DataFile, read_files
 from cvqa.data.records import BadRow, Log, Record, count, quote
 from cvqa.data.splits import assign_splits, describe_shared, shared_images, why_unusable
 from cvqa.data.tasks import Task, group_by_task, withhold_novel_group
+
+_POINTER = re.compile(r"\(?[A-Ha-h0-9][).]?")
 
 
 @dataclass
@@ -65,6 +68,12 @@ def load_dataset(
     params = with_scenes(params, scratch)
     log = Log()
     files = read_files(params, log, scratch if open_images else None)
+    for file in filter(_is_quiz, files):
+        log.warn(
+            f"The answers in {file.source.path.name} look like the letters or numbers of its "
+            "options. This pipeline shows the model no options, and would learn those as they "
+            "stand. For multiple choice, use --preset cogr."
+        )
     tasks = group_by_task(files, params, log)
     absent = None
     if wanted is not None:
@@ -107,6 +116,15 @@ def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:
     else:  # With bad rows mended, a task might be large enough.
         found += dataset.unusable.values()
     return [message for message in found if message]
+
+
+def _is_quiz(file: DataFile) -> bool:
+    answers = ((answer, row.options or []) for row in file.records for answer in row.answers)
+    return (
+        file.has_options
+        and bool(file.records)
+        and all(_POINTER.fullmatch(answer) and answer not in own for answer, own in answers)
+    )
 
 
 def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> str | None:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from cvqa.data.cells import RowReader
+from cvqa.data.choices.options import option_series
 from cvqa.data.columns import Column, header_score, match_columns
 from cvqa.data.formats import FORMATS, recognise
 from cvqa.data.params import Columns, StreamParams
@@ -27,6 +28,10 @@ class DataFile:
     columns: dict[str, Column]
     records: list[Record]
     header: list[str] = field(default_factory=list)
+
+    @property
+    def has_options(self) -> bool:
+        return "options" in self.columns or bool(option_series(self.header))
 
 
 def read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cvqa.data.choices.options import option_series
 from cvqa.data.dataset import load_dataset, obstacles
 from cvqa.data.image_names import image_key
 from cvqa.data.params import StreamParams
@@ -37,9 +36,7 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
             str(file.source.path): {field: str(column) for field, column in file.columns.items()}
             for file in dataset.files
         },
-        "has_options": any(
-            "options" in file.columns or option_series(file.header) for file in dataset.files
-        ),
+        "has_options": any(file.has_options for file in dataset.files),
         "questions": len(records),
         "images": _count_images(records),
         "images_opened": open_images,

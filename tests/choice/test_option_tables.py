@@ -143,6 +143,12 @@ def test_columns_a_and_b_change_nothing_for_open_ended_questions(tmp_path):
     assert (result.exit_code, json.loads(result.stdout)["answers"]) == (0, {"x": 1})
 
 
+@pytest.mark.parametrize(("given", "warned"), [("AB", True), (("cat", "dog"), False)])
+def test_an_open_ended_stream_of_letters_is_warned_of(tmp_path, given, warned):
+    rows = rows_with(lambda n: {"A": "cat", "B": "dog", "answer": given[n % 2]})
+    assert ("look like the letters" in run(write_table(tmp_path, rows)).stdout) == warned
+
+
 def test_check_reads_a_table_that_has_only_an_index_as_multiple_choice(tmp_path):
     path = write_table(tmp_path, rows_with(lambda n: {"options": "x|y", "answer_idx": n % 2}))
     result = run(path)
