@@ -23,6 +23,8 @@ class Scored:
     """(rows, the most options), -inf where a row has fewer."""
     per_token: Floats
     """The untrained backbone's log-probability for each token of an option, in the same places."""
+    cosines: Floats
+    """Between the untrained backbone's feature and each option, likewise."""
     gates: Floats
     """(rows, experts): the student's, over all experts."""
     chosen: NDArray[np.intp]
@@ -44,7 +46,8 @@ def score_options(mixture: Mixture, questions: Questions) -> Scored:
     for rows in torch.arange(len(questions)).split(_BATCH):
         found = mixture(inputs := questions.inputs(rows))
         room = 0, most - found.logits.shape[1]
-        scores = (pad(own, room, value=-torch.inf) for own in (found.logits, inputs.per_token))
+        by_option = found.logits, inputs.per_token, mixture.untrained_cosines(inputs)
+        scores = (pad(own, room, value=-torch.inf) for own in by_option)
         parts.append((*scores, found.student.softmax(-1), found.chosen, found.pooled))
     return Scored(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 

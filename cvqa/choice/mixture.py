@@ -82,7 +82,7 @@ class Mixture(nn.Module):
         self.spread = (features - self.centre).square().mean().sqrt().clamp(min=1e-3)
 
     def forward(self, inputs: Inputs, guidance: Guidance | None = None) -> Outputs:
-        params, features = self.params, (inputs.features - self.centre) / self.spread
+        params, features = self.params, self._standardised(inputs)
         student = teacher = self.router(features)
         if guidance:
             teacher = student + params.answer_strength * self.nudge(guidance.answer)
@@ -94,14 +94,21 @@ class Mixture(nn.Module):
         gates = (shared[:, None] + params.option_strength * nudges).softmax(-1)  # Eq. 6
         representations = gates @ outputs  # Eq. 7
         pooled = (student.gather(1, chosen).softmax(-1)[:, None] @ outputs)[:, 0]
-        logits = self._score(inputs, features, representations)
+        logits = self._score(inputs, representations)
         return Outputs(logits, representations, student, teacher, chosen, pooled)
+
+    def untrained_cosines(self, inputs: Inputs) -> Tensor:
+        """(rows, options): between the backbone's own feature and each option's text."""
+        return cosine_similarity(self._standardised(inputs)[:, None], inputs.options, dim=-1)
 
     def nudge(self, difference: Tensor) -> Tensor:
         """What the direction s = W (c+ - c-) of Eq. 2 adds to the logits: (Rs - mean) / |Rs|."""
         # R W is small, so this order spares a width-by-width product for every option.
         logits = difference @ (self.router.weight @ self.semantic.weight).T
         return (logits - logits.mean(-1, keepdim=True)) / (logits.norm(dim=-1, keepdim=True) + 1e-8)
+
+    def _standardised(self, inputs: Inputs) -> Tensor:
+        return (inputs.features - self.centre) / self.spread
 
     def _run_experts(self, features: Tensor, chosen: Tensor) -> Tensor:
         """(rows, top_k, width). Each expert runs once, on the rows that chose it."""
@@ -111,16 +118,15 @@ class Mixture(nn.Module):
             updates[rows, slots] = self.experts[expert](features[rows])
         return features[:, None] + updates
 
-    def _score(self, inputs: Inputs, features: Tensor, representations: Tensor) -> Tensor:
+    def _score(self, inputs: Inputs, representations: Tensor) -> Tensor:
         """The cosine with each option's text, and a weighted sum of the backbone's opinions."""
         bias, whole, per_token, unadapted = self.prior
         cosines = cosine_similarity(representations, inputs.options, dim=-1)
         logits = cosines / self.params.temperature + bias
         if self.params.from_backbone:
-            before = cosine_similarity(features[:, None], inputs.options, dim=-1)
             logits = (
                 logits
-                + unadapted * before / self.params.temperature
+                + unadapted * self.untrained_cosines(inputs) / self.params.temperature
                 # A long option's log-probability can be -80, and would drown every other term.
                 - whole * torch.log1p(-_log_shares(inputs.likelihoods, inputs.mask))
                 + per_token * _log_shares(inputs.per_token, inputs.mask)

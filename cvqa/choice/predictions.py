@@ -31,6 +31,7 @@ def predictions_table(
         "score": [float(choice == answer) for choice, answer in zip(choices, answers, strict=True)],
         "untrained_score": untrained(likelihoods),
         "per_token_score": untrained(scored.per_token.tolist()),
+        "cosine_score": untrained(scored.cosines.tolist()),
         "gates": matrix_column(scored.gates),
         "chosen": matrix_column(scored.chosen),
         "truncated": features["truncated"],

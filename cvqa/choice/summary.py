@@ -47,7 +47,7 @@ def routing(part: pa.Table) -> dict[str, float | None]:
 def _measure(part: pa.Table) -> dict[str, Any]:
     score, images = part["score"].to_numpy(), part["image"].to_numpy()
     untrained = None if part["untrained_score"].null_count else part["untrained_score"].to_numpy()
-    per_token = part["per_token_score"].to_numpy()
+    per_token, cosine = part["per_token_score"].to_numpy(), part["cosine_score"].to_numpy()
 
     def interval(values: Any) -> dict[str, float | None] | None:
         found = mean_interval(100 * values, images)
@@ -57,6 +57,7 @@ def _measure(part: pa.Table) -> dict[str, Any]:
         "accuracy": _rounded(100 * score.mean()),
         "untrained_accuracy": None if untrained is None else _rounded(100 * untrained.mean()),
         "per_token_accuracy": None if untrained is None else _rounded(100 * per_token.mean()),
+        "cosine_accuracy": None if untrained is None else _rounded(100 * cosine.mean()),
         "chance_accuracy": _rounded(
             np.mean(100 / pc.list_value_length(part["options"]).to_numpy())
         ),
@@ -65,6 +66,7 @@ def _measure(part: pa.Table) -> dict[str, Any]:
         "accuracy_interval": interval(score),
         "gain_interval": None if untrained is None else interval(score - untrained),
         "per_token_gain_interval": None if untrained is None else interval(score - per_token),
+        "cosine_gain_interval": None if untrained is None else interval(score - cosine),
         **routing(part),
     }
 

@@ -59,7 +59,12 @@ def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequ
             f"{found['questions']:,}",
             *(
                 _number(found[key])
-                for key in ("accuracy", "untrained_accuracy", "per_token_accuracy")
+                for key in (
+                    "accuracy",
+                    "untrained_accuracy",
+                    "per_token_accuracy",
+                    "cosine_accuracy",
+                )
             ),
             _number(found["ece"], 3),
         ]
@@ -81,8 +86,10 @@ def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequ
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
         "## Results",
         "Accuracy is in percent. The untrained backbone picks the option that it is likeliest to "
-        "generate, in all or per token.",
-        _table(["Set", "Test questions", "Accuracy", "Untrained", "Per token", "ECE"], rows),
+        "generate, in all or per token, or the one nearest its feature by cosine.",
+        _table(
+            ["Set", "Test questions", "Accuracy", "Untrained", "Per token", "Cosine", "ECE"], rows
+        ),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]

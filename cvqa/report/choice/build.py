@@ -16,6 +16,8 @@ from cvqa.report.parts import Part, Report, Section, Verdict
 from cvqa.report.publishing import publish
 from cvqa.report.table import Number
 
+_RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "cosine": "cosine"}
+
 
 def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
     metrics, data = read_json(root / layout.METRICS), read_record(root / layout.SUMMARY)
@@ -55,14 +57,17 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
 
 
 def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterator[Verdict]:
-    if (gain := tables.gain(found)) and (fair := tables.gain(found, per_token=True)):
-        reasons = (
-            f"It gets {found['accuracy']:.1f}% right and the untrained backbone "
-            f"{found['untrained_accuracy']:.1f}%, a difference of {gain.prose}. Ranking per "
-            f"token, the backbone gets {found['per_token_accuracy']:.1f}%: {fair.prose}."
+    leads = {key: lead for key in _RANKINGS if (lead := tables.gain(found, key))}
+    if leads:
+        untrained = ", ".join(
+            f"{found[f'{key}_accuracy']:.1f}% by {words}" for key, words in _RANKINGS.items()
         )
-        smaller = min(gain, fair, key=lambda lead: lead.value)
-        yield judge(f"Did training help on {name}?", smaller, reasons)
+        smallest = min(leads.values(), key=lambda lead: lead.value)
+        reasons = (
+            f"It gets {found['accuracy']:.1f}% right. The untrained backbone gets {untrained}. "
+            f"Against the best of those, the difference is {smallest.prose}."
+        )
+        yield judge(f"Did training help on {name}?", smallest, reasons)
     rows = (row for study in results.studies.values() for row in study.sets[name])
     if gap := next((row.difference for row in rows if row.label == PLAIN), None):
         lead = Number(-gap.value, 1, True, low=gap.high and -gap.high, high=gap.low and -gap.low)

@@ -10,7 +10,17 @@ Found = Mapping[str, Any]
 """One level of reports/choice.json."""
 
 _ROUTING = ["Sharpness", "Variance x 10"]
-_COLUMNS = ["Questions", "Accuracy", "Untrained", "Gain", "Per token", "Chance", "ECE", *_ROUTING]
+_COLUMNS = [
+    "Questions",
+    "Accuracy",
+    "Untrained",
+    "Gain",
+    "Per token",
+    "Cosine",
+    "Chance",
+    "ECE",
+    *_ROUTING,
+]
 _CUE_COUNTS = {
     "questions": "Training questions",
     "sides": "Sides: a positive and a negative for each option",
@@ -26,18 +36,20 @@ def accuracy(found: Found) -> Number:
     return Number(found["accuracy"], 1, **found["accuracy_interval"] or {})
 
 
-def gain(found: Found, *, per_token: bool = False) -> Number | None:
+def gain(found: Found, ranking: str = "untrained") -> Number | None:
+    """The lead over one of the untrained backbone's rankings: untrained, per_token or cosine."""
     if found["untrained_accuracy"] is None:
         return None
-    lead = found["accuracy"] - found["per_token_accuracy" if per_token else "untrained_accuracy"]
-    interval = found["per_token_gain_interval" if per_token else "gain_interval"]
+    lead = found["accuracy"] - found[f"{ranking}_accuracy"]
+    interval = found[f"{ranking}_gain_interval".removeprefix("untrained_")]
     return Number(lead, 1, signed=True, **interval or {})
 
 
 def sets(metrics: Found) -> Table:
     caption = (
         "Untrained is the option that the backbone finds likeliest, and gain is the lead over it. "
-        "Per token is untrained too, but does not hold an option's length against it."
+        "Per token does not hold an option's length against it, and cosine compares the backbone's "
+        "feature with the option's text; both are untrained too."
     )
     rows = [[name, *_cells(found)] for name, found in metrics["sets"].items()]
     return Table("sets", "Accuracy", caption, ["Set", *_COLUMNS], rows)
@@ -82,6 +94,7 @@ def _cells(found: Found) -> list[Cell]:
         number(found["untrained_accuracy"]),
         gain(found),
         number(found["per_token_accuracy"]),
+        number(found["cosine_accuracy"]),
         number(found["chance_accuracy"]),
         number(found["ece"], "ece"),
         *_routing(found),
