@@ -168,6 +168,8 @@ def test_a_useless_endpoint_is_stopped_early_and_can_be_asked_again(server, ask)
     server.script, server.delay = [completion("Say what?")] * 40, 0.01
     with pytest.raises(CvqaError, match=r"none of 10 replies held a cue. The last: 'Say what\?'"):
         ask(40)
+    with pytest.raises(CvqaError, match="held a cue"):
+        ask(40)  # The replies that it holds count too.
     paid, server.script = len(server.calls), []
     assert paid < 20
     assert all(map(all, ask(40, ask_again=1)[0]))

@@ -52,6 +52,7 @@ class Replies:
 
     def __init__(self, path: Path) -> None:
         self._path, self.asked = path, 0
+        self._any_usable, self._useless = False, set[str]()
         kept = read_table(path).to_pylist() if path.exists() else []
         self._known: dict[str, str] = {row["key"]: row["reply"] for row in kept}
 
@@ -66,9 +67,12 @@ class Replies:
                 if not any(found[row])
             }
             missing = {key: requests[row] for row, key in keys.items() if not self._has(key)}
-            self._ask(missing, writer, attempt, wary=not (attempt or again))
-            for row, key in keys.items():
-                found[row] = writer.parse(self._known[key], requests[row])
+            held = {row: key for row, key in keys.items() if key not in missing}
+            for row, key in held.items():
+                found[row] = self._parse(writer, key, requests[row])
+            self._ask(missing, writer, attempt)
+            for row in keys.keys() - held.keys():
+                found[row] = self._parse(writer, keys[row], requests[row])
         return found
 
     def save(self) -> None:
@@ -81,10 +85,15 @@ class Replies:
                 self._known[key] = read_record(_stored(key))["reply"]
         return key in self._known
 
-    def _ask(
-        self, missing: dict[str, Request], writer: Writer, attempt: int, *, wary: bool
-    ) -> None:
-        """If `wary`, a writer whose first replies are all unusable is not paid for the rest."""
+    def _parse(self, writer: Writer, key: str, request: Request) -> list[OptionCues]:
+        if any(cues := writer.parse(self._known[key], request)):
+            self._any_usable = True
+        else:
+            self._useless.add(key)
+        return cues
+
+    def _ask(self, missing: dict[str, Request], writer: Writer, attempt: int) -> None:
+        """A writer whose replies, old and new, are all unusable is not paid for the rest."""
 
         def ask(key: str) -> str:
             if not self._has(key):  # Another run may have asked meanwhile.
@@ -93,17 +102,16 @@ class Replies:
                 write_record(_stored(key), {"reply": reply})
             return key
 
-        useless = 0
         with ThreadPoolExecutor(writer.concurrency) as pool:
             calls = [pool.submit(ask, key) for key in missing]
             try:
                 for call in track(as_completed(calls), "Writing cues", "question", len(calls)):
                     reply = self._known[key := call.result()]
                     self.asked += 1
-                    wary, useless = wary and not any(writer.parse(reply, missing[key])), useless + 1
-                    if wary and useless == _MOST_USELESS:
+                    self._parse(writer, key, missing[key])
+                    if not self._any_usable and len(self._useless) >= _MOST_USELESS:
                         raise CvqaError(
-                            f"none of {useless} replies held a cue. "
+                            f"none of {len(self._useless)} replies held a cue. "
                             f"The last: {quote(reply, 300)}. {writer.advice}"
                         )
             except BaseException:  # Calls under way are paid for, so they finish and are kept.
