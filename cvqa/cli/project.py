@@ -51,7 +51,7 @@ def upgrade() -> None:
     from cvqa.project.create import update_project
 
     update_project(Path(), {}, upgrade=True)
-    typer.echo("Updated dvc.yaml and params.yaml. `git diff` shows how.")
+    typer.echo("dvc.yaml and params.yaml are up to date. `git diff` shows any change.")
 
 
 def retire(task: str = typer.Argument(help="An id in stream.tasks.")) -> None:

@@ -18,6 +18,7 @@ from cvqa.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, wri
 from cvqa.project.presets import merge
 from cvqa.project.sections import PARAMS_FILE, validate
 from cvqa.project.stages import TEMPLATE
+from cvqa.retirement.settings import check_retired
 
 COPIED = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
 WORKFLOW = ".github/workflows/dvc-diff.yml"
@@ -62,6 +63,9 @@ def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = Fal
     """Change parameters. To `upgrade`, or for another pipeline, also write dvc.yaml anew."""
     params, path = updated_params(folder / PARAMS_FILE, overlay), folder / DVC_FILE
     switched = path.exists() and pipeline_of(path) != params.pipeline
+    if overlay:
+        with chdir(folder):
+            check_retired(params)
     if renew := upgrade or switched:
         check_replaceable(path)
     # A multiple-choice project needed no list of tasks, and still has that of the scenes.

@@ -72,7 +72,7 @@ def _with_unique_keys(questions: Sequence[Question], source: Path) -> list[Quest
 def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Results:
     if model.takes_options:
         questions = [
-            _failed(q, source, q.options_problem) if q.options_problem else q for q in questions
+            _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
         ]
     # Questions on one image go together, so that it is encoded once however the file is ordered.
     by_image: dict[Path | bytes, list[int]] = defaultdict(list)
@@ -100,6 +100,12 @@ def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Re
                     results[place] = questions[place], reply
             bar.update(len(batch))
     return results
+
+
+def _options_problem(question: Question) -> str | None:
+    if question.options and len(question.options) == 1:
+        return "has only one option. If a cell lists several, give --list-separator."
+    return question.options_problem
 
 
 def _failed(question: Question, source: Path, cause: str) -> Question:

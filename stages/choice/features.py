@@ -18,7 +18,7 @@ def main() -> None:
     images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
     if unseen := bench.cache.missing_images(images):
         estimate = estimate_features(probe(bench.cache, questions, 1), len(unseen), len(rows))
-        print(estimate.describe(), flush=True)
+        print(estimate.describe(), "Options and cues come on top.", flush=True)
         if bench.compute.check_disk:
             estimate.check_disk()
     table = describe_questions(bench, rows)
