@@ -100,6 +100,7 @@ def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
     metrics = json.loads((project / layout.METRICS).read_text())
     assert rows[FULL].accuracy.value == metrics["accuracy"]
     assert rows["Untrained backbone"].accuracy.value == metrics["untrained_accuracy"]
+    assert rows["Untrained cosine"].accuracy.value == metrics["cosine_accuracy"]
     assert rows[PLAIN].difference.value == pytest.approx(
         rows[PLAIN].accuracy.value - metrics["accuracy"], abs=1e-3
     )
