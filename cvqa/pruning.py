@@ -49,9 +49,8 @@ def prune(*, days: float | None, most_bytes: float | None, cues: bool) -> int:
     """Delete what went unused for `days`, then the least recently used. Return the bytes freed."""
     found, now, freed = sorted(entries(), key=lambda entry: entry.used), time.time(), 0
     total = sum(entry.size for entry in found)
-    spared = (
-        {"costs"} if cues else {"costs", "cues"}
-    )  # A cost is a few bytes, and cannot be redone.
+    # A cost is a few bytes, and cannot be measured again.
+    spared = {"costs"} if cues else {"costs", "cues"}
     for entry in found:
         age = (now - entry.used) / _DAY
         abandoned = entry.path.suffix == ".partial" and age > 1

@@ -35,12 +35,13 @@ def main() -> None:
     if studies.need_test_cues:
         wanted[layout.TEST_CUES] = params
 
-    space = JointSpace(pin(params.encoder, params.encoder_revision), *hardware())
+    machine, (in_use, _) = hardware(), read_requests(None)
+    space = JointSpace(pin(params.encoder, params.encoder_revision), *machine)
     measure, replies = partial(measure_cues, space, params.positive_weight), Replies(layout.REPLIES)
     try:
         for path, settings in wanted.items():
             requests, answers = read_requests("test" if path == layout.TEST_CUES else "train")
-            with open_source(settings, replies, read_requests(None)[0], hardware()) as source:
+            with open_source(settings, replies, in_use, machine) as source:
                 if path == layout.TEST_CUES:
                     written = unlabelled_cues(requests, source)
                 else:

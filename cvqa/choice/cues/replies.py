@@ -108,7 +108,8 @@ class Replies:
                 for call in track(as_completed(calls), "Writing cues", "question", len(calls)):
                     reply = self._known[key := call.result()]
                     self.asked += 1
-                    self._parse(writer, key, missing[key])
+                    if not self._any_usable:
+                        self._parse(writer, key, missing[key])
                     if not self._any_usable and len(self._useless) >= _MOST_USELESS:
                         raise CvqaError(
                             f"none of {len(self._useless)} replies held a cue. "
