@@ -120,9 +120,9 @@ def stop(process):
     process.wait()
 
 
-def busy_workers(nodes):
+def busy_workers(node):
     found = []
-    for child in (child for node in nodes for child in node.children(recursive=True)):
+    for child in node.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             found += [child] * any("ray::_run_job" in word for word in child.cmdline())
     return found
@@ -134,16 +134,17 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(expected, cluster
         start(tmp_path, f"compute={{ray: '{address}', checkpoint_seconds: 0}}"), ["evaluate"]
     )
     try:
-        # A checkpoint means that some worker is in the middle of an expert.
+        # A checkpoint means that the experts are under way.
+        checkpoints = tmp_path / "store/checkpoints"
         busy = wait_for(
             lambda: (
                 not run.running
-                or (any(tmp_path.glob("store/checkpoints/*.safetensors")) and busy_workers(nodes))
+                or (any(checkpoints.glob("*.safetensors")) and busy_workers(nodes[1]))
             )
         )
         assert run.running, run.output
-        for worker in busy:
-            worker.kill()
+        [worker] = busy
+        worker.kill()
         assert run.finish() == 0, run.output
     finally:
         run.kill(dvc_too=True)
