@@ -20,6 +20,7 @@ test-slow: .venv/installed
 lint: .venv/installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy"
 
 .venv/installed: pyproject.toml constraints.txt

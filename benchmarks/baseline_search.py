@@ -14,8 +14,8 @@ import typer
 
 from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.baselines.planning import plan_baseline
-from cvqa.project.baselines import open_run
-from cvqa.project.params import read_params
+from cvqa.pipeline.project.baselines import open_run
+from cvqa.pipeline.project.params import read_params
 
 TASKS = 3
 PACE = ("pace", (0.3, 1.0, 3.0))
@@ -49,7 +49,9 @@ def main(project: Path, methods: list[str] = typer.Argument(None)) -> None:
     print("| Method | Setting | Value: validation accuracy | Best |\n|---|---|---|---|")
     # A process for each run, or one method's peak memory would be recorded as the next one's too.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cvqa.project.baselines", "cvqa.project.params"])
+    context.set_forkserver_preload(
+        ["cvqa.pipeline.project.baselines", "cvqa.pipeline.project.params"]
+    )
     with context.Pool(1, maxtasksperchild=1) as pool:
         for method in methods or METHODS:
             setting, values = GRIDS.get(method, PACE)

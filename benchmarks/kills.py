@@ -23,10 +23,10 @@ from random import Random
 import psutil
 import typer
 
-from cvqa.files import remove
-from cvqa.hashing import file_digest
-from cvqa.project.create import create_project
-from cvqa.project.presets import resolve
+from cvqa.core.hashing import file_digest
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.presets import resolve
+from cvqa.storage.files import remove
 
 # Enough rows for two shards a task, and a checkpoint after every step.
 SETTINGS = [

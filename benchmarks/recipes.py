@@ -14,13 +14,13 @@ from typing import Any
 import pandas as pd
 import typer
 
-from cvqa.files import remove
-from cvqa.hashing import digest
+from cvqa.core.hashing import digest
 from cvqa.metrics.intervals import paired_interval
-from cvqa.project import layout
-from cvqa.project.create import create_project
-from cvqa.project.presets import merge, resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.presets import merge, resolve
+from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.storage import layout
+from cvqa.storage.files import remove
 
 FROM_TABLES = {"router", "aggregate", "abstain"}
 JOINT_SCORES = layout.baseline_predictions("joint")

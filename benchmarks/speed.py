@@ -25,10 +25,10 @@ from timing.stock import StockBlip, StockVilt, load_blip
 from timing.workload import Stream
 
 from cvqa.backbones.base import Backbone
-from cvqa.errors import CvqaError
-from cvqa.project import layout
-from cvqa.project.create import create_project
-from cvqa.project.stages import run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.storage import layout
 
 VILT_SAMPLE = 8
 LATENCY_IMAGES = 16

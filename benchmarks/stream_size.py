@@ -17,12 +17,12 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from cvqa.costs import peak_resident_bytes
-from cvqa.data.image_check import verify
+from cvqa.data.image_files.check import verify
 from cvqa.data.params import StreamParams
-from cvqa.data.published import VQACL_TASK_OF_TYPE, VQACL_TASKS
 from cvqa.data.stream import build_stream
-from cvqa.files import read_record
+from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE, VQACL_TASKS
+from cvqa.storage.costs import peak_resident_bytes
+from cvqa.storage.files import read_record
 
 QUESTIONS_PER_IMAGE = 5.35
 TRAIN_SHARE = 0.674

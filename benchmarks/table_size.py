@@ -22,12 +22,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from cvqa.core.hashing import digest
 from cvqa.data.rows import TASK_SCHEMA
-from cvqa.hashing import digest
-from cvqa.parquet import matrix_column, read_notes, read_table, write_table
-from cvqa.project import layout
-from cvqa.project.sections import PARAMS_FILE, read_yaml
+from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
 from cvqa.routing.top_logits import keep_top_logits
+from cvqa.storage import layout
+from cvqa.storage.parquet import matrix_column, read_notes, read_table, write_table
 
 ROWS, HELD_OUT, TABLE_TRAIN_ROWS, QUESTIONS_PER_IMAGE = 660_000, 52_000, 5000, 5.35
 SHARES = (6157, 691, 7868, 1210, 2884, 1440, 2421, 1197, 1593, 215)  # VQACL's test questions

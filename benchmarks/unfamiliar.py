@@ -14,7 +14,7 @@ from PIL import Image
 
 import cvqa
 from cvqa.data.rows import read_image_paths
-from cvqa.project import layout
+from cvqa.storage import layout
 
 
 def sample(project: Path, images: int) -> pd.DataFrame:

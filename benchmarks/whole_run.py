@@ -19,11 +19,11 @@ from timing.repro import DVC_ITSELF, repro
 from timing.stock import StockBlip, load_blip
 from timing.workload import Stream
 
-from cvqa.errors import CvqaError
-from cvqa.project.create import create_project
-from cvqa.project.params_file import update_params
-from cvqa.project.sections import PARAMS_FILE
-from cvqa.project.stages import run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.stages import run_pipeline
 
 NEVER_REPEATED = {"features", "tables", DVC_ITSELF}
 """These two stages compute only what is missing, so both of their runs count."""

@@ -8,7 +8,7 @@ print(model.ask("photo.jpg", "What is on the table?"))
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 __all__ = ["Alternative", "Answer", "ChoiceAnswer", "CvqaError", "Model", "load"]
 

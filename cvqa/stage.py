@@ -3,8 +3,8 @@
 import gc
 import sys
 
-from cvqa.faults import explain
-from cvqa.project.stages import run_stage
+from cvqa.core.errors import explain
+from cvqa.pipeline.project.stages import run_stage
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

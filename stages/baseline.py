@@ -1,9 +1,9 @@
 """Train one baseline over the stream, from the last step that the store holds."""
 
-from cvqa.files import read_record, write_record
-from cvqa.parquet import write_table
-from cvqa.project import layout
-from cvqa.project.baselines import open_run
+from cvqa.pipeline.project.baselines import open_run
+from cvqa.storage import layout
+from cvqa.storage.files import read_record, write_record
+from cvqa.storage.parquet import write_table
 
 
 def main(name: str) -> None:

@@ -1,12 +1,12 @@
 """Fit each step's scaling, calibrator and abstention threshold on held-out rows."""
 
-from cvqa.files import write_record
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
+from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
+from cvqa.storage.files import write_record
 
 
 def main() -> None:

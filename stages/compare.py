@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from cvqa.analysis.comparison.compare import compare
+from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.analysis.comparison.results import DETAILS_FILE
 from cvqa.baselines.params import BaselineParams
-from cvqa.comparison.compare import compare
-from cvqa.comparison.params import LongTailParams
-from cvqa.comparison.results import DETAILS_FILE
-from cvqa.files import write_json
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
+from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.params import AggregateParams, RouterParams
+from cvqa.storage import layout
+from cvqa.storage.files import write_json
 
 
 def main() -> None:

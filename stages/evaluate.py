@@ -1,16 +1,16 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
-from cvqa.evaluation.plots import write_plots
-from cvqa.evaluation.predictions import predict_stream
-from cvqa.evaluation.summary import abstention, effective_reliability, summarize
-from cvqa.files import read_record, write_json
-from cvqa.parquet import write_table
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
+from cvqa.analysis.evaluation.plots import write_plots
+from cvqa.analysis.evaluation.predictions import predict_stream
+from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
+from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.calibration import Calibration
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
+from cvqa.storage.files import read_record, write_json
+from cvqa.storage.parquet import write_table
 
 
 def main() -> None:

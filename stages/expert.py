@@ -1,13 +1,13 @@
 """Train one task's expert, unless the store has it. With Ray, train all that are due at once."""
 
-from cvqa.files import copy
-from cvqa.parquet import read_notes, read_table
-from cvqa.project import layout
-from cvqa.retirement.archive import Archive, is_retired
-from cvqa.work.announcing import announce
-from cvqa.work.experts import ExpertWork
-from cvqa.work.stale import stale_experts
-from cvqa.work.workers import Workers
+from cvqa.pipeline.jobs.announcing import announce
+from cvqa.pipeline.jobs.experts import ExpertWork
+from cvqa.pipeline.jobs.stale import stale_experts
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive, is_retired
+from cvqa.storage.files import copy
+from cvqa.storage.parquet import read_notes, read_table
 
 
 def main(name: str) -> None:
@@ -16,7 +16,7 @@ def main(name: str) -> None:
         return
     work = ExpertWork(read_notes(layout.features_file(name))["revision"])
     if not work.is_stored(name):
-        others = stale_experts() if work.bench.compute.ray else []
+        others = stale_experts() if work.compute.ray else []
         due = {name, *(task for task in others if not (is_retired(task) or work.is_stored(task)))}
         # The largest first, so that none is left running alone at the end.
         ordered = sorted(due, key=lambda task: -len(read_table(layout.task_file(task), ["id"])))

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.backbones.sources import pin
-from cvqa.errors import CvqaError
-from cvqa.files import copy
-from cvqa.parquet import read_notes
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
-from cvqa.retirement.archive import Archive, is_retired
-from cvqa.reuse import keep_only
-from cvqa.work.feature_tables import write_embeddings, write_features
-from cvqa.work.features import EmbeddingWork, FeatureWork
-from cvqa.work.workers import Workers
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.jobs.feature_tables import write_embeddings, write_features
+from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive, is_retired
+from cvqa.storage.files import copy
+from cvqa.storage.parquet import read_notes
+from cvqa.storage.reuse import keep_only
 
 
 def main() -> None:

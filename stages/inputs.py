@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.baselines.planning import plan_baseline
-from cvqa.errors import CvqaError
-from cvqa.files import sweep_partial, write_record
-from cvqa.project import layout
-from cvqa.project.inputs import stage_inputs
-from cvqa.project.params import Params, read_params
-from cvqa.project.pipelines import DVC_FILE, pipeline_of
-from cvqa.retirement.settings import check_retired
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.inputs import stage_inputs
+from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.project.pipelines import DVC_FILE, pipeline_of
+from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.storage import layout
+from cvqa.storage.files import sweep_partial, write_record
 
 
 def main() -> None:

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.experts.params import ExpertParams
-from cvqa.files import read_json, read_record
-from cvqa.parquet import read_notes
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
+from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.report.warnings import find_warnings
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.serving.card import model_card
 from cvqa.serving.manifest import Manifest, Pretrained, Role
 from cvqa.serving.saving import save_model
 from cvqa.serving.sources import describe_source
+from cvqa.storage import layout
+from cvqa.storage.files import read_json, read_record
+from cvqa.storage.parquet import read_notes
 
 
 def main() -> None:

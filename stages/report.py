@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cvqa.project.params import read_params
+from cvqa.pipeline.project.params import read_params
 from cvqa.report.build import write_report
 
 
 def main() -> None:
-    write_report(Path(), read_params())
+    write_report(Path(), read_params().reported)

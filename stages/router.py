@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 
-from cvqa.errors import CvqaError
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest, file_digest
-from cvqa.parquet import read_notes
-from cvqa.project import layout
-from cvqa.project.sections import read_section
-from cvqa.retirement.archive import Archive, is_retired
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest, file_digest
+from cvqa.pipeline.project.sections import read_section
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.step import Step
 from cvqa.routing.training import train_router
-from cvqa.store import store_path
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive, is_retired
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.parquet import read_notes
+from cvqa.storage.store import store_path
 
 
 def main(task: str) -> None:

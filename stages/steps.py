@@ -1,11 +1,11 @@
 """Write what the router may read at each step, so that a step reruns only if that changes."""
 
-from cvqa.hashing import file_digest
-from cvqa.project import layout
-from cvqa.project.sections import read_section, read_tasks
+from cvqa.core.hashing import file_digest
+from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.params import RouterParams
 from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
 
 
 def main() -> None:

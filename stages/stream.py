@@ -1,9 +1,9 @@
 """Read the data, and write one file for each task."""
 
 from cvqa.data.params import StreamParams
-from cvqa.project import layout
-from cvqa.project.sections import read_section
-from cvqa.retirement.stream import build_with_retired
+from cvqa.pipeline.project.sections import read_section
+from cvqa.pipeline.retirement.stream import build_with_retired
+from cvqa.storage import layout
 
 
 def main() -> None:

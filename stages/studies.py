@@ -1,8 +1,8 @@
 """Run the studies that `studies.run` names, from the tables alone."""
 
-from cvqa.project.sections import read_section, read_tasks
-from cvqa.studies.params import StudyParams
-from cvqa.studies.results import STUDIES_FILE, Results
+from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.studies.results import STUDIES_FILE, Results
+from cvqa.pipeline.project.sections import read_section, read_tasks
 
 
 def main() -> None:
@@ -13,10 +13,10 @@ def main() -> None:
 
 def _run(params: StudyParams) -> Results:
     # Imported here so that a pipeline without studies does not wait for torch.
+    from cvqa.analysis.studies.suite import run_studies
+    from cvqa.analysis.studies.variants import Variant
     from cvqa.routing.params import AggregateParams, RouterParams
     from cvqa.routing.tables import Tables
-    from cvqa.studies.suite import run_studies
-    from cvqa.studies.variants import Variant
 
     project = Variant(
         read_section("router", RouterParams), read_section("aggregate", AggregateParams)

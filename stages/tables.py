@@ -1,14 +1,14 @@
 """Fill the cells, expert by task, that neither the workspace nor the store holds."""
 
-from cvqa.files import copy
-from cvqa.parquet import read_notes
-from cvqa.project import layout
-from cvqa.project.sections import read_tasks
-from cvqa.retirement.archive import Archive, is_retired
-from cvqa.reuse import collect, keep_only, reuse
-from cvqa.work.announcing import announce
-from cvqa.work.cells import CellWork
-from cvqa.work.workers import Workers
+from cvqa.pipeline.jobs.announcing import announce
+from cvqa.pipeline.jobs.cells import CellWork
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.pipeline.project.sections import read_tasks
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive, is_retired
+from cvqa.storage.files import copy
+from cvqa.storage.parquet import read_notes
+from cvqa.storage.reuse import collect, keep_only, reuse
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     with Workers() as workers:
         if missing:
             announce(work, workers, [], missing)
-        if work.bench.compute.ray:
+        if work.compute.ray:
             workers.run(work.prepare, sorted({(task,) for _, task in missing}), "States", "task")
         workers.run(work.fill, missing, "Tables", "cell")
     for expert, task in missing:

@@ -28,9 +28,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def smoke_project(tmp_path_factory, private_store):
     """A finished smoke project of three tasks, run without DVC. Copy it before changing it."""
-    from cvqa.project.create import create_project
-    from cvqa.project.presets import resolve
-    from cvqa.project.stages import run_pipeline
+    from cvqa.pipeline.project.create import create_project
+    from cvqa.pipeline.project.presets import resolve
+    from cvqa.pipeline.project.stages import run_pipeline
 
     folder = tmp_path_factory.mktemp("smoke") / "project"
     create_project(folder, resolve(["smoke"], ["stream.tasks=[exist, color, count]"]))

@@ -6,7 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from cvqa.cli.score import score
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 
 def annotation(question_id, question_type, answer_type, answers):

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
-from cvqa.project import layout
 from cvqa.routing.router import Router
 from cvqa.routing.step import Step
 from cvqa.routing.tables import Floats
+from cvqa.storage import layout
 from timing.plain_loop import Answered, PlainLoop
 
 _MOST_GAP = {torch.float32: 0.005, torch.bfloat16: 0.05}

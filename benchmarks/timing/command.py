@@ -13,8 +13,8 @@ import typer
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import TINY_MODELS
-from cvqa.errors import CvqaError
-from cvqa.project.presets import merge, resolve
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.presets import merge, resolve
 
 DEFAULT_BLIP = BackboneParams().name
 

@@ -9,13 +9,13 @@ from peft import get_peft_model
 from torch import Tensor
 
 from cvqa.backbones.proposal import Proposal
+from cvqa.core.hashing import derive_seed
 from cvqa.experts.early_stopping import BestEpoch
 from cvqa.experts.heads import Head, PretrainedHead
 from cvqa.experts.losses import softmax_loss, validation
 from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
 from cvqa.experts.vocabulary import learn_vocabulary
-from cvqa.hashing import derive_seed
-from cvqa.project.params import Params
+from cvqa.pipeline.project.params import Params
 from timing.clock import Ledger
 from timing.stock import StockBlip, batches, by_length
 from timing.workload import Question, Task

@@ -8,7 +8,7 @@ from cvqa.backbones.base import Backbone
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import TINY_MODELS, Source, pin
-from cvqa.files import write_json
+from cvqa.storage.files import write_json
 
 
 def random_vilt(blip: Backbone, folder: Path) -> Backbone:

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict, deque
 from pathlib import Path
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 DVC_ITSELF = "dvc"
 """The time before the first stage, and that spent on finding stages unchanged."""

@@ -16,10 +16,10 @@ from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
+from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
-from cvqa.errors import CvqaError
 from cvqa.experts.params import ExpertParams
-from cvqa.project.params import Params
+from cvqa.pipeline.project.params import Params
 from timing.workload import Question
 
 Item = TypeVar("Item")

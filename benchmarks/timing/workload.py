@@ -9,15 +9,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import fraction, memory_priority
 from cvqa.data.rows import read_image_paths
-from cvqa.errors import CvqaError
-from cvqa.files import copy, write_text
-from cvqa.hashing import fraction, memory_priority
-from cvqa.parquet import read_table
-from cvqa.project import layout
-from cvqa.project.params import Params
+from cvqa.pipeline.project.params import Params
 from cvqa.routing.buffer import calibration_rows, router_rows
 from cvqa.routing.tables import Floats, Rows, Tables
+from cvqa.storage import layout
+from cvqa.storage.files import copy, write_text
+from cvqa.storage.parquet import read_table
 
 _SLICE_TASKS = 3
 

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,10 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.sources import Source
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+
+if TYPE_CHECKING:
+    from cvqa.backbones.blip_decoding import Decoding
 
 State = dict[str, Tensor]
 """What passes between layers, batch first.
@@ -31,6 +34,15 @@ Prefix = tuple[Tensor, Tensor]
 Tap = Callable[[Tensor, Tensor | None], Prefix | None]
 """Sits in a layer's attention. It is shown the tokens that become keys and values, and their
 padding bias, and may return a prefix."""
+
+
+class AnswerLayer(NamedTuple):
+    """The frozen map from a question's feature to the logits of an answer's first token."""
+
+    weight: Tensor
+    bias: Tensor
+    tokens: list[list[int]]
+    """Of each answer that was asked about."""
 
 
 class Backbone(ABC):
@@ -155,6 +167,14 @@ class Backbone(ABC):
         """The untrained feature of each question, and its answers if the model can generate."""
         features = self.top(state)
         return features, [[] for _ in features]
+
+    def answer_layer(self, answers: list[str]) -> AnswerLayer | None:
+        """None for a model that was not trained to write answers."""
+        return None
+
+    def shared_decoding(self, state: State) -> "Decoding | None":
+        """A decoding whose first step is also `top`, if there is one, so that it runs once."""
+        return None
 
     def _run(self, state: State, start: int, stop: int, taps: Mapping[int, Tap]) -> State:
         with self.autocast():

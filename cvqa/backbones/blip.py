@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cvqa.backbones.base import Backbone, State, Tap, padding_bias
+from cvqa.backbones.base import AnswerLayer, Backbone, State, Tap, padding_bias
 from cvqa.backbones.blip_decoding import Decoding, embed_start
 from cvqa.backbones.blip_layers import (
     cross_attend,
@@ -64,9 +64,11 @@ class Blip(Backbone):
         """The map from `read_out`'s feature to the logits of an answer's first token."""
         return self.model.text_decoder.cls.predictions.decoder
 
-    def answer_tokens(self, answers: list[str]) -> list[list[int]]:
-        tokens = self.tokenizer(answers, add_special_tokens=False)["input_ids"] if answers else []
-        return [ids or [self.tokenizer.unk_token_id] for ids in tokens]
+    def answer_layer(self, answers: list[str]) -> AnswerLayer:
+        found = self.tokenizer(answers, add_special_tokens=False)["input_ids"] if answers else []
+        tokens = [ids or [self.tokenizer.unk_token_id] for ids in found]
+        layer = self.output_layer
+        return AnswerLayer(layer.weight.detach(), layer.bias.detach(), tokens)
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
         decoding = self.decoding(state)
@@ -78,7 +80,6 @@ class Blip(Backbone):
         encoded = self.top_state(state, stop=self.text_config.num_hidden_layers)
         return Decoding(self.model.text_decoder, self.tokenizer, self.autocast, encoded)
 
-    @property
-    def top_is_decoder(self) -> bool:
-        """If so, `top` and `Decoding.start` compute the same."""
-        return self.frozen_joint_layers == self.text_config.num_hidden_layers
+    def shared_decoding(self, state: State) -> Decoding | None:
+        top_is_decoder = self.frozen_joint_layers == self.text_config.num_hidden_layers
+        return self.decoding(state) if top_is_decoder else None

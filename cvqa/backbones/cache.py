@@ -10,11 +10,11 @@ from cvqa.backbones import shards, trunk
 from cvqa.backbones.base import Backbone, State
 from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.prefetch import ahead
-from cvqa.batching import chunks
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest
-from cvqa.progress import progress_bar
-from cvqa.store import store_path
+from cvqa.core.batching import chunks
+from cvqa.core.hashing import digest
+from cvqa.core.progress import progress_bar
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.store import store_path
 
 
 class FeatureCache:

@@ -2,7 +2,7 @@
 
 import torch
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 
 def choose_device(name: str) -> torch.device:

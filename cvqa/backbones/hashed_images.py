@@ -5,9 +5,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.storage.files import reading
 
 
 def load_hashed_image(path: Path, image: str) -> Image.Image:

@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder
 from cvqa.backbones.tiny import tiny_folder
-from cvqa.errors import CvqaError
-from cvqa.files import read_json
+from cvqa.core.errors import CvqaError
+from cvqa.storage.files import read_json
 
 
 def read_config(source: Source, filename: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from cvqa.backbones.device import choose_device
 from cvqa.backbones.frozen_linear import accelerate
 from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.sources import Source
-from cvqa.progress import track
+from cvqa.core.progress import track
 
 _MAX_TOKENS = 64
 _BATCH = 64

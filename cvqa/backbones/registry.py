@@ -8,7 +8,7 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import read_config
 from cvqa.backbones.sources import Source
 from cvqa.backbones.vilt import Vilt
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 BACKBONES: dict[str, type[Backbone]] = {"blip": Blip, "vilt": Vilt, "flava": Flava}
 

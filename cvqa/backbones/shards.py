@@ -12,8 +12,8 @@ from torch import Tensor
 from cvqa.backbones.base import State
 from cvqa.backbones.prefetch import ahead
 from cvqa.backbones.trunk import ALONG_QUESTION, Row, collate, on_device, padded
-from cvqa.batching import chunks
-from cvqa.files import atomic, reading
+from cvqa.core.batching import chunks
+from cvqa.storage.files import atomic, reading
 
 SHARD_ROWS = 256
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cvqa.errors import CvqaError
-from cvqa.hashing import digest, file_digest
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest, file_digest
 
 TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-bert", "tiny-siglip")
 _MODEL_FILES = (".json", ".txt", ".safetensors", ".bin")

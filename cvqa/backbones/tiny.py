@@ -9,10 +9,10 @@ import numpy as np
 import torch
 import transformers
 
-from cvqa.files import atomic, write_json
-from cvqa.fingerprint import code_key
-from cvqa.hashing import derive_seed
-from cvqa.store import store_path
+from cvqa.core.hashing import derive_seed
+from cvqa.storage.files import atomic, write_json
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.store import store_path
 
 _LETTERS = string.ascii_lowercase + string.digits
 _WORDS = "what which where how many is are there the of color shape yes no red blue left right"

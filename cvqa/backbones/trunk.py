@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Backbone, State
 from cvqa.backbones.prefetch import moved, pinned
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 Row = dict[str, Tensor]
 """One question's state: no batch dimension, no padding, float16, on the CPU."""

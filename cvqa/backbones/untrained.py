@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from cvqa.backbones.cache import FeatureCache
-from cvqa.parquet import matrix_column
+from cvqa.storage.parquet import matrix_column
 
 _BATCH = 256  # large, as its longest answer keeps a batch going
 _PROPOSAL = pa.struct(

@@ -8,7 +8,7 @@ from torch import Tensor
 from cvqa.backbones.base import State
 from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.trunk import collate
-from cvqa.batching import chunks
+from cvqa.core.batching import chunks
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import Vocabulary
 

@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cvqa.baselines.method import Method
-from cvqa.costs import Cost
 from cvqa.experts.heads import HEADS
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.files import atomic, reading
+from cvqa.storage.costs import Cost
+from cvqa.storage.files import atomic, reading
 
 _KEPT = "kept."
 

@@ -10,7 +10,7 @@ from cvqa.backbones.base import Tap
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import Method
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 _SHARED_LAYERS, _TASK_LAYERS = 2, 3
 

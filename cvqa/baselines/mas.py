@@ -4,7 +4,7 @@ import torch
 
 from cvqa.baselines.anchored import Anchored
 from cvqa.baselines.batch import sample
-from cvqa.batching import chunks
+from cvqa.core.batching import chunks
 
 
 class Mas(Anchored):

@@ -19,8 +19,8 @@ from pydantic import (
     model_validator,
 )
 
+from cvqa.core.section import Section
 from cvqa.experts.params import HeadName
-from cvqa.section import Section
 
 
 class MethodParams(Section):

@@ -5,8 +5,8 @@ from typing import Any
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.baselines.method import Method
+from cvqa.core.section import Section
 from cvqa.experts.params import ExpertParams, HeadName
-from cvqa.section import Section
 
 
 class Plan(Section):

@@ -6,8 +6,8 @@ from typing import Any
 from cvqa.backbones.params import BackboneParams
 from cvqa.baselines.params import BaselineParams
 from cvqa.experts.params import ExpertParams
-from cvqa.fingerprint import code_key
 from cvqa.routing.params import RouterParams
+from cvqa.storage.fingerprint import code_key
 
 
 def plan_baseline(

@@ -18,15 +18,15 @@ from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_no
 from cvqa.baselines.method import Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
-from cvqa.costs import Cost
+from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
 from cvqa.experts.optimizing import add_lora, peak_bytes
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import learn_vocabulary
-from cvqa.fingerprint import code_key
-from cvqa.hashing import derive_seed, digest, file_digest, memory_priority
-from cvqa.parquet import matrix_column, read_table
-from cvqa.reuse import stored_table
-from cvqa.store import store_path
+from cvqa.storage.costs import Cost
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.parquet import matrix_column, read_table
+from cvqa.storage.reuse import stored_table
+from cvqa.storage.store import store_path
 
 
 class Run:

@@ -5,11 +5,12 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from cvqa.core.section import Section
 from cvqa.data.choices.params import AnswerForm, companions
-from cvqa.data.labels import SAFE_ID, task_id
-from cvqa.data.limits import MAX_LIST_ITEMS
-from cvqa.data.params import Columns, FormatName, StreamParams, source_paths
-from cvqa.section import Section
+from cvqa.data.params import StreamParams, source_paths
+from cvqa.data.parsing.limits import MAX_LIST_ITEMS
+from cvqa.data.parsing.params import Columns, FormatName
+from cvqa.data.tasks.labels import SAFE_ID, task_id
 
 Use = Literal["both", "train", "test"]
 # What a further set states for itself, under the same names as the stream block.

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
 
-from cvqa.data.labels import fold
-from cvqa.data.records import Record
-from cvqa.hashing import derive_seed, digest
+from cvqa.core.hashing import derive_seed, digest
+from cvqa.data.parsing.records import Record
+from cvqa.data.tasks.labels import fold
 from cvqa.metrics.accuracy import match_key
 
 

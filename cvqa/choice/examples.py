@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from cvqa.choice.losses import Targets
 from cvqa.choice.mixture import Inputs
 from cvqa.choice.words import Words
-from cvqa.errors import CvqaError
-from cvqa.parquet import column_matrix
+from cvqa.core.errors import CvqaError
+from cvqa.storage.parquet import column_matrix
 
 
 class Questions:

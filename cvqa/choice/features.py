@@ -9,14 +9,14 @@ from torch import Tensor
 
 from cvqa.backbones import registry
 from cvqa.backbones.trunk import encode_images
-from cvqa.batching import chunks
+from cvqa.backbones.workbench import Workbench
 from cvqa.choice.likelihood import read_questions
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest
-from cvqa.parquet import matrix_column
-from cvqa.progress import track
-from cvqa.project.workbench import Workbench
-from cvqa.reuse import stored_table
+from cvqa.core.batching import chunks
+from cvqa.core.hashing import digest
+from cvqa.core.progress import track
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.parquet import matrix_column
+from cvqa.storage.reuse import stored_table
 
 _SHARD_ROWS = 256
 _GREY = (128, 128, 128)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from cvqa.choice.params import MixtureParams
-from cvqa.files import FORMAT_VERSION, atomic, check_format, reading
+from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
 
 _INITIAL_SPREAD = 0.02
 

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from cvqa.section import Section
+from cvqa.core.section import Section
 
 StudyName = Literal["baselines", "ablations", "prompt_only", "uncertainty", "prompts", "sweep"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from cvqa.choice.answering import Scored, ranking
-from cvqa.parquet import matrix_column
+from cvqa.storage.parquet import matrix_column
 
 
 def predictions_table(

@@ -9,13 +9,13 @@ from cvqa.choice.data_params import ChoiceDataParams, all_readings
 from cvqa.choice.derived import Distractors
 from cvqa.choice.selection import obstacles, select
 from cvqa.choice.sets import QuestionSet, load_sets
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.layouts import LAYOUTS
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Log
+from cvqa.data.parsing.records import Log
 from cvqa.data.writing import drafting, write_images
-from cvqa.errors import CvqaError
-from cvqa.files import write_record
-from cvqa.parquet import write_table
+from cvqa.storage.files import write_record
+from cvqa.storage.parquet import write_table
 
 QUESTION_SCHEMA = pa.schema(
     [

@@ -5,11 +5,11 @@ from collections import Counter
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.derived import Distractors
 from cvqa.choice.sets import QuestionSet
+from cvqa.core.hashing import digest
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Log, Record, count
-from cvqa.data.splits import SPLITS
+from cvqa.data.parsing.records import Log, Record, count
+from cvqa.data.tasks.splits import SPLITS
 from cvqa.data.writing import derive_ids
-from cvqa.hashing import digest
 
 _ADVICE = {
     "train": "Give a set with training rows, or set stream.resplit=true to cut by image.",

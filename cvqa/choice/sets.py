@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.choice.data_params import OWN_SETTINGS, ChoiceDataParams, Use
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.params import AnswerForm
 from cvqa.data.choices.reading import read_choice_file
 from cvqa.data.dataset import holds_vqa_v2, name_images, reject_repeated_ids, with_scenes
-from cvqa.data.image_check import attach_images
-from cvqa.data.labels import fold, task_id
+from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
-from cvqa.data.reading import DataFile, read_files
-from cvqa.data.records import BadRow, Log, Record
-from cvqa.data.splits import SPLITS, assign_splits, assign_training_splits
-from cvqa.data.task_rules import NoTask, Rules
-from cvqa.data.tasks import Task
-from cvqa.errors import CvqaError
+from cvqa.data.parsing.reading import DataFile, read_files
+from cvqa.data.parsing.records import BadRow, Log, Record
+from cvqa.data.tasks.grouping import Task
+from cvqa.data.tasks.labels import fold, task_id
+from cvqa.data.tasks.rules import NoTask, Rules
+from cvqa.data.tasks.splits import SPLITS, assign_splits, assign_training_splits
 
 
 @dataclass

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from cvqa.choice.diagnostics import routing_variance, sharpness
 from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.intervals import mean_interval
-from cvqa.parquet import column_matrix
+from cvqa.storage.parquet import column_matrix
 
 
 def summarize(predictions: pa.Table) -> dict[str, Any]:

@@ -11,14 +11,14 @@ from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.derived import main_answer
 from cvqa.choice.selection import obstacles, select
 from cvqa.choice.sets import load_sets
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import option_column
-from cvqa.data.labels import task_id
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Log
-from cvqa.data.splits import SPLITS
+from cvqa.data.parsing.records import Log
 from cvqa.data.survey import survey
-from cvqa.errors import CvqaError
+from cvqa.data.tasks.labels import task_id
+from cvqa.data.tasks.splits import SPLITS
 
 
 def survey_either(

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cvqa.data.records import count, quote
-from cvqa.data.splits import SPLITS
+from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey_text import aligned, column_lines, with_verdict
+from cvqa.data.tasks.splits import SPLITS
 
 
 def format_choice_survey(result: dict[str, Any]) -> str:

@@ -15,10 +15,10 @@ from cvqa.choice.losses import total_loss
 from cvqa.choice.mixture import Guidance, Mixture, Trained
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.words import Words
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import derive_seed
+from cvqa.core.progress import track
 from cvqa.experts.early_stopping import BestEpoch
-from cvqa.hashing import derive_seed
-from cvqa.progress import track
 from cvqa.routing.scaling import fit_scaling
 
 _WARM_UP = 100

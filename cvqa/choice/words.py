@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from cvqa.backbones.base import Backbone
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 
 class Words:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 
 def cache(
@@ -20,9 +20,9 @@ def cache(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the size of the store, or prune it. What is deleted is computed again if needed."""
-    from cvqa.pruning import KINDS, entries, prune
-    from cvqa.store import store_path
-    from cvqa.units import show_bytes
+    from cvqa.core.units import show_bytes
+    from cvqa.storage.pruning import KINDS, entries, prune
+    from cvqa.storage.store import store_path
 
     pruning = older_than is not None or max_size is not None
     if cues and not pruning:

@@ -28,11 +28,11 @@ def check(
     from cvqa.choice.data_params import ChoiceDataParams
     from cvqa.choice.survey import survey_choices, survey_either
     from cvqa.choice.survey_text import format_choice_survey
+    from cvqa.core.errors import CvqaError
+    from cvqa.core.section import validate
     from cvqa.data.params import StreamParams
     from cvqa.data.survey_text import format_survey
-    from cvqa.errors import CvqaError
-    from cvqa.project.presets import merge, resolve
-    from cvqa.project.sections import validate
+    from cvqa.pipeline.project.presets import merge, resolve
 
     blocks = resolve([], settings or []).keys()
     if others := blocks - {"stream", "choice_data"}:

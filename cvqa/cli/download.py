@@ -20,6 +20,6 @@ def download(
     ] = None,
 ) -> None:
     """Download a published data set. Run it again to carry on after an interruption."""
-    from cvqa.data.download import download_data_set
+    from cvqa.data.download.fetch import download_data_set
 
     download_data_set(name, to or Path(name), typer.echo, mirror)

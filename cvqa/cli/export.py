@@ -18,8 +18,8 @@ def export(
     question_encoder: MovedOption = None,
 ) -> None:
     """Check a model and copy it; with --with-backbone, so that it loads with no network."""
+    from cvqa.core.units import show_bytes
     from cvqa.serving.export import export_model
-    from cvqa.units import show_bytes
 
     export_model(
         model, out, with_backbone, {"backbone": backbone, "question_encoder": question_encoder}

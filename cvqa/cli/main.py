@@ -13,7 +13,7 @@ from cvqa.cli.predict import predict
 from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score
 from cvqa.cli.serve import serve
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 app = typer.Typer(
     help="Continual visual question answering with confidence that can be trusted.",

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import cvqa
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 if TYPE_CHECKING:
-    from cvqa.data.params import Columns
+    from cvqa.data.parsing.params import Columns
     from cvqa.serving.result_files import Results
 
 ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
@@ -85,7 +85,7 @@ def predict(
 
 
 def _parse_columns(settings: list[str]) -> "Columns":
-    from cvqa.data.params import Columns
+    from cvqa.data.parsing.params import Columns
 
     names = {}
     for setting in settings:

@@ -14,8 +14,8 @@ def init(
     settings: list[str] = typer.Option([], "--set", help="key=value; may be repeated."),
 ) -> None:
     """Make a Git and DVC project in which `dvc repro` works."""
-    from cvqa.project.create import create_project
-    from cvqa.project.presets import merge, resolve
+    from cvqa.pipeline.project.create import create_project
+    from cvqa.pipeline.project.presets import merge, resolve
 
     overlay = resolve(preset, settings)
     if data:
@@ -33,9 +33,9 @@ def preset(
     names: list[str] | None = typer.Argument(None, help="Presets to apply, in order."),
 ) -> None:
     """Write presets into this project's params.yaml, or list them."""
-    from cvqa.project.create import update_project
-    from cvqa.project.presets import describe_presets, resolve
-    from cvqa.project.sections import PARAMS_FILE
+    from cvqa.pipeline.project.create import update_project
+    from cvqa.pipeline.project.presets import describe_presets, resolve
+    from cvqa.pipeline.project.sections import PARAMS_FILE
 
     if names:
         update_project(Path(), resolve(names, []))
@@ -48,7 +48,7 @@ def preset(
 
 def upgrade() -> None:
     """Give this project the installed release's dvc.yaml, and its new keys in params.yaml."""
-    from cvqa.project.create import update_project
+    from cvqa.pipeline.project.create import update_project
 
     update_project(Path(), {}, upgrade=True)
     typer.echo("dvc.yaml and params.yaml are up to date. `git diff` shows any change.")
@@ -56,7 +56,7 @@ def upgrade() -> None:
 
 def retire(task: str = typer.Argument(help="An id in stream.tasks.")) -> None:
     """Keep what later steps need of a task, so that its source files can be deleted."""
-    from cvqa.retirement.retiring import retire as retire_task
+    from cvqa.pipeline.retirement.retiring import retire as retire_task
 
     archive = retire_task(task)
     total = sum(archive.record["summary"][split] for split in ("train", "val", "test"))

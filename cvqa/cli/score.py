@@ -28,7 +28,7 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Score any model's answers by the official VQA rule, and its confidences by ECE."""
-    from cvqa.scoring import describe, score_files
+    from cvqa.analysis.scoring.score import describe, score_files
 
     report = score_files(results, annotations, rule, subset=subset, per_question=per_question)
     typer.echo(json.dumps(report, indent=2) if as_json else describe(report))

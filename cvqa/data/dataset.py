@@ -5,14 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from cvqa.data.formats import FORMATS
-from cvqa.data.image_check import attach_images
+from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
-from cvqa.data.published import VQACL_TASK_OF_TYPE
-from cvqa.data.reading import DataFile, read_files
-from cvqa.data.records import BadRow, Log, Record, count, quote
-from cvqa.data.splits import assign_splits, describe_shared, shared_images, why_unusable
-from cvqa.data.tasks import Task, group_by_task, withhold_novel_group
+from cvqa.data.parsing.formats import FORMATS
+from cvqa.data.parsing.reading import DataFile, read_files
+from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
+from cvqa.data.tasks.grouping import Task, group_by_task, withhold_novel_group
+from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE
+from cvqa.data.tasks.splits import assign_splits, describe_shared, shared_images, why_unusable
 
 _POINTER = re.compile(r"\(?[A-Ha-h0-9][).]?")
 
@@ -55,7 +55,7 @@ def with_scenes(params: StreamParams, scratch: Path) -> StreamParams:
     """`params` if they name data, else ones that name scenes newly generated in `scratch`."""
     if params.data:
         return params
-    from cvqa.data.scenes import write_scenes
+    from cvqa.data.scenes.generate import write_scenes
 
     questions = write_scenes(params.scenes, scratch)
     return params.model_copy(update={"data": str(questions), "images": None})

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 MAX_PIXELS = 150_000_000
 # Named one by one because Pillow hands some others (EPS) to an outside interpreter.

@@ -5,30 +5,17 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cvqa.data.labels import SAFE_ID, task_id
-from cvqa.data.limits import MAX_TASKS
-from cvqa.data.scenes_params import ScenesParams
-from cvqa.data.sources import Found, find_sources, image_files
-from cvqa.section import Section
+from cvqa.core.section import Section
+from cvqa.data.parsing.limits import MAX_TASKS
+from cvqa.data.parsing.params import Columns, FormatName
+from cvqa.data.parsing.sources import Found, find_sources, image_files
+from cvqa.data.scenes.params import ScenesParams
+from cvqa.data.tasks.labels import SAFE_ID, task_id
+from cvqa.metrics.rules import SCORING_HELP, Scoring
 
-FormatName = Literal["auto", "table", "vqa_v2", "vqacl", "tdiuc", "okvqa", "gqa", "vizwiz"]
 TaskRule = Literal[
     "auto", "column", "file", "wording", "image_map", "supercategory", "object_group"
 ]
-
-
-class Columns(Section):
-    """The data's own names for each field. null finds a usual name; '' ignores the field."""
-
-    image: str | None = Field(default=None, description="Image file name, path or bytes")
-    question: str | None = Field(default=None, description="Question text")
-    answer: str | None = Field(default=None, description="One answer, never split")
-    answers: str | None = Field(default=None, description="Several answers, one per annotator")
-    task: str | None = Field(default=None, description="Task label, any text")
-    split: str | None = Field(default=None, description="train, val or test")
-    id: str | None = Field(default=None, description="Question id, unique within its task")
-    question_type: str | None = Field(default=None, description="Finer type, for per-type scores")
-    options: str | None = Field(default=None, description="Choices of a multiple-choice question")
 
 
 class Novel(Section):
@@ -94,6 +81,7 @@ class StreamParams(Section):
     skip_bad_rows: bool = Field(
         default=False, description="Leave out and count bad rows and images, instead of stopping"
     )
+    scoring: Scoring = Field(default="auto", description=SCORING_HELP)
     scenes: ScenesParams = Field(default=ScenesParams(), description="The generated scenes")
 
     @property

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cvqa.parquet import read_table
+from cvqa.storage.parquet import read_table
 
 TASK_SCHEMA = pa.schema(
     [

@@ -5,15 +5,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.dataset import Dataset, load_dataset, obstacles
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Record
+from cvqa.data.parsing.records import Record
 from cvqa.data.rows import TASK_SCHEMA
-from cvqa.data.splits import split_sizes
+from cvqa.data.tasks.splits import split_sizes
 from cvqa.data.writing import derive_ids, drafting, write_images
-from cvqa.errors import CvqaError
-from cvqa.files import write_record
-from cvqa.parquet import write_table
+from cvqa.storage.files import write_record
+from cvqa.storage.parquet import write_table
 
 
 def build_stream(params: StreamParams, folder: Path) -> None:

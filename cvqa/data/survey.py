@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cvqa.data.dataset import load_dataset, obstacles
-from cvqa.data.image_names import image_key
+from cvqa.data.image_files.names import image_key
 from cvqa.data.params import StreamParams
-from cvqa.data.records import Record
-from cvqa.data.splits import split_sizes
-from cvqa.data.tasks import Task
+from cvqa.data.parsing.records import Record
+from cvqa.data.tasks.grouping import Task
+from cvqa.data.tasks.splits import split_sizes
 from cvqa.metrics.accuracy import match_key
 
 RARE_BELOW = 5  # training questions

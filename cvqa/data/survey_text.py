@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from cvqa.data.records import count, quote
+from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey import RARE_BELOW
 
 _PAIRS_SHOWN = 5

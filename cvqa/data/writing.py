@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cvqa.data.records import Record
-from cvqa.data.sources import Source
-from cvqa.errors import CvqaError
-from cvqa.files import remove
-from cvqa.hashing import digest
-from cvqa.parquet import write_table
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.data.parsing.records import Record
+from cvqa.data.parsing.sources import Source
+from cvqa.storage.files import remove
+from cvqa.storage.parquet import write_table
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.core.errors import CvqaError
+from cvqa.storage.files import reading
 
 
 def read_answer_list(path: Path) -> list[str]:

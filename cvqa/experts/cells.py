@@ -7,12 +7,12 @@ import pyarrow as pa
 from torch import Tensor
 
 from cvqa.backbones.base import State
+from cvqa.core.hashing import fraction
+from cvqa.core.progress import progress_bar
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import Expert
 from cvqa.experts.task import Task
-from cvqa.hashing import fraction
-from cvqa.parquet import matrix_column
-from cvqa.progress import progress_bar
+from cvqa.storage.parquet import matrix_column
 
 _BATCH = 128
 

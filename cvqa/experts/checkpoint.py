@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cvqa.experts.early_stopping import BestEpoch
-from cvqa.files import atomic
+from cvqa.storage.files import atomic
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -10,9 +10,8 @@ from torch.nn.functional import linear, normalize
 from torch.nn.utils import parametrizations, parametrize
 
 from cvqa.backbones.base import Backbone
-from cvqa.backbones.blip import Blip
 from cvqa.backbones.proposal import Proposal
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
@@ -68,13 +67,12 @@ class PretrainedHead(Head):
 
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
         super().__init__(vocabulary)
-        if not isinstance(backbone, Blip):
+        if not (layer := backbone.answer_layer(vocabulary.answers)):
             raise CvqaError(
                 f"{backbone.source.name} has no answer layer to start from: "
                 "set expert.head to scratch, or use the preset paper-vilt or paper-flava."
             )
-        self._frozen = (backbone.output_layer.weight.detach(), backbone.output_layer.bias.detach())
-        tokens = backbone.answer_tokens(vocabulary.answers)
+        self._frozen, tokens = (layer.weight, layer.bias), layer.tokens
         self.register_buffer("first_tokens", torch.tensor([ids[0] for ids in tokens]))
         self.register_buffer("longer", torch.tensor([len(ids) > 1 for ids in tokens]).float())
         self.weight = nn.Parameter(torch.zeros(len(vocabulary), backbone.width))
@@ -160,10 +158,10 @@ class BalancedHead(Head):
 def _answer_directions(vocabulary: Vocabulary, backbone: Backbone) -> Tensor:
     """BLIP's own for each answer's first token, else random. Noise parts answers that share one."""
     noise = normalize(torch.randn(len(vocabulary), backbone.width))
-    if not isinstance(backbone, Blip):
+    if not (layer := backbone.answer_layer(vocabulary.answers)):
         return noise
-    first = [ids[0] for ids in backbone.answer_tokens(vocabulary.answers)]
-    return normalize(backbone.output_layer.weight.detach()[first].cpu()) + 0.1 * noise
+    first = [ids[0] for ids in layer.tokens]
+    return normalize(layer.weight[first].cpu()) + 0.1 * noise
 
 
 HEADS = {

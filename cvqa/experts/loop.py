@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cvqa.batching import chunks
-from cvqa.errors import CvqaError
+from cvqa.core.batching import chunks
+from cvqa.core.errors import CvqaError
+from cvqa.core.progress import progress_bar
 from cvqa.experts.checkpoint import Checkpoint, Progress
 from cvqa.experts.early_stopping import BestEpoch
 from cvqa.experts.heads import Head
 from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
 from cvqa.experts.params import ExpertParams
-from cvqa.progress import progress_bar
 
 
 class Learner(ABC):

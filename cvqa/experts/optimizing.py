@@ -9,9 +9,9 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
-from cvqa.costs import peak_resident_bytes
 from cvqa.experts.heads import Head
 from cvqa.experts.params import ExpertParams
+from cvqa.storage.costs import peak_resident_bytes
 
 MAX_GRADIENT_NORM = 5.0
 _MAX_WARM_UP = 50

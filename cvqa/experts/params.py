@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from cvqa.section import Section
+from cvqa.core.section import Section
 
 HeadName = Literal["pretrained", "scratch", "cosine", "balanced"]
 

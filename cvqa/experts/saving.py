@@ -11,10 +11,10 @@ from torch import Tensor
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.sources import Source
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.experts.heads import HEADS, Head
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.files import atomic, read_record, reading, write_json, write_record, write_text
+from cvqa.storage.files import atomic, read_record, reading, write_json, write_record, write_text
 
 _CARD = """\
 ---

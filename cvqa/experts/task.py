@@ -8,11 +8,11 @@ from torch import Tensor
 
 from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.shards import TaskStates
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import fraction
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.hashing import fraction
-from cvqa.parquet import column_matrix
+from cvqa.storage.parquet import column_matrix
 
 
 class Task:

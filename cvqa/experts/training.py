@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cvqa.backbones.base import Backbone
+from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.heads import HEADS, Head
 from cvqa.experts.loop import Learner, fit
@@ -17,7 +18,6 @@ from cvqa.experts.params import ExpertParams
 from cvqa.experts.saving import save_expert
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import learn_vocabulary
-from cvqa.hashing import derive_seed
 
 
 def train_expert(

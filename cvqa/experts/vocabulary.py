@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cvqa.answers import trim_answer
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.experts.answer_list import read_answer_list
 from cvqa.experts.params import ExpertParams
 from cvqa.metrics.accuracy import match_key, vqa_score
+from cvqa.metrics.answers import trim_answer
 
 UNUSED = -1
 

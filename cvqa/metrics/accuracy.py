@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal, get_args
 
-from cvqa.answers import normalize_answer, strip_punctuation, trim_answer
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.metrics.answers import normalize_answer, strip_punctuation, trim_answer
 
 Rule = Literal["official", "legacy", "normalized"]
 RULES: tuple[Rule, ...] = get_args(Rule)

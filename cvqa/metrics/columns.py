@@ -5,7 +5,7 @@ from collections.abc import Sized
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

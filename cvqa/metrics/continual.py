@@ -8,7 +8,7 @@ have the matrix's unit. A task without test rows is NaN throughout, and is left 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.columns import Floats
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.columns import Indices, number_groups, same_length
 
 

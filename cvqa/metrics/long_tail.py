@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.columns import Floats, fractions, same_length
 

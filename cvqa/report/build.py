@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from cvqa.files import write_json
-from cvqa.project import layout
-from cvqa.project.params import Params
 from cvqa.report import drawing
 from cvqa.report.comparison_tables import SWEEP_STEM
 from cvqa.report.dvc_plot import ACCURACY_MATRIX
 from cvqa.report.evidence import Evidence
+from cvqa.report.params import ReportedParams
 from cvqa.report.parts import Report
 from cvqa.report.publishing import publish
 from cvqa.report.sections import find_sections
 from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings
+from cvqa.storage import layout
+from cvqa.storage.files import write_json
 
 PLOT_TEMPLATE = layout.REPORTS / "accuracy_matrix.vl.json"
 _SHORT_FORM = (
@@ -22,7 +22,7 @@ _SHORT_FORM = (
 )
 
 
-def write_report(root: Path, params: Params) -> None:
+def write_report(root: Path, params: ReportedParams) -> None:
     evidence = Evidence(root, params)
     tasks = f"{len(evidence.tasks)} task{'s' if evidence.tasks[1:] else ''}"
     with drawing.style():

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from cvqa.comparison.results import Details, Scores
-from cvqa.comparison.sweeps import Sweep
+from cvqa.analysis.comparison.results import Details, Scores
+from cvqa.analysis.comparison.sweeps import Sweep
 from cvqa.metrics.columns import Floats
 from cvqa.report.comparison_tables import (
     COLUMN_NAMES,

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from cvqa.comparison.results import HEADLINE, Details, Run, Scores, Spending
-from cvqa.comparison.sweeps import Sweep
+from cvqa.analysis.comparison.results import HEADLINE, Details, Run, Scores, Spending
+from cvqa.analysis.comparison.sweeps import Sweep
 from cvqa.report.table import METRIC_NAMES, Cell, Number, Table, number, with_interval
 
 OURS = "cvqa"

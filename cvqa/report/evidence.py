@@ -4,20 +4,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cvqa.comparison.results import DETAILS_FILE, Details
-from cvqa.files import read_json, read_record
+from cvqa.analysis.comparison.results import DETAILS_FILE, Details
+from cvqa.analysis.studies.measures import measure
+from cvqa.analysis.studies.results import STUDIES_FILE, Results
+from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats
-from cvqa.parquet import read_table
-from cvqa.project import layout
-from cvqa.project.params import Params
+from cvqa.report.params import ReportedParams
 from cvqa.routing.calibrator import Calibrator
-from cvqa.studies.bootstrap import Bootstrap, estimate
-from cvqa.studies.measures import measure
-from cvqa.studies.results import STUDIES_FILE, Estimate, Results
+from cvqa.storage import layout
+from cvqa.storage.files import read_json, read_record
+from cvqa.storage.parquet import read_table
 
 
 class Evidence:
-    def __init__(self, root: Path, params: Params) -> None:
+    def __init__(self, root: Path, params: ReportedParams) -> None:
         self.root, self.params = root, params
         self.metrics = read_json(root / layout.METRICS)
         self.tasks: list[str] = list(self.metrics["tasks"])

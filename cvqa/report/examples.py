@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import fraction
 from cvqa.data.images import load_image
 from cvqa.data.rows import read_image_paths
-from cvqa.errors import CvqaError
-from cvqa.hashing import fraction
-from cvqa.project import layout
 from cvqa.report.evidence import Evidence
 from cvqa.report.result_charts import RIGHT
 from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
 
 _THUMBNAIL = (360, 360)
 

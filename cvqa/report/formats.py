@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable
 
-from cvqa.report.escaping import markdown_text, one_line, spreadsheet_text
+from cvqa.core.escaping import markdown_text, one_line, spreadsheet_text
 from cvqa.report.table import Cell, Number, Table
 
 _LATEX = str.maketrans(

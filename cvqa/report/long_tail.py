@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
 
-from cvqa.comparison.params import LongTailParams
-from cvqa.comparison.results import Details
+from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.analysis.comparison.results import Details
 from cvqa.metrics.long_tail import GROUPS, group_members
 from cvqa.report.comparison_tables import cells, headers, labelled
 from cvqa.report.drawing import BLUE, ORANGE, Chart, shortened

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cvqa.report.escaping import markdown_text
+from cvqa.core.escaping import markdown_text
 from cvqa.report.formats import markdown
 from cvqa.report.parts import Verdict
 from cvqa.report.table import Table

@@ -1,10 +1,17 @@
-"""The `report` block of params.yaml."""
+"""The `report` block of params.yaml, and the blocks that a report describes."""
 
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from cvqa.section import Section
+from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.analysis.studies.params import StudyParams
+from cvqa.backbones.params import BackboneParams, FeatureParams
+from cvqa.baselines.params import BaselineParams
+from cvqa.core.section import Section
+from cvqa.data.params import StreamParams
+from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 
 
 class ReportParams(Section):
@@ -14,3 +21,20 @@ class ReportParams(Section):
     figure_formats: list[Literal["svg", "pdf", "png"]] = Field(
         ["svg", "pdf"], min_length=1, description="of reports/figures: svg, pdf and/or png"
     )
+
+
+class ReportedParams(Section):
+    """The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
+
+    stream: StreamParams
+    backbone: BackboneParams
+    features: FeatureParams
+    expert: ExpertParams
+    tables: TableParams
+    router: RouterParams
+    aggregate: AggregateParams
+    abstain: AbstainParams
+    studies: StudyParams
+    baselines: BaselineParams
+    long_tail: LongTailParams
+    report: ReportParams

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from cvqa.files import atomic, write_text
-from cvqa.project import layout
 from cvqa.report.formats import FORMATS
 from cvqa.report.markdown import results_markdown
 from cvqa.report.page import render_page
 from cvqa.report.parts import Report
+from cvqa.storage import layout
+from cvqa.storage.files import atomic, write_text
 
 PAGE = layout.REPORTS / "index.html"
 FIGURES = layout.REPORTS / "figures"

@@ -7,16 +7,11 @@ from importlib.metadata import version
 from typing import Any
 
 from cvqa.baselines.params import METHODS, BaselineParams
-from cvqa.parquet import read_notes
-from cvqa.project import layout
 from cvqa.report.evidence import Evidence
 from cvqa.report.table import Cell, Table, number
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes
 
-RECORDED_BLOCKS = (
-    *("stream", "backbone", "features", "expert", "tables"),
-    *("router", "aggregate", "abstain", "studies", "baselines", "long_tail", "report"),
-)
-"""The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
 _LIBRARIES = ("cvqa", "dvc", "matplotlib", "numpy", "peft", "torch", "transformers")
 
 
@@ -44,7 +39,7 @@ def versions(evidence: Evidence) -> Table:
 
 
 def parameters(evidence: Evidence) -> Table:
-    values = evidence.params.model_dump(mode="json", include=set(RECORDED_BLOCKS))
+    values = evidence.params.model_dump(mode="json")
     values["baselines"] = _baselines_that_ran(evidence.params.baselines)
     caption = "From params.yaml, with defaults filled in."
     return Table("parameters", "Parameters", caption, ["Key", "Value"], list(_flatten(values)))

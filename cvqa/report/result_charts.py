@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from cvqa.evaluation.summary import accuracy_matrix
+from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.metrics import selective
 from cvqa.metrics.columns import Floats
-from cvqa.parquet import column_matrix
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels, reliability_diagrams
 from cvqa.report.evidence import Evidence
+from cvqa.storage.parquet import column_matrix
 
 RIGHT = 0.5
 """The least VQA score of an answer that is called right."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvqa.evaluation.summary import accuracy_matrix
+from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.report.evidence import Evidence
 from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cvqa.comparison.sweeps import arrange
+from cvqa.analysis.comparison.sweeps import arrange
 from cvqa.report import (
     comparison_charts,
     comparison_tables,

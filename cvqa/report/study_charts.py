@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from matplotlib.ticker import MaxNLocator
 
+from cvqa.analysis.studies.results import PROJECT, Comparison, Overlap
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
 from cvqa.report.table import METRIC_NAMES
-from cvqa.studies.results import PROJECT, Comparison, Overlap
 
 _SWEPT_METRICS = ("micro_accuracy", "forgetting", "ece", "router_entropy")
 

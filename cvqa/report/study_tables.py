@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from cvqa.analysis.studies.results import Claim, Comparison, Overlap, Results, Row
 from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval, with_spread
-from cvqa.studies.results import Claim, Comparison, Overlap, Results, Row
 
 _OUTCOMES = {
     "wins": "Wins",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cvqa.studies.results import Estimate
+from cvqa.metrics.bootstrap import Estimate
 
 METRIC_NAMES = {
     "micro_accuracy": "Accuracy",

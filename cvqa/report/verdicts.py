@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cvqa.comparison.results import Baseline
+from cvqa.analysis.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Verdict
 from cvqa.report.table import Number, with_interval

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
-from cvqa.files import read_record
-from cvqa.parquet import read_notes, read_table
-from cvqa.project import layout
-from cvqa.retirement.archive import Archive, retirement_notes
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive, retirement_notes
+from cvqa.storage.files import read_record
+from cvqa.storage.parquet import read_notes, read_table
 
 _FEW_QUESTIONS, _SMALL_TEST_SET = 30, 200
 _MISROUTED_POINTS = 10

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.columns import Floats, confidence_and_score, number_groups, same_length
 
 _LARGEST_STAKE = 0.9  # The share of its wealth that the boldest bet loses on an all-wrong image.

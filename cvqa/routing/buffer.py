@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Rows, Tables, TaskTables
 

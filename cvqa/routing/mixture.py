@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from cvqa.metrics.accuracy import vqa_score
-from cvqa.parquet import ROW_GROUP
 from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
 from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
+from cvqa.storage.parquet import ROW_GROUP
 
 _CHUNK = 64  # Rows that are pooled together: few enough to stay in the processor's cache.
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from cvqa.section import Section
+from cvqa.core.section import Section
 
 RouterInput = Literal["question", "fused"]
 

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from cvqa.files import FORMAT_VERSION, atomic, check_format, reading
 from cvqa.routing.tables import Floats
+from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
 
 _INITIAL_SPREAD = 0.02
 _DROPOUT = 0.1

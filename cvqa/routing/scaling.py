@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq, minimize
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 ScalingKind = Literal["none", "temperature", "vector"]
 Floats = NDArray[np.float64]

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from cvqa.parquet import column_matrix, matrix_column, read_notes, read_table, write_table
 from cvqa.routing.buffer import router_rows
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Floats, Rows, Tables
+from cvqa.storage.parquet import column_matrix, matrix_column, read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cvqa.errors import CvqaError
-from cvqa.hashing import memory_priority
-from cvqa.parquet import column_matrix, read_notes, read_rows, read_table
-from cvqa.project import layout
-from cvqa.retirement.archive import retirement_notes
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import memory_priority
 from cvqa.routing import top_logits
+from cvqa.storage import layout
+from cvqa.storage.archive import retirement_notes
+from cvqa.storage.parquet import column_matrix, read_notes, read_rows, read_table
 
 Rows = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]

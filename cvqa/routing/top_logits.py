@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from cvqa.parquet import column_matrix, matrix_column
+from cvqa.storage.parquet import column_matrix, matrix_column
 
 COLUMNS = ["kept_columns", "kept_logits", "rest_logit"]
 _CHUNK = 256

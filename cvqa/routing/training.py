@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from cvqa.hashing import derive_seed
+from cvqa.core.hashing import derive_seed
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Autoencoders, Perceptron, Router
 from cvqa.routing.step import Step

@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.gate import Gate, Limits
 from cvqa.serving.model import Model

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
-from cvqa.report.escaping import markdown_text
+from cvqa.core.escaping import markdown_text
 from cvqa.serving.manifest import AnyManifest, Manifest
 
 _USE = """\

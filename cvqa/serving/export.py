@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
-from cvqa.errors import CvqaError
-from cvqa.files import atomic, copy
+from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import CARD, PRETRAINED, AnyManifest, Role, read_manifest, seal
 from cvqa.serving.sources import Overrides, find_sources
+from cvqa.storage.files import atomic, copy
 
 
 def export_model(model: Path, out: Path, with_backbone: bool, overrides: Overrides) -> None:

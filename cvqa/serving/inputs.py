@@ -10,9 +10,9 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from cvqa.data.limits import MAX_TEXT_CHARACTERS
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.limits import MAX_TEXT_CHARACTERS
+from cvqa.storage.files import reading
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from cvqa.backbones.params import BackboneParams
-from cvqa.errors import CvqaError
-from cvqa.files import read_record, reading, write_record
-from cvqa.hashing import digest, file_digest
-from cvqa.section import Section
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest, file_digest
+from cvqa.core.section import Section
+from cvqa.storage.files import read_record, reading, write_record
 
 MANIFEST = "model.json"
 CARD = "README.md"

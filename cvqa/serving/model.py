@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.inputs import ImageSource, clean_options, clean_question
 from cvqa.serving.manifest import ChoiceManifest, read_manifest

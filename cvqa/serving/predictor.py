@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from cvqa.backbones.base import State
-from cvqa.backbones.blip import Blip
 from cvqa.backbones.blip_decoding import FEW_QUESTIONS, Decoding
 from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.registry import load_backbone
@@ -17,13 +16,13 @@ from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.experts.heads import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
-from cvqa.files import read_record, reading
 from cvqa.routing.calibration import Calibration
 from cvqa.routing.pooling import AnswerSpace, keep_top
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import Answer, rank_alternatives
 from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
+from cvqa.storage.files import read_record, reading
 
 _ALTERNATIVES = 4
 
@@ -84,13 +83,7 @@ class Predictor:
         backbone, count = self.backbone, self._manifest.proposals
         if not count and "fused" not in self._manifest.router_inputs:
             return None, [[] for _ in range(rows)]
-        if (
-            count
-            and rows <= FEW_QUESTIONS
-            and isinstance(backbone, Blip)
-            and backbone.top_is_decoder
-        ):
-            decoding = backbone.decoding(state)
+        if count and rows <= FEW_QUESTIONS and (decoding := backbone.shared_decoding(state)):
             return decoding.start(), decoding
         fused, generated = backbone.propose(state, max(count, 1))
         return fused, [row[:count] for row in generated]

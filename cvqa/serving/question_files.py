@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cvqa.data.params import Columns
-from cvqa.data.questions import Question, read_questions
-from cvqa.errors import CvqaError
-from cvqa.files import atomic
-from cvqa.progress import progress_bar
+from cvqa.core.errors import CvqaError
+from cvqa.core.progress import progress_bar
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.questions import Question, read_questions
 from cvqa.serving.answer import Answer
 from cvqa.serving.model import BATCH_SIZE, Model
 from cvqa.serving.result_files import WRITERS, Results, challenge_key, keyed_by_image
+from cvqa.storage.files import atomic
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "vqa"}
 

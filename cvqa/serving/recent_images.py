@@ -9,8 +9,8 @@ from torch import Tensor
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.trunk import encode_images
+from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
-from cvqa.errors import CvqaError
 from cvqa.serving.inputs import ImageSource, image_file
 
 

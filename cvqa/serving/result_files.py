@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from typing import Any, TextIO
 
-from cvqa.data.questions import Question
-from cvqa.report.escaping import spreadsheet_text
+from cvqa.core.escaping import spreadsheet_text
+from cvqa.data.parsing.questions import Question
 from cvqa.serving.answer import Answer
 
 Results = Sequence[tuple[Question, Answer | None]]

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from cvqa.errors import CvqaError
-from cvqa.files import atomic, copy, write_text
-from cvqa.project import layout
+from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import CALIBRATION, CARD, EXPERTS, ROUTER, AnyManifest, Manifest, seal
+from cvqa.storage import layout
+from cvqa.storage.files import atomic, copy, write_text
 
 
 def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> None:

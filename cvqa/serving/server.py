@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.serving.model import Model
 
 _EXTRA = ("fastapi", "uvicorn", "python_multipart")

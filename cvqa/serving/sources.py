@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cvqa.backbones.sources import Source, is_folder, pin
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import PRETRAINED, AnyManifest, Pretrained, Role
 
 Overrides = Mapping[Role, str | Path | None]

@@ -1,1 +1,1 @@
-"""The paper's analyses, from the cached tables. No backbone is ever loaded."""
+"""Keeps a released import path working. The studies are in `cvqa.analysis.studies`."""

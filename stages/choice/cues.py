@@ -15,13 +15,13 @@ from cvqa.choice.cues.replies import Replies
 from cvqa.choice.cues.sources import open_source
 from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
 from cvqa.choice.params import ChoiceStudyParams
+from cvqa.core.errors import CvqaError
 from cvqa.data.rows import read_image_paths
-from cvqa.errors import CvqaError
-from cvqa.parquet import read_table, write_table
-from cvqa.project import choice_layout as layout
-from cvqa.project.sections import read_section
-from cvqa.reuse import keep_only
-from cvqa.work.params import ComputeParams
+from cvqa.pipeline.jobs.params import ComputeParams
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_table, write_table
+from cvqa.storage.reuse import keep_only
 
 
 def main() -> None:
@@ -64,9 +64,11 @@ def hardware() -> tuple[torch.device, torch.dtype]:
 
 
 def read_requests(split: str | None) -> tuple[list[Request], list[int]]:
-    paths = read_image_paths(layout.DATA)
+    paths = read_image_paths(layout.CHOICE_DATA)
     rows = [
-        row for row in read_table(layout.QUESTIONS).to_pylist() if split in (None, row["split"])
+        row
+        for row in read_table(layout.CHOICE_QUESTIONS).to_pylist()
+        if split in (None, row["split"])
     ]
     requests = [
         Request(row["id"], row["image"], paths[row["image"]], row["question"], row["options"])

@@ -3,15 +3,17 @@
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.training import Trainer
 from cvqa.choice.words import Words
-from cvqa.parquet import read_notes, read_table
-from cvqa.project import choice_layout as layout
-from cvqa.project.sections import read_section
-from cvqa.project.workbench import Workbench
+from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes, read_table
 
 
 def main() -> None:
-    words = Words(Workbench(read_notes(layout.FEATURES)["revision"]).backbone)
-    tables = map(read_table, (layout.QUESTIONS, layout.FEATURES, layout.TRAINING_CUES))
+    words = Words(open_workbench(read_notes(layout.CHOICE_FEATURES)["revision"]).backbone)
+    tables = map(
+        read_table, (layout.CHOICE_QUESTIONS, layout.CHOICE_FEATURES, layout.TRAINING_CUES)
+    )
     rows, features, cues = tables
     trained = Trainer(rows, features, cues, words).fit(read_section("mixture", MixtureParams))
     trained.save(layout.MIXTURE)

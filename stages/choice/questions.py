@@ -3,8 +3,8 @@
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.questions import build_questions
 from cvqa.data.params import StreamParams
-from cvqa.project import choice_layout
-from cvqa.project.sections import read_section
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
 
 
 def main() -> None:
@@ -12,4 +12,4 @@ def main() -> None:
         read_section("stream", StreamParams),
         read_section("choice_data", ChoiceDataParams),
     )
-    build_questions(stream, params, choice_layout.DATA)
+    build_questions(stream, params, layout.CHOICE_DATA)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams
-from cvqa.project.sections import read_section
+from cvqa.pipeline.project.sections import read_section
 from cvqa.report.choice.build import write_choice_report
 from cvqa.report.params import ReportParams
 

@@ -4,8 +4,9 @@ from cvqa.choice.cues.params import CueParams
 from cvqa.choice.params import ChoiceStudyParams, MixtureParams
 from cvqa.choice.studies.plans import plan_studies
 from cvqa.choice.studies.results import ChoiceResults
-from cvqa.project import choice_layout
-from cvqa.project.sections import read_section
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes
 
 
 def main() -> None:
@@ -14,6 +15,9 @@ def main() -> None:
     if plans := plan_studies(params, mixture, read_section("cues", CueParams)):
         # Imported here so that a pipeline without studies does not wait for torch.
         from cvqa.choice.studies.suite import run_studies
+        from cvqa.pipeline.jobs.work import open_workbench
 
-        results = run_studies(plans, mixture, params.seeds)
-    results.write(choice_layout.STUDIES)
+        revision = read_notes(layout.CHOICE_FEATURES)["revision"]
+        bench = open_workbench(revision, images=layout.CHOICE_DATA)
+        results = run_studies(plans, mixture, params.seeds, bench)
+    results.write(layout.CHOICE_STUDIES)

@@ -12,7 +12,7 @@ from cvqa.backbones.registry import BACKBONES, load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.backbones.trunk import collate, encode_images, encode_questions
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 QUESTIONS = ["what color is the cat?", "is it red", "how many zebras are there on the left?"]
 DEPTHS = {"blip": 6, "vilt": 2, "flava": 6}

@@ -9,8 +9,8 @@ from cvqa.backbones.blip_layers import cross_attend
 from cvqa.baselines import batch as batches
 from cvqa.baselines.inflora import free_directions, widen
 from cvqa.baselines.method import gradients
-from cvqa.errors import CvqaError
-from cvqa.project.workbench import Workbench
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.jobs.work import open_workbench
 from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -37,7 +37,7 @@ def test_keys_and_values_both_get_a_gradient_and_the_backbone_none(
 
 def test_a_prefix_in_blip_equals_plain_attention_over_longer_keys(in_smoke_project):
     torch.manual_seed(0)
-    backbone = Workbench("random").backbone
+    backbone = open_workbench("random").backbone
     block, width = backbone.joint_layers[-1].crossattention, backbone.width
     attention = block.self
     for linear in (attention.key, attention.value):

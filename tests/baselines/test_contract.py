@@ -9,9 +9,9 @@ import torch
 
 from cvqa.baselines.batch import examples
 from cvqa.baselines.params import METHODS
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.accuracy import vqa_score
-from cvqa.project import layout
+from cvqa.storage import layout
 from tests.baselines.support import TASKS, make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -23,7 +23,7 @@ def forget_steps(in_smoke_project, tmp_path_factory, monkeypatch):
 
     def forget():
         folder = tmp_path_factory.mktemp("steps")
-        for module in ("cvqa.baselines.run", "cvqa.reuse"):
+        for module in ("cvqa.baselines.run", "cvqa.storage.reuse"):
             monkeypatch.setattr(f"{module}.store_path", folder.joinpath)
 
     return forget

@@ -1,10 +1,10 @@
 import pytest
 
 from cvqa.baselines.params import METHODS
-from cvqa.errors import CvqaError
-from cvqa.project.params import Params
-from cvqa.project.presets import resolve
-from cvqa.project.sections import validate
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import validate
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.presets import resolve
 
 
 @pytest.mark.parametrize(

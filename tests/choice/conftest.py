@@ -1,8 +1,8 @@
 import pytest
 
-from cvqa.project.create import create_project
-from cvqa.project.presets import resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
 
 
 @pytest.fixture(scope="session")

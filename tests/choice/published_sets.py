@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.questions import build_questions
 from cvqa.data.params import StreamParams
-from cvqa.files import read_record
-from cvqa.parquet import read_table
+from cvqa.storage.files import read_record
+from cvqa.storage.parquet import read_table
 from tests.data.samples import csv_text, png, write
 
 SIZE = 30

@@ -18,8 +18,8 @@ from cvqa.choice.cues.uncertainty import Reliability
 from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import paraphrased, template_cues
 from cvqa.choice.cues.writing import training_cues
-from cvqa.errors import CvqaError
-from cvqa.hashing import file_digest
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
 
 CPU = torch.device("cpu"), torch.float32
 

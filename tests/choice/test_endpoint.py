@@ -16,10 +16,10 @@ from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.params import EndpointParams
 from cvqa.choice.cues.prompts import GUIDANCE
 from cvqa.choice.cues.replies import Replies
-from cvqa.errors import CvqaError
-from cvqa.hashing import file_digest
-from cvqa.project.params_file import update_params
-from cvqa.project.stages import run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.stages import run_pipeline
 
 KEY = "sk-very-secret-key"
 CUES = json.dumps(

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pytest
 
 from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
-from cvqa.errors import CvqaError
-from cvqa.parquet import read_notes, read_table, write_table
-from cvqa.project import choice_layout as layout
-from cvqa.project.params_file import update_params
-from cvqa.project.presets import resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.choice.build import judge
 from cvqa.report.table import Number
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes, read_table, write_table
 
 pytestmark = pytest.mark.xdist_group("choice")
 
@@ -30,11 +30,11 @@ def change(project, *settings):
 
 
 def test_the_metrics_follow_from_the_predictions(choice_project):
-    metrics = json.loads((choice_project / layout.METRICS).read_text())
-    rows = pd.read_parquet(choice_project / layout.PREDICTIONS)
+    metrics = json.loads((choice_project / layout.CHOICE_METRICS).read_text())
+    rows = pd.read_parquet(choice_project / layout.CHOICE_PREDICTIONS)
     right = rows["probabilities"].map(lambda p: p.argmax()) == rows["answer"]
     assert metrics["accuracy"] == pytest.approx(100 * right.mean(), abs=1e-3)
-    known = pd.read_parquet(choice_project / layout.FEATURES).set_index("id")["likelihoods"]
+    known = pd.read_parquet(choice_project / layout.CHOICE_FEATURES).set_index("id")["likelihoods"]
     untrained = known[rows["id"]].map(lambda p: p.argmax()).to_numpy() == rows["answer"]
     assert metrics["untrained_accuracy"] == pytest.approx(100 * untrained.mean(), abs=1e-3)
     categories = metrics["sets"]["scenes"]["categories"]
@@ -49,28 +49,28 @@ def test_the_metrics_follow_from_the_predictions(choice_project):
 
 
 def test_inference_reads_no_label_and_no_cue(project):
-    before = read_table(project / layout.PREDICTIONS)
-    rows = read_table(project / layout.QUESTIONS)
+    before = read_table(project / layout.CHOICE_PREDICTIONS)
+    rows = read_table(project / layout.CHOICE_QUESTIONS)
     moved = [(row["answer"] + 1) % len(row["options"]) for row in rows.to_pylist()]
     rows = rows.set_column(rows.column_names.index("answer"), "answer", pa.array(moved, pa.int32()))
-    write_table(project / layout.QUESTIONS, rows)
+    write_table(project / layout.CHOICE_QUESTIONS, rows)
     cues = project / layout.TRAINING_CUES
     write_table(cues, read_table(cues).slice(0, 0), **read_notes(cues))
     run_pipeline(project, "features", "features")
     run_pipeline(project, "evaluate", "evaluate")
-    after = read_table(project / layout.PREDICTIONS)
+    after = read_table(project / layout.CHOICE_PREDICTIONS)
     assert after["probabilities"].equals(before["probabilities"])
     assert not after["score"].equals(before["score"])
 
 
 def test_training_reads_no_test_row_but_does_read_cues(project):
     before = (project / layout.MIXTURE).read_bytes()
-    rows = read_table(project / layout.QUESTIONS)
+    rows = read_table(project / layout.CHOICE_QUESTIONS)
     spoilt = [
         row | {"answer": 0, "question": "?"} if row["split"] == "test" else row
         for row in rows.to_pylist()
     ]
-    write_table(project / layout.QUESTIONS, pa.Table.from_pylist(spoilt, rows.schema))
+    write_table(project / layout.CHOICE_QUESTIONS, pa.Table.from_pylist(spoilt, rows.schema))
     run_pipeline(project, "features", "mixture")
     assert (project / layout.MIXTURE).read_bytes() == before
 
@@ -87,17 +87,17 @@ def test_training_reads_no_test_row_but_does_read_cues(project):
 def test_without_learning_the_model_is_the_backbone(project):
     change(project, "mixture.learning_rate=0")
     run_pipeline(project, "mixture", "evaluate")
-    rows = pd.read_parquet(project / layout.PREDICTIONS)
+    rows = pd.read_parquet(project / layout.CHOICE_PREDICTIONS)
     assert rows["score"].tolist() == rows["untrained_score"].tolist()
 
 
 def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
     change(project, "choice_studies={run: all, seeds: 1, experts: [1], top_k: [3, 9]}")
     run_pipeline(project, "cues")
-    studies = ChoiceResults.read(project / layout.STUDIES).studies
+    studies = ChoiceResults.read(project / layout.CHOICE_STUDIES).studies
     assert list(studies) == ["baselines", "ablations", "prompt_only", "uncertainty", "sweep"]
     rows = {row.label: row for study in studies.values() for row in study.sets["scenes"]}
-    metrics = json.loads((project / layout.METRICS).read_text())
+    metrics = json.loads((project / layout.CHOICE_METRICS).read_text())
     assert rows[FULL].accuracy.value == metrics["accuracy"]
     assert rows["Untrained backbone"].accuracy.value == metrics["untrained_accuracy"]
     assert rows["Untrained cosine"].accuracy.value == metrics["cosine_accuracy"]
@@ -112,16 +112,22 @@ def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
 
 
 def test_a_few_validation_rows_cannot_make_the_model_certain(project):
-    right = pd.read_parquet(project / layout.FEATURES)["likelihoods"].map(lambda p: p.argmax())
-    rows = read_table(project / layout.QUESTIONS).to_pandas().assign(answer=right.astype("int32"))
+    right = pd.read_parquet(project / layout.CHOICE_FEATURES)["likelihoods"].map(
+        lambda p: p.argmax()
+    )
+    rows = (
+        read_table(project / layout.CHOICE_QUESTIONS)
+        .to_pandas()
+        .assign(answer=right.astype("int32"))
+    )
     rows.loc[rows.index[rows["split"] == "val"][3:], "split"] = "test"
     write_table(
-        project / layout.QUESTIONS,
-        pa.Table.from_pandas(rows, read_table(project / layout.QUESTIONS).schema),
+        project / layout.CHOICE_QUESTIONS,
+        pa.Table.from_pandas(rows, read_table(project / layout.CHOICE_QUESTIONS).schema),
     )
     change(project, "mixture.learning_rate=0")
     run_pipeline(project, "mixture", "evaluate")
-    assert pd.read_parquet(project / layout.PREDICTIONS)["confidence"].mean() < 0.9
+    assert pd.read_parquet(project / layout.CHOICE_PREDICTIONS)["confidence"].mean() < 0.9
 
 
 def test_prompts_are_compared_only_where_a_model_reads_them(project):

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from cvqa.choice.data_params import ChoiceDataParams, choice_source_paths
-from cvqa.data.questions import read_questions
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
+from cvqa.data.parsing.questions import read_questions
 from cvqa.data.rows import read_image_paths
-from cvqa.errors import CvqaError
-from cvqa.hashing import file_digest
 from tests.choice.published_sets import OPTIONS, SIZE, WRITERS, answers, build, right, split_of
 from tests.data.samples import params, read
 from tests.data.test_check import run

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from cvqa.choice.data_params import ChoiceDataParams
-from cvqa.errors import CvqaError
-from cvqa.hashing import folder_digest
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import folder_digest
 from tests.choice.published_sets import WRITERS, build
 from tests.data.samples import write_table
 

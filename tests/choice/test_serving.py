@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import cvqa
 from cvqa.cli.main import app
 from cvqa.data.rows import read_image_paths
-from cvqa.project import choice_layout
 from cvqa.serving.app import create_app
 from cvqa.serving.gate import Limits
+from cvqa.storage import layout
 
 pytestmark = pytest.mark.xdist_group("choice")
 
@@ -32,8 +32,8 @@ def cli(*words):
 
 
 def test_the_saved_model_repeats_the_evaluation(choice_project, model):
-    rows = pd.read_parquet(choice_project / choice_layout.PREDICTIONS)
-    paths = read_image_paths(choice_project / choice_layout.DATA)
+    rows = pd.read_parquet(choice_project / layout.CHOICE_PREDICTIONS)
+    paths = read_image_paths(choice_project / layout.CHOICE_DATA)
     asked = [
         (choice_project / paths[r.image], r.question, list(r.options)) for r in rows.itertuples()
     ]

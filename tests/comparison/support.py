@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pyarrow as pa
 
-from cvqa.files import write_record
-from cvqa.parquet import matrix_column, read_notes, write_table
-from cvqa.project import layout
-from cvqa.project.params_file import update_params
-from cvqa.project.sections import read_yaml
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import read_yaml
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
+from cvqa.storage.files import write_record
+from cvqa.storage.parquet import matrix_column, read_notes, write_table
 
 HELD_OUT = ("test", "val", "reserved")
 

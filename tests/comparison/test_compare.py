@@ -10,23 +10,23 @@ import pyarrow.compute as pc
 import pytest
 from safetensors.numpy import load_file
 
-from cvqa.comparison.results import DETAILS_FILE, HEADLINE, Details
-from cvqa.comparison.scoring import Scorer
-from cvqa.comparison.spending import our_spending
-from cvqa.costs import Cost, record_expert_cost
-from cvqa.errors import CvqaError
-from cvqa.evaluation.predictions import predict_stream
-from cvqa.evaluation.summary import accuracy_matrix
-from cvqa.files import read_record
+from cvqa.analysis.comparison.results import DETAILS_FILE, HEADLINE, Details
+from cvqa.analysis.comparison.scoring import Scorer
+from cvqa.analysis.comparison.spending import our_spending
+from cvqa.analysis.evaluation.predictions import predict_stream
+from cvqa.analysis.evaluation.summary import accuracy_matrix
+from cvqa.core.errors import CvqaError
 from cvqa.metrics import continual
 from cvqa.metrics.long_tail import main_answer, per_answer_weights
-from cvqa.parquet import matrix_column, read_table, write_table
-from cvqa.project import layout
-from cvqa.project.params_file import update_params
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.routing.calibration import Calibration
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
+from cvqa.storage import layout
+from cvqa.storage.costs import Cost, record_expert_cost
+from cvqa.storage.files import read_record
+from cvqa.storage.parquet import matrix_column, read_table, write_table
 from tests.comparison.support import HELD_OUT, add_baseline, copy_project, guesses
 
 TASKS = ["exist", "color", "count"]

@@ -1,10 +1,10 @@
 import pytest
 
-from cvqa.comparison.params import LongTailParams
-from cvqa.comparison.results import Run
-from cvqa.comparison.sweeps import Sweep, arrange
-from cvqa.errors import CvqaError
-from cvqa.project.sections import validate
+from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.analysis.comparison.results import Run
+from cvqa.analysis.comparison.sweeps import Sweep, arrange
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import validate
 
 
 def run(method, **changed):

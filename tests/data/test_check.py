@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from cvqa.cli.check import check
-from cvqa.files import read_record
+from cvqa.storage.files import read_record
 from tests.data.samples import build, table, write, write_table
 
 WORKED = """\

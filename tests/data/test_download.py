@@ -17,11 +17,11 @@ import typer
 from typer.testing import CliRunner
 
 from cvqa.cli.download import download
-from cvqa.data import archives, transfer
-from cvqa.data.archives import unpack_zip
-from cvqa.data.download import DATA_SETS, download_data_set
-from cvqa.data.transfer import fetch
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.data.download import archives, transfer
+from cvqa.data.download.archives import unpack_zip
+from cvqa.data.download.fetch import DATA_SETS, download_data_set
+from cvqa.data.download.transfer import fetch
 
 BODY = Random(0).randbytes(5000)
 LIMIT = 10**6

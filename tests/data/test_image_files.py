@@ -5,11 +5,12 @@ import unicodedata
 
 import pytest
 
-from cvqa.data import image_check, images
-from cvqa.data.image_names import ImageFinder
-from cvqa.data.records import BadRow
-from cvqa.errors import CvqaError
-from cvqa.files import read_record
+from cvqa.core.errors import CvqaError
+from cvqa.data import images
+from cvqa.data.image_files import check as image_check
+from cvqa.data.image_files.names import ImageFinder
+from cvqa.data.parsing.records import BadRow
+from cvqa.storage.files import read_record
 from tests.data.samples import build, csv_text, png, table, write, write_images, write_table
 
 DECOMPOSED = unicodedata.normalize("NFD", "café.png")

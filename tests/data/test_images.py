@@ -7,8 +7,8 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
-from cvqa.errors import CvqaError
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 RAMP = np.tile(np.linspace(0, 1, 64), (48, 1))

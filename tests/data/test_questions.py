@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cvqa.data.params import Columns
-from cvqa.data.questions import Question, read_questions
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.questions import Question, read_questions
 from tests.data.samples import png, write
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from cvqa.data import published
-from cvqa.data.discover import find_tasks
-from cvqa.data.image_map import read_categories
-from cvqa.data.questions import read_questions
-from cvqa.project.presets import resolve
+from cvqa.data.image_files.id_map import read_categories
+from cvqa.data.parsing.questions import read_questions
+from cvqa.data.tasks import published
+from cvqa.data.tasks.discover import find_tasks
+from cvqa.pipeline.project.presets import resolve
 from tests.data.samples import params, read, sizes
 
 

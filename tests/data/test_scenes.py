@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cvqa.data.scenes import write_scenes
-from cvqa.data.scenes_annotators import annotate
-from cvqa.data.scenes_drawing import draw_scene
-from cvqa.data.scenes_params import ScenesParams
-from cvqa.data.scenes_questions import TASKS, ask_questions
-from cvqa.data.scenes_world import COLORS, DOMAINS, PLACES, SHAPES, Figure, Scene, sample_scene
+from cvqa.data.scenes.annotators import annotate
+from cvqa.data.scenes.drawing import draw_scene
+from cvqa.data.scenes.generate import write_scenes
+from cvqa.data.scenes.params import ScenesParams
+from cvqa.data.scenes.questions import TASKS, ask_questions
+from cvqa.data.scenes.world import COLORS, DOMAINS, PLACES, SHAPES, Figure, Scene, sample_scene
 
 SMALL = ScenesParams(images=40, size=32)
 
@@ -61,7 +61,7 @@ def test_every_image_is_in_every_task_so_any_split_by_image_is(table):
 
 def test_another_process_writes_the_same_bytes(table, tmp_path):
     code = (
-        "import sys, pathlib; from cvqa.data.scenes import ScenesParams, write_scenes; "
+        "import sys, pathlib; from cvqa.data.scenes.generate import ScenesParams, write_scenes; "
         f"write_scenes({SMALL!r}, pathlib.Path(sys.argv[1]))"
     )
     environment = os.environ | {"PYTHONHASHSEED": "1"}

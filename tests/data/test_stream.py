@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
 from cvqa.data.params import StreamParams, source_paths
 from cvqa.data.rows import TASK_SCHEMA, read_image_paths
-from cvqa.data.splits import split_sizes
 from cvqa.data.stream import build_stream
-from cvqa.errors import CvqaError
-from cvqa.files import read_record
-from cvqa.hashing import file_digest
-from cvqa.parquet import read_table
+from cvqa.data.tasks.splits import split_sizes
+from cvqa.storage.files import read_record
+from cvqa.storage.parquet import read_table
 from tests.data.samples import build, csv_text, params, png, read, table, write, write_table
 
 

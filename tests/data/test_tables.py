@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cvqa.data import limits
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing import limits
 from tests.data.samples import HEADER, content, csv_text, problems, read, write
 
 ANSWERS = ["None", "NA", "null", "007", "2", "3.5", "table, chair", 'a "sign"', "café", "v2.0"]

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cvqa.data.discover import find_tasks
-from cvqa.data.labels import SAFE_ID, task_id
+from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
-from cvqa.errors import CvqaError
+from cvqa.data.tasks.discover import find_tasks
+from cvqa.data.tasks.labels import SAFE_ID, task_id
 from tests.data.samples import csv_text, params, read, sizes, table, write, write_table
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from cvqa.evaluation.summary import abstention, effective_reliability, summarize
+from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
 from cvqa.metrics.accuracy import vqa_score
 
 

@@ -9,7 +9,8 @@ from peft import PeftModel
 
 from cvqa.backbones.cache import FeatureCache
 from cvqa.backbones.proposal import Proposal
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import folder_digest
 from cvqa.experts.cells import compute_cell
 from cvqa.experts.heads import PretrainedHead
 from cvqa.experts.losses import binary_loss, softmax_loss
@@ -18,14 +19,13 @@ from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.experts.training import train_expert
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.files import copy
-from cvqa.hashing import folder_digest
 from cvqa.metrics.accuracy import vqa_score
-from cvqa.parquet import read_table
-from cvqa.project import layout
-from cvqa.project.sections import read_section
-from cvqa.project.workbench import Workbench
-from cvqa.work.tasks import open_task
+from cvqa.pipeline.jobs.tasks import open_task
+from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
+from cvqa.storage.files import copy
+from cvqa.storage.parquet import read_table
 
 ROWS = list(range(12))
 
@@ -33,7 +33,7 @@ ROWS = list(range(12))
 @pytest.fixture
 def bench(smoke_project, monkeypatch):
     monkeypatch.chdir(smoke_project)
-    return Workbench("random")
+    return open_workbench("random")
 
 
 def load_task(bench, name="color"):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.experts.vocabulary import UNUSED, Vocabulary, build_vocabulary
 from cvqa.metrics.accuracy import vqa_score
 

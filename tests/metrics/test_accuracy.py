@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.accuracy import RULES, vqa_score
 
 COLORS = st.sampled_from(["red", "green", "blue"])

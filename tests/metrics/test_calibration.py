@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import brier_score_loss
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.calibration import (
     brier_score,
     ece_if_calibrated,

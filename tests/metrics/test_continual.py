@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy import nan
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.continual import backward_transfer, forgetting, macro_accuracy, micro_accuracy
 
 MATRIX = np.array([[0.5, nan, nan], [0.7, 0.6, nan], [0.4, 0.7, 1.0]])

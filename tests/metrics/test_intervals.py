@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import bootstrap
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.intervals import mean_interval, paired_interval, statistic_interval
 
 VALUES = np.random.default_rng(0).random(200)

@@ -1,6 +1,6 @@
 import pytest
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.metrics.long_tail import (
     answer_counts,
     group_members,

@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from cvqa.project.stages import TEMPLATE
+from cvqa.pipeline.project.stages import TEMPLATE
 
 pytestmark = pytest.mark.slow
 

@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 
 import cvqa
 from cvqa.backbones.base import Backbone
-from cvqa.hashing import folder_digest
-from cvqa.project.create import create_project
-from cvqa.project.params import Params
-from cvqa.project.presets import resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.core.hashing import folder_digest
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.warnings import find_warnings
 
 SMALL = ["stream.tasks=[exist, color]", "stream.scenes={images: 40, size: 32}"]

@@ -12,13 +12,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cvqa.data.scenes import write_scenes
-from cvqa.data.scenes_params import ScenesParams
-from cvqa.hashing import file_digest
-from cvqa.project.create import create_project
-from cvqa.project.params_file import update_params
-from cvqa.project.presets import resolve
-from cvqa.project.stages import TEMPLATE
+from cvqa.core.hashing import file_digest
+from cvqa.data.scenes.generate import write_scenes
+from cvqa.data.scenes.params import ScenesParams
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import TEMPLATE
 
 pytestmark = pytest.mark.xdist_group("dvc")
 

@@ -3,14 +3,15 @@ import sys
 
 import pytest
 
-from cvqa.data.scenes import write_scenes
-from cvqa.errors import CvqaError
-from cvqa.project.create import create_project
-from cvqa.project.params import Params
-from cvqa.project.params_file import update_params, write_params
-from cvqa.project.presets import describe_presets, resolve
-from cvqa.project.sections import read_yaml, validate
-from cvqa.project.stages import TEMPLATE
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import validate
+from cvqa.data.scenes.generate import write_scenes
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.params_file import update_params, write_params
+from cvqa.pipeline.project.presets import describe_presets, resolve
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.project.stages import TEMPLATE
 
 
 def keys(values):

@@ -2,13 +2,13 @@ import subprocess
 
 import pytest
 
-from cvqa.errors import CvqaError
-from cvqa.project.create import create_project, update_project
-from cvqa.project.params_file import update_params
-from cvqa.project.pipelines import PIPELINES
-from cvqa.project.presets import resolve
-from cvqa.project.sections import read_yaml
-from cvqa.project.stages import TEMPLATE, run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.create import create_project, update_project
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.pipelines import PIPELINES
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.project.stages import TEMPLATE, run_pipeline
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from cvqa.comparison.results import Baseline, Run
-from cvqa.project import layout
-from cvqa.project.stages import run_pipeline
+from cvqa.analysis.comparison.results import Baseline, Run
+from cvqa.metrics.bootstrap import Estimate
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.verdicts import judge_baselines
-from cvqa.studies.results import Estimate
+from cvqa.storage import layout
 from tests.comparison.support import add_baseline, copy_project, guesses
 
 

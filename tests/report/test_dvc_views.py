@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from cvqa.project import layout
-from cvqa.project.create import WORKFLOW
-from cvqa.project.params_file import update_params
-from cvqa.project.sections import read_yaml
+from cvqa.pipeline.project.create import WORKFLOW
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.storage import layout
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import pytest
 
+from cvqa.core.escaping import markdown_text
 from cvqa.report import drawing
-from cvqa.report.escaping import markdown_text
 from cvqa.report.formats import comma_separated, latex, markdown
 from cvqa.report.table import Number, Table
 

@@ -9,20 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from cvqa.evaluation.summary import summarize
-from cvqa.files import read_record, write_json, write_record
-from cvqa.parquet import matrix_column, read_table, write_table
-from cvqa.project import layout
-from cvqa.project.params import Params
-from cvqa.project.params_file import update_params
-from cvqa.project.sections import read_yaml, validate
-from cvqa.project.stages import run_pipeline
+from cvqa.analysis.evaluation.summary import summarize
+from cvqa.core.section import validate
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.evidence import Evidence
 from cvqa.report.examples import find_examples
+from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
-from cvqa.report.record import RECORDED_BLOCKS
 from cvqa.report.result_tables import abstention
 from cvqa.report.warnings import find_warnings
+from cvqa.storage import layout
+from cvqa.storage.files import read_record, write_json, write_record
+from cvqa.storage.parquet import matrix_column, read_table, write_table
 
 MARKUP = "=<script>alert(1)</script> | {{ 7 * 7 }} \\input{x}"
 
@@ -95,11 +96,11 @@ def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_p
 def test_the_page_stays_out_of_git_and_reruns_for_all_that_it_records(smoke_project):
     stage = read_yaml(smoke_project / "dvc.yaml")["stages"]["report"]
     assert PAGE.as_posix() in stage["outs"]
-    assert stage["params"] == list(RECORDED_BLOCKS)
+    assert stage["params"] == list(ReportedParams.model_fields)
 
 
 def test_each_vote_is_that_experts_own_answer(smoke_project):
-    params = validate(Params, read_yaml(smoke_project / "params.yaml"))
+    params = validate(Params, read_yaml(smoke_project / "params.yaml")).reported
     evidence = Evidence(smoke_project, params)
     examples = find_examples(evidence)
     assert len(examples) == 6

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.routing.abstention import Threshold, choose_threshold, images_needed
 
 

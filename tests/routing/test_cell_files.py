@@ -8,10 +8,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cvqa import parquet
-from cvqa.errors import CvqaError
-from cvqa.evaluation.predictions import predict_stream
-from cvqa.parquet import (
+from cvqa.analysis.evaluation.predictions import predict_stream
+from cvqa.core.errors import CvqaError
+from cvqa.routing import mixture
+from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
+from cvqa.routing.router import Router
+from cvqa.routing.tables import Tables
+from cvqa.storage import layout, parquet
+from cvqa.storage.parquet import (
     column_matrix,
     matrix_column,
     read_notes,
@@ -19,12 +24,6 @@ from cvqa.parquet import (
     read_table,
     write_table,
 )
-from cvqa.project import layout
-from cvqa.routing import mixture
-from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
-from cvqa.routing.router import Router
-from cvqa.routing.tables import Tables
 
 TASKS = ["exist", "color", "count"]
 

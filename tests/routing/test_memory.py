@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from cvqa.errors import CvqaError
-from cvqa.parquet import read_notes, read_table, write_table
-from cvqa.project import layout
+from cvqa.core.errors import CvqaError
 from cvqa.routing.buffer import calibration_rows, router_rows
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
 from cvqa.routing.training import train_routers
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes, read_table, write_table
 
 TASKS = ["exist", "color", "count"]
 PARAMS = RouterParams(buffer=10, calibration_share=0.2, min_steps=5)

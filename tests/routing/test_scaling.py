@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 from cvqa.routing.scaling import MAX_TEMPERATURE, MIN_TEMPERATURE, Scaling, fit_scaling
 
 

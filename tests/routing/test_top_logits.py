@@ -7,14 +7,14 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 
-from cvqa.errors import CvqaError
-from cvqa.files import check_format
-from cvqa.parquet import matrix_column, read_table
-from cvqa.project import layout
-from cvqa.project.params_file import update_params
-from cvqa.project.stages import run_pipeline
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.routing.tables import Tables
 from cvqa.routing.top_logits import keep_top_logits, restore_logits
+from cvqa.storage import layout
+from cvqa.storage.files import check_format
+from cvqa.storage.parquet import matrix_column, read_table
 
 
 def restored(probabilities, answers, count):

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import cvqa
-from cvqa.project import layout
+from cvqa.storage import layout
 from tests.serving.support import held_out, rerouted
 
 
@@ -44,9 +44,9 @@ def selective_project(smoke_project, tmp_path_factory):
 def paper_project(tmp_path_factory, private_store):
     """The paper's recipe, on a ViLT that is a folder in the project."""
     from cvqa.backbones.tiny import tiny_folder
-    from cvqa.project.create import create_project
-    from cvqa.project.presets import resolve
-    from cvqa.project.stages import run_pipeline
+    from cvqa.pipeline.project.create import create_project
+    from cvqa.pipeline.project.presets import resolve
+    from cvqa.pipeline.project.stages import run_pipeline
 
     folder = tmp_path_factory.mktemp("paper") / "project"
     weights = shutil.copytree(tiny_folder("tiny-vilt"), folder / "weights")

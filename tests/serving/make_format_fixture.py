@@ -10,12 +10,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import cvqa
-from cvqa.files import FORMAT_VERSION, atomic, copy, write_json, write_text
-from cvqa.project import layout
-from cvqa.project.create import create_project
-from cvqa.project.presets import resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.serving.export import export_model
+from cvqa.storage import layout
+from cvqa.storage.files import FORMAT_VERSION, atomic, copy, write_json, write_text
 from tests.serving.support import held_out
 
 # Every optional part of the format is switched on.

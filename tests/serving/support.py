@@ -8,15 +8,16 @@ from dataclasses import asdict
 
 import pytest
 
+from cvqa.core.section import validate
 from cvqa.data.rows import read_image_paths
-from cvqa.parquet import read_table
-from cvqa.project import layout
-from cvqa.project.params import Params
-from cvqa.project.params_file import write_params
-from cvqa.project.presets import merge, resolve
-from cvqa.project.sections import read_yaml, validate
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.params_file import write_params
+from cvqa.pipeline.project.presets import merge, resolve
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.serving.answer import Alternative, Answer
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_table
 
 ANSWER = Answer("=1+1", 0.5, True, "Unsure.", {"a": 1.0}, [Alternative("café", 0.25)], False)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cvqa
-from cvqa.files import FORMAT_VERSION
+from cvqa.storage.files import FORMAT_VERSION
 from tests.serving.support import assert_alike
 
 

@@ -16,13 +16,13 @@ from cvqa import CvqaError
 from cvqa.backbones.blip import Blip
 from cvqa.data.images import load_image
 from cvqa.experts.runner import ExpertRunner
-from cvqa.files import read_record, write_record
-from cvqa.project import layout
 from cvqa.routing.abstention import Threshold
 from cvqa.routing.pooling import keep_top
 from cvqa.serving.answer import rank_alternatives
 from cvqa.serving.inputs import image_file
 from cvqa.serving.manifest import read_manifest, seal
+from cvqa.storage import layout
+from cvqa.storage.files import read_record, write_record
 from tests.serving.support import assert_alike, held_out
 
 FLOAT16 = 2e-3

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from cvqa import CvqaError
-from cvqa.data.questions import Question
-from cvqa.scoring import score_files
+from cvqa.analysis.scoring.score import score_files
+from cvqa.data.parsing.questions import Question
 from cvqa.serving.question_files import answer_file
 from cvqa.serving.result_files import write_challenge, write_csv
 from tests.serving.support import ANSWER

@@ -14,12 +14,12 @@ from safetensors.torch import load_file
 import cvqa
 from cvqa import CvqaError
 from cvqa.backbones.tiny import tiny_folder
-from cvqa.hashing import folder_digest
-from cvqa.project import layout
-from cvqa.project.stages import run_stage
+from cvqa.core.hashing import folder_digest
+from cvqa.pipeline.project.stages import run_stage
 from cvqa.serving.card import model_card
 from cvqa.serving.export import export_model
 from cvqa.serving.manifest import Pretrained, read_manifest, seal
+from cvqa.storage import layout
 from tests.serving.support import assert_alike
 
 OFFLINE = """

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from cvqa.analysis.studies.comparisons import difference
+from cvqa.analysis.studies.measures import measure
 from cvqa.metrics import continual
+from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.calibration import expected_calibration_error
 from cvqa.metrics.intervals import statistic_interval
-from cvqa.parquet import column_matrix, matrix_column
-from cvqa.studies.bootstrap import Bootstrap, estimate
-from cvqa.studies.comparisons import difference
-from cvqa.studies.measures import measure
+from cvqa.storage.parquet import column_matrix, matrix_column
 
 TASKS = ["b", "a", "c"]
 # The last task is so small that some resamples miss it; so is the second, which is forgotten.

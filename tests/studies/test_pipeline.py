@@ -11,18 +11,18 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from cvqa.project import layout
-from cvqa.project.params_file import update_params
-from cvqa.project.presets import resolve
-from cvqa.project.stages import run_pipeline
+from cvqa.analysis.studies import runs
+from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.studies.plans import PLANS
+from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, Results
+from cvqa.analysis.studies.suite import run_studies
+from cvqa.analysis.studies.variants import Variant
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.tables import Tables
-from cvqa.studies import runs
-from cvqa.studies.params import StudyParams
-from cvqa.studies.plans import PLANS
-from cvqa.studies.results import PROJECT, STUDIES_FILE, Results
-from cvqa.studies.suite import run_studies
-from cvqa.studies.variants import Variant
+from cvqa.storage import layout
 
 TASKS = ["exist", "color", "count"]
 METRICS = ("micro_accuracy", "macro_accuracy", "forgetting", "ece", "router_entropy")
@@ -30,7 +30,7 @@ METRICS = ("micro_accuracy", "macro_accuracy", "forgetting", "ece", "router_entr
 WITHOUT_BACKBONES = """
 import pathlib, sys
 sys.modules.update(transformers=None, peft=None)
-from cvqa.project.stages import run_pipeline
+from cvqa.pipeline.project.stages import run_pipeline
 run_pipeline(pathlib.Path(), "studies", "report")
 """
 

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 
-from cvqa.errors import CvqaError
-from cvqa.project.sections import validate
+from cvqa.analysis.studies.claims import Criterion
+from cvqa.analysis.studies.overlap import contest
+from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.studies.results import Results
+from cvqa.analysis.studies.runs import task_orders
+from cvqa.analysis.studies.variants import PAPER_ROUTING, Variant
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import validate
+from cvqa.metrics.bootstrap import Estimate
+from cvqa.pipeline.project.presets import resolve
 from cvqa.routing.params import AggregateParams, RouterParams
-from cvqa.studies.claims import Criterion
-from cvqa.studies.overlap import contest
-from cvqa.studies.params import StudyParams
-from cvqa.studies.results import Estimate, Results
-from cvqa.studies.runs import task_orders
-from cvqa.studies.variants import Variant
 
 
 @pytest.mark.parametrize(
@@ -66,3 +68,8 @@ def test_a_newer_or_damaged_results_file_is_named(tmp_path, text, cause):
     (path := tmp_path / "studies.json").write_text(text)
     with pytest.raises(CvqaError, match=rf"studies\.json.*{cause}"):
         Results.read(path)
+
+
+def test_the_studies_and_the_preset_mean_the_same_by_the_paper():
+    preset = resolve(["paper"], [])
+    assert preset["router"] | preset["aggregate"] == PAPER_ROUTING

@@ -19,7 +19,7 @@ from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams, PromptName
 from cvqa.choice.cues.parsing import parse_json
 from cvqa.choice.cues.prompts import json_prompt
 from cvqa.choice.cues.replies import Writer
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
 
 _IMAGE_SIDE = 768
 _MOST_BYTES = 1_000_000

@@ -16,13 +16,13 @@ from torch import Tensor
 from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.sources import Source
-from cvqa.batching import chunks
-from cvqa.errors import CvqaError
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest
-from cvqa.parquet import column_matrix, matrix_column, read_table, write_table
-from cvqa.progress import progress_bar
-from cvqa.store import store_path
+from cvqa.core.batching import chunks
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.core.progress import progress_bar
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.parquet import column_matrix, matrix_column, read_table, write_table
+from cvqa.storage.store import store_path
 
 Vectors = dict[str, NDArray[np.float16]]
 

@@ -14,7 +14,7 @@ from cvqa.choice.cues.params import LocalParams, PromptName
 from cvqa.choice.cues.parsing import parse_ending
 from cvqa.choice.cues.prompts import GUIDANCE, OPENINGS, plain_prompt
 from cvqa.choice.cues.replies import Writer
-from cvqa.hashing import derive_seed
+from cvqa.core.hashing import derive_seed
 
 _LATER_ATTEMPTS = {"do_sample": True, "temperature": 0.7, "top_k": 50}
 

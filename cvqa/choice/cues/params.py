@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from cvqa.section import Section
+from cvqa.core.section import Section
 
 KEY_VARIABLE = "CVQA_CUE_KEY"
 

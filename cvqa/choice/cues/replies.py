@@ -9,13 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from cvqa.choice.cues.cue import OptionCues, Request
-from cvqa.data.records import quote
-from cvqa.errors import CvqaError
-from cvqa.files import read_record, write_record
-from cvqa.hashing import digest
-from cvqa.parquet import read_table, write_table
-from cvqa.progress import track
-from cvqa.store import store_path
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.core.progress import track
+from cvqa.data.parsing.records import quote
+from cvqa.storage.files import read_record, write_record
+from cvqa.storage.parquet import read_table, write_table
+from cvqa.storage.store import store_path
 
 _MOST_USELESS = 10
 _SCHEMA = pa.schema([("key", pa.string()), ("reply", pa.string())])

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from cvqa.choice.cues.cue import OptionCues, Request
 from cvqa.choice.cues.parsing import excess, parse_cues
-from cvqa.data.cells import RowReader
-from cvqa.data.columns import Column, plain
-from cvqa.data.labels import fold
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.cells import RowReader
+from cvqa.data.parsing.columns import Column, plain
+from cvqa.data.parsing.records import BadRow, count, quote
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells
-from cvqa.data.records import BadRow, count, quote
-from cvqa.errors import CvqaError
+from cvqa.data.tasks.labels import fold
 
 Key = tuple[str, str, str]
 """An id, a question and an option. The first two may be empty."""

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from cvqa.record import Record
-from cvqa.studies.results import Estimate
+from cvqa.metrics.bootstrap import Estimate
+from cvqa.storage.files import JsonFile
 
 FULL = "CoGR-MoE"
 """The label of the row that has the configuration in params.yaml."""
@@ -25,6 +25,6 @@ class Study(BaseModel):
     sets: dict[str, list[Row]]
 
 
-class ChoiceResults(Record):
+class ChoiceResults(JsonFile):
     seeds: list[int] = Field(default_factory=list)
     studies: dict[str, Study] = Field(default_factory=dict)

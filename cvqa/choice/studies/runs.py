@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
+from cvqa.backbones.workbench import Workbench
 from cvqa.choice.answering import score_options
 from cvqa.choice.diagnostics import similarity
 from cvqa.choice.examples import Lessons, Questions, in_split
@@ -16,22 +17,25 @@ from cvqa.choice.predictions import predictions_table
 from cvqa.choice.studies.plans import Variant
 from cvqa.choice.training import Trainer
 from cvqa.choice.words import Words
-from cvqa.fingerprint import code_key
-from cvqa.hashing import digest, file_digest
-from cvqa.parquet import read_notes, read_table
-from cvqa.project import choice_layout as layout
-from cvqa.project.workbench import Workbench
-from cvqa.reuse import stored_table
+from cvqa.core.hashing import digest, file_digest
+from cvqa.storage import layout
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.parquet import read_table
+from cvqa.storage.reuse import stored_table
 
 
 class Runs:
     """Of the project in the working directory."""
 
-    def __init__(self, params: MixtureParams) -> None:
-        self._params, self._rows = params, read_table(layout.QUESTIONS)
-        self._bench = Workbench(read_notes(layout.FEATURES)["revision"], images=layout.DATA)
+    def __init__(self, params: MixtureParams, bench: Workbench) -> None:
+        self._params, self._rows = params, read_table(layout.CHOICE_QUESTIONS)
+        self._bench = bench
         self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
-        read = [layout.QUESTIONS, layout.FEATURES, *[layout.TEST_CUES] * bool(self._test_cues)]
+        read = [
+            layout.CHOICE_QUESTIONS,
+            layout.CHOICE_FEATURES,
+            *[layout.TEST_CUES] * bool(self._test_cues),
+        ]
         self._trainers: dict[tuple[bool, Path], Trainer] = {}
         self._key = digest(code_key(__file__), self._bench.identity, list(map(file_digest, read)))
 
@@ -48,7 +52,7 @@ class Runs:
         return stored_table(key, lambda: self._run(variant, params, cues))
 
     def _run(self, variant: Variant, params: MixtureParams, cues: Path) -> pa.Table:
-        features = self._blind if variant.blind else read_table(layout.FEATURES)
+        features = self._blind if variant.blind else read_table(layout.CHOICE_FEATURES)
         if (given := (variant.blind, cues)) not in self._trainers:
             self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)
         trained = self._trainers[given].fit(params)

@@ -5,20 +5,23 @@ from statistics import fmean
 
 import pyarrow as pa
 
+from cvqa.backbones.workbench import Workbench
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.studies.plans import Plan
 from cvqa.choice.studies.results import FULL, ChoiceResults, Row, Study
 from cvqa.choice.studies.runs import Runs
 from cvqa.choice.summary import parts_by, routing
+from cvqa.core.progress import track
+from cvqa.metrics.bootstrap import Bootstrap, Samples, estimate
 from cvqa.metrics.calibration import expected_calibration_error
-from cvqa.progress import track
-from cvqa.studies.bootstrap import Bootstrap, Samples, estimate
 
 _UNTRAINED = {"Untrained backbone": "untrained_score", "Untrained, per token": "per_token_score"}
 
 
-def run_studies(plans: Mapping[str, Plan], params: MixtureParams, count: int) -> ChoiceResults:
-    runs, seeds = Runs(params), list(range(params.seed, params.seed + count))
+def run_studies(
+    plans: Mapping[str, Plan], params: MixtureParams, count: int, bench: Workbench
+) -> ChoiceResults:
+    runs, seeds = Runs(params, bench), list(range(params.seed, params.seed + count))
     studies = {}
     for name, plan in plans.items():
         found = {

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from string import ascii_lowercase
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.options import distinct
 from cvqa.data.choices.params import AnswerForm
-from cvqa.data.labels import fold
-from cvqa.data.records import BadRow, Log, Record, count, quote
-from cvqa.errors import CvqaError
+from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
+from cvqa.data.tasks.labels import fold
 
 _LETTER = re.compile(r"\(?([A-Za-z])(?:[).:]\s*(.*))?", re.DOTALL)
 _INDEX = re.compile(r"[0-9]{1,4}")

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS
 from cvqa.data.readers.json_text import parse_json, records_sheet
 from cvqa.data.readers.sheet import Sheet
 from cvqa.data.readers.text import read_text
-from cvqa.errors import CvqaError
 
 _TEXT_CHOICES = "choose_txt"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from cvqa.data.choices.iconqa import iconqa_sheet
 from cvqa.data.choices.params import AnswerForm
 from cvqa.data.choices.visual7w import visual7w_sheet
-from cvqa.data.columns import header_score, plain
-from cvqa.data.params import Columns
+from cvqa.data.parsing.columns import header_score, plain
+from cvqa.data.parsing.params import Columns
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
 

@@ -5,12 +5,12 @@ from collections import Counter
 from itertools import takewhile
 from string import ascii_lowercase
 
-from cvqa.data.cells import RowReader
-from cvqa.data.columns import Column, find_column, plain
-from cvqa.data.params import Columns
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.cells import RowReader
+from cvqa.data.parsing.columns import Column, find_column, plain
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.records import quote
 from cvqa.data.readers.sheet import Cells, Sheet
-from cvqa.data.records import quote
-from cvqa.errors import CvqaError
 
 _SHORT_SERIES = re.compile(r"opt(?:\d+|[a-z])|op[a-f]")
 

@@ -9,12 +9,19 @@ from cvqa.data.choices.answer_key import ANY_FORM, settle_answers
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import OptionReader, option_column
 from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
-from cvqa.data.columns import Column, find_column, match_columns, plain
-from cvqa.data.params import Columns, StreamParams
+from cvqa.data.params import StreamParams
+from cvqa.data.parsing.columns import Column, find_column, match_columns, plain
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.reading import (
+    DataFile,
+    read_file,
+    read_records,
+    read_sheet,
+    with_format_columns,
+)
+from cvqa.data.parsing.records import BadRow, LeftOut, Log, count, quote
+from cvqa.data.parsing.sources import Source
 from cvqa.data.readers.sheet import Cells, NoAnswers, Sheet
-from cvqa.data.reading import DataFile, read_file, read_records, read_sheet, with_format_columns
-from cvqa.data.records import BadRow, LeftOut, Log, count, quote
-from cvqa.data.sources import Source
 
 UNLABELLED = "no answer given"
 # Columns that say which option is right, best first. They win over an answer column.

@@ -3,10 +3,10 @@
 from typing import Any
 from unicodedata import normalize
 
+from cvqa.core.hashing import digest
+from cvqa.data.parsing.records import BadRow
 from cvqa.data.readers.json_text import records_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
-from cvqa.data.records import BadRow
-from cvqa.hashing import digest
 
 
 def visual7w_sheet(sheet: Sheet) -> Sheet:

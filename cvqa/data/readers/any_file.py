@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.sources import inner_suffix
 from cvqa.data.readers.delimited import delimited_sheet
 from cvqa.data.readers.json_text import json_sheet
 from cvqa.data.readers.sheet import HeaderScore, Sheet
 from cvqa.data.readers.text import read_text
-from cvqa.data.sources import inner_suffix
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.storage.files import reading
 
 
 def open_sheet(path: Path, score: HeaderScore, encoding: str | None = None) -> Sheet:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.sources import IMAGE_SUFFIXES
 from cvqa.data.readers.sheet import HEADER_SEARCH_ROWS, HeaderScore, Sheet, best_header, grid_sheet
-from cvqa.data.sources import IMAGE_SUFFIXES
-from cvqa.errors import CvqaError
 
 _SEPARATORS = ",\t;|"
 _MAX_CELL = 2**27  # A cell may hold a whole image in base64.

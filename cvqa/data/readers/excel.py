@@ -13,11 +13,11 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.cell import range_boundaries
 
-from cvqa.data.limits import unpack_allowance
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.limits import unpack_allowance
+from cvqa.data.parsing.records import BadRow, quote
 from cvqa.data.readers.sheet import HEADER_SEARCH_ROWS, HeaderScore, Sheet, best_header, grid_sheet
 from cvqa.data.readers.text import too_big_unpacked
-from cvqa.data.records import BadRow, quote
-from cvqa.errors import CvqaError
 
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from cvqa.data.limits import MAX_JSON_DEPTH
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.limits import MAX_JSON_DEPTH
+from cvqa.data.parsing.records import BadRow, quote
+from cvqa.data.parsing.sources import split_name
 from cvqa.data.readers.sheet import Cells, HeaderScore, NotQuestions, Sheet
-from cvqa.data.records import BadRow, quote
-from cvqa.data.sources import split_name
-from cvqa.errors import CvqaError
 
 _ANNOTATOR_KEYS = {"answer", "answer_confidence", "answer_id", "raw_answer"}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))

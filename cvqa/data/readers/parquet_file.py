@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cvqa.data.limits import MAX_PARQUET_ROWS, unpack_allowance
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.limits import MAX_PARQUET_ROWS, unpack_allowance
 from cvqa.data.readers.sheet import Cells, Sheet
 from cvqa.data.readers.text import too_big_unpacked
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.storage.files import reading
 
 _BATCH_ROWS = 256
 

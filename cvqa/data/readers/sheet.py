@@ -6,8 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from cvqa.data.records import BadRow, quote
-from cvqa.errors import CvqaError
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.records import BadRow, quote
 
 Cells = dict[Any, Any]
 # How many wanted fields a row of cells names: the way to tell a header from a title.

@@ -6,9 +6,9 @@ import re
 import zlib
 from pathlib import Path
 
-from cvqa.data.limits import MAX_UNPACKED_BYTES, unpack_allowance
-from cvqa.errors import CvqaError
-from cvqa.files import reading
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.limits import MAX_UNPACKED_BYTES, unpack_allowance
+from cvqa.storage.files import reading
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

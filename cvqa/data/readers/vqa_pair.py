@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.records import BadRow, Log, quote
 from cvqa.data.readers.json_text import parse_json, records_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
 from cvqa.data.readers.text import read_text
-from cvqa.data.records import BadRow, Log, quote
-from cvqa.errors import CvqaError
 
 
 def pair_sheet(questions: Path, annotations: Path, encoding: str | None, log: Log) -> Sheet:

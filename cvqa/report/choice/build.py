@@ -5,9 +5,6 @@ from pathlib import Path
 
 from cvqa.choice.studies.results import PLAIN, ChoiceResults
 from cvqa.choice.summary import parts_by
-from cvqa.files import read_json, read_record
-from cvqa.parquet import read_table
-from cvqa.project import choice_layout as layout
 from cvqa.report import drawing
 from cvqa.report.choice import charts, tables
 from cvqa.report.choice.warnings import caveats
@@ -15,15 +12,21 @@ from cvqa.report.params import ReportParams
 from cvqa.report.parts import Part, Report, Section, Verdict
 from cvqa.report.publishing import publish
 from cvqa.report.table import Number
+from cvqa.storage import layout
+from cvqa.storage.files import read_json, read_record
+from cvqa.storage.parquet import read_table
 
 _RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "cosine": "cosine"}
 
 
 def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
-    metrics, data = read_json(root / layout.METRICS), read_record(root / layout.SUMMARY)
+    metrics, data = (
+        read_json(root / layout.CHOICE_METRICS),
+        read_record(root / layout.CHOICE_SUMMARY),
+    )
     predictions, results = (
-        read_table(root / layout.PREDICTIONS),
-        ChoiceResults.read(root / layout.STUDIES),
+        read_table(root / layout.CHOICE_PREDICTIONS),
+        ChoiceResults.read(root / layout.CHOICE_STUDIES),
     )
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]

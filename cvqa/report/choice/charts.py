@@ -4,8 +4,8 @@ import pyarrow as pa
 
 from cvqa.choice.diagnostics import selection
 from cvqa.choice.summary import parts_by
-from cvqa.parquet import column_matrix
 from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
+from cvqa.storage.parquet import column_matrix
 
 _MOST_CATEGORIES, _MOST_PANELS = 40, 4
 

@@ -1,0 +1,1 @@
+"""What is measured from a run's tables: evaluation, studies, comparisons and result files."""

@@ -1,0 +1,82 @@
+"""What the comparison found, as reports/comparison_details.json holds it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.metrics.bootstrap import Estimate
+from cvqa.storage import layout
+from cvqa.storage.files import JsonFile
+
+DETAILS_FILE = layout.REPORTS / "comparison_details.json"
+HEADLINE = ("micro_accuracy", "macro_accuracy", "forgetting", "ece")
+
+
+class Spending(BaseModel):
+    trained_parameters: int
+    seconds: float | None
+    peak_bytes: int | None
+
+
+class Run(Spending):
+    """A baseline's run.json."""
+
+    method: str
+    settings: dict[str, Any]
+    changed: dict[str, Any]
+    memory: int
+    replays: bool
+    head: str
+    train: str
+
+    @property
+    def continual(self) -> bool:
+        return self.method != "joint"
+
+
+class Scores(BaseModel):
+    """In the units of metrics.json. What is undefined is None."""
+
+    metrics: dict[str, Estimate | None]
+    tasks: dict[str, float]
+    """Final accuracy on each task."""
+
+
+class Baseline(Scores):
+    run: Run
+    calibration_rows: int
+
+
+class Group(BaseModel):
+    answers: int
+    """Distinct training answers."""
+    questions: int
+    """Test questions."""
+    accuracy: float | None
+    """Of our model."""
+
+
+class TaskAnswers(BaseModel):
+    counts: list[int]
+    """The training rows of each distinct answer, largest first."""
+    groups: dict[str, Group]
+    unseen: int
+    """Test questions whose answer no training row has. They are in the tail."""
+
+
+class Details(JsonFile):
+    thresholds: LongTailParams
+    answers: dict[str, TaskAnswers]
+    ours: Scores
+    our_spending: Spending | None
+    """None without baselines: timings vary, and the outputs are otherwise byte-stable."""
+    untrained: Scores | None
+    baselines: dict[str, Baseline]
+
+    def headline(self) -> dict[str, dict[str, float | None]]:
+        """What reports/comparison.json holds."""
+        return {
+            name: {key: found.value if (found := row.metrics[key]) else None for key in HEADLINE}
+            for name, row in self.baselines.items()
+        }

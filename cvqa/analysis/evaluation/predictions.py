@@ -1,0 +1,85 @@
+"""Every step's answers to the held-out rows of the tasks that it has seen."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cvqa.metrics.accuracy import match_key, vqa_score
+from cvqa.routing.calibration import Calibration
+from cvqa.routing.mixture import Mixtures
+from cvqa.routing.router import Router
+from cvqa.routing.tables import Rows, Tables, TaskTables
+from cvqa.storage.parquet import matrix_column
+
+
+def predict_stream(
+    tables: Tables,
+    routers: Sequence[Router],
+    calibrations: Sequence[Calibration],
+    inputs: Sequence[str],
+    top_k: int,
+    splits: Sequence[str] = ("test",),
+) -> pa.Table:
+    """One row a question; docs/tables.md lists the columns."""
+    scalings = [step.scaling for step in calibrations]
+    mixtures, calibration = Mixtures(tables, routers, inputs, scalings), calibrations[-1]
+    parts = []
+    for position, name in enumerate(mixtures.experts):
+        task = tables[name]
+        rows = task.rows(*splits)
+        steps = [mixtures.routed(s, name, rows, top_k) for s in range(position, len(routers))]
+        others = mixtures.routed(-1, name, rows, 1), mixtures.oracle(name, rows)
+        *outcomes, hard, oracle = mixtures.answer(name, [*steps, *others])
+        step_scores = np.full((len(rows), len(routers)), np.nan)
+        step_scores[:, position:] = np.stack([outcome.score for outcome in outcomes], axis=1)
+        pooled = outcomes[-1]
+        columns: dict[str, Any] = {
+            "task": pa.array([name] * len(rows), pa.string()),
+            **{
+                key: task.column(key, rows)
+                for key in ("id", "image", "question", "answers", "novel")
+            },
+            "question_type": pa.array(task.column("question_type", rows), pa.string()),
+            "answer": pooled.answers,
+            "probability": pooled.probability,
+            "confidence": calibration.calibrator.apply(pooled.probability),
+            "abstained": calibration.abstains(pooled.probability),
+            "score": pooled.score,
+            "step_scores": matrix_column(step_scores),
+            "weights": matrix_column(mixtures.weights(-1, name, rows)),
+        }
+        for mode, outcome in (("hard", hard), ("oracle", oracle)):
+            columns |= {f"{mode}_probability": outcome.probability, f"{mode}_score": outcome.score}
+        parts.append(pa.table(columns | _references(task, rows, tables.answers(name))))
+    return pa.concat_tables(parts)
+
+
+def common_answer(task: TaskTables) -> str:
+    if task.retired:
+        return task.retired["common_answer"]
+    votes = Counter(a for answers in task.column("answers", task.rows("train")) for a in answers)
+    keys: Counter[str] = Counter()
+    for answer, count in votes.items():
+        keys[match_key(answer)] += count
+    return max(sorted(votes), key=lambda answer: (keys[match_key(answer)], votes[answer]))
+
+
+def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict[str, Any]:
+    """What needs no expert: the untrained backbone, and the task's most common answer."""
+    references = task.column("answers", rows)
+    untrained = [next(iter(task.proposals[row]), None) for row in rows]
+    common = common_answer(task)
+    known = set(map(match_key, vocabulary))
+    scores = [
+        None if answer is None else vqa_score(answer, answers)
+        for answer, answers in zip(untrained, references, strict=True)
+    ]
+    return {
+        "untrained_answer": pa.array(untrained, pa.string()),
+        "untrained_score": pa.array(scores, pa.float64()),
+        "common_score": [vqa_score(common, answers) for answers in references],
+        "in_vocabulary": [not known.isdisjoint(map(match_key, answers)) for answers in references],
+    }

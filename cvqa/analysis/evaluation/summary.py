@@ -1,0 +1,154 @@
+"""The metrics of a table of predictions. Accuracies, risks and coverages are in percent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import entr
+
+from cvqa.metrics import calibration, continual, selective
+from cvqa.metrics.accuracy import match_key
+from cvqa.metrics.per_type import mean_per_type
+from cvqa.routing.tables import Floats
+from cvqa.storage.parquet import column_matrix
+
+RISKS = (1, 5, 10, 20)
+# VQACL averages its novel-composition score over these tasks alone.
+_NOVEL_TASKS = ("location", "count", "action", "color", "type", "subcategory")
+
+
+def accuracy_matrix(predictions: pa.Table, tasks: Sequence[str]) -> Floats:
+    """(steps, tasks), from 0 to 1, with NaN for a task not yet seen."""
+    scores, owner = column_matrix(predictions["step_scores"]), _values(predictions, "task")
+    return np.stack([scores[owner == task].mean(axis=0) for task in tasks], axis=1)
+
+
+def summarize(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, Any]:
+    owner = _values(predictions, "task")
+    parts = {task: predictions.filter(owner == task) for task in tasks}
+    matrix, sizes = accuracy_matrix(predictions, tasks), [len(part) for part in parts.values()]
+    metrics: dict[str, Any] = {
+        "micro_accuracy": _percent(continual.micro_accuracy(matrix, sizes)),
+        "macro_accuracy": _percent(continual.macro_accuracy(matrix)),
+        "forgetting": _percent(continual.forgetting(matrix)),
+        "ece": _ece(predictions, "confidence", "score"),
+        "weighted_forgetting": _percent(continual.forgetting(matrix, sizes)),
+        "backward_transfer": _percent(continual.backward_transfer(matrix)),
+        **_routing(predictions, tasks),
+        "confidence": _confidence(predictions),
+    }
+    for mode in ("hard", "oracle", "untrained", "common"):
+        if predictions[f"{mode}_score"].null_count == 0:
+            means = [_values(part, f"{mode}_score").mean() for part in parts.values()]
+            metrics[mode] = {
+                "micro_accuracy": _mean(predictions, f"{mode}_score"),
+                "macro_accuracy": _percent(np.mean(means)),
+                **_mode_ece(predictions, mode),
+            }
+    metrics["tasks"] = {
+        task: _task(parts[task], tasks, matrix[place:, place]) for place, task in enumerate(tasks)
+    }
+    return _rounded(metrics | _published(predictions, parts))
+
+
+def abstention(predictions: pa.Table) -> dict[str, float | None]:
+    """The coverage and risk that the chosen threshold reaches on these rows."""
+    answered = ~_values(predictions, "abstained")
+    risk = 1 - _values(predictions, "score")[answered].mean() if answered.any() else None
+    return _rounded({"coverage": _percent(answered.mean()), "risk": _percent(risk)})
+
+
+def effective_reliability(
+    predictions: pa.Table, thresholds: Mapping[str, float | None]
+) -> dict[str, float | None]:
+    """For each cost of a wrong answer, at the threshold that held-out rows chose for it."""
+    pair = _values(predictions, "probability"), _values(predictions, "score")
+    found = {c: selective.effective_reliability(*pair, t, float(c)) for c, t in thresholds.items()}
+    return _rounded(_percent(found))
+
+
+def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, Any]:
+    earlier = by_step[:-1]
+    return {
+        "questions": len(part),
+        "accuracy": _mean(part, "score"),
+        "forgetting": _percent(earlier.max() - by_step[-1]) if len(earlier) else None,
+        "backward_transfer": _percent(by_step[-1] - earlier[0]) if len(earlier) else None,
+        "ece": _ece(part, "confidence", "score"),
+        **_routing(part, tasks),
+        **{
+            f"{mode}_accuracy": _mean(part, f"{mode}_score")
+            for mode in ("hard", "oracle", "untrained", "common")
+        },
+        **{f"{mode}_ece": _mode_ece(part, mode)["ece"] for mode in ("hard", "oracle")},
+        "vocabulary_coverage": _mean(part, "in_vocabulary"),
+    }
+
+
+def _routing(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, float | None]:
+    weights = column_matrix(predictions["weights"])
+    chosen = np.array(tasks)[weights.argmax(axis=1)]
+    return {
+        "router_entropy": entr(weights).sum(axis=1).mean(),
+        "task_id_accuracy": _percent((chosen == _values(predictions, "task")).mean()),
+    }
+
+
+def _confidence(predictions: pa.Table) -> dict[str, Any]:
+    pair = _values(predictions, "confidence"), _values(predictions, "score")
+    return {
+        "ece_if_calibrated": calibration.ece_if_calibrated(*pair),
+        "ece_before_calibrator": _ece(predictions, "probability", "score"),
+        "brier": calibration.brier_score(*pair),
+        "risk_coverage_area": _percent(selective.risk_coverage_area(*pair)),
+        "coverage_at_risk": {
+            str(risk): _percent(selective.coverage_at_risk(*pair, risk / 100)) for risk in RISKS
+        },
+    }
+
+
+def _published(predictions: pa.Table, parts: dict[str, pa.Table]) -> dict[str, Any]:
+    """The extra metrics of TDIUC and VQACL, where the data allows them."""
+    metrics: dict[str, Any] = {}
+    references, types = predictions["answers"].to_pylist(), predictions["question_type"]
+    if not types.null_count and all(len(answers) == 1 for answers in references):
+        only = [match_key(answer) for [answer] in references]
+        means = mean_per_type(types.to_pylist(), only, _values(predictions, "score"))
+        metrics["mean_per_type"] = _percent(dict(means))
+    novel = {task: part.filter(part["novel"]) for task, part in parts.items()}
+    if scores := {task: _mean(part, "score") for task, part in novel.items() if len(part)}:
+        counted = [scores[task] for task in _NOVEL_TASKS if task in scores] or list(scores.values())
+        metrics["novel_composition"] = {"accuracy": np.mean(np.array(counted)), "tasks": scores}
+    return metrics
+
+
+def _mode_ece(predictions: pa.Table, mode: str) -> dict[str, float | None]:
+    if f"{mode}_probability" not in predictions.column_names:
+        return {}
+    return {"ece": _ece(predictions, f"{mode}_probability", f"{mode}_score")}
+
+
+def _ece(predictions: pa.Table, confidence: str, score: str) -> float | None:
+    pair = _values(predictions, confidence), _values(predictions, score)
+    return calibration.expected_calibration_error(*pair)
+
+
+def _mean(predictions: pa.Table, column: str) -> float | None:
+    return None if predictions[column].null_count else _percent(_values(predictions, column).mean())
+
+
+def _values(predictions: pa.Table, column: str) -> Any:
+    return predictions[column].to_numpy()
+
+
+def _percent(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _percent(inner) for key, inner in value.items()}
+    return None if value is None else 100 * float(value)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(inner) for key, inner in value.items()}
+    return round(float(value), 4) + 0.0 if isinstance(value, float) else value

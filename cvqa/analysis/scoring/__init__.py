@@ -1,0 +1,1 @@
+"""Scoring a result file that any model wrote."""

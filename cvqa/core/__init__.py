@@ -1,0 +1,1 @@
+"""Small parts that every layer uses: errors, hashes, progress, units and typed settings."""

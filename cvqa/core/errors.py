@@ -1,0 +1,25 @@
+"""The one error that users are meant to see, and failures of the machine put in its words."""
+
+import re
+
+_NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
+
+
+class CvqaError(Exception):
+    """Bad input or a damaged file. The message names the cause and needs no traceback."""
+
+
+def explain(error: BaseException) -> str | None:
+    """None for an error that is a bug, and deserves its traceback."""
+    if isinstance(error, CvqaError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))
+    ):
+        cause = str(error).partition("\n")[0][:200] or "out of memory"
+        return (
+            f"{cause}\nSet compute.pass_rows in params.yaml to 16, and halve it until this passes. "
+            "Finished work is kept, and results change only by rounding. "
+            "A baseline needs a smaller expert.batch_size instead."
+        )
+    return None

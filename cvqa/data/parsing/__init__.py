@@ -1,0 +1,1 @@
+"""From the rows of users' files to checked questions."""

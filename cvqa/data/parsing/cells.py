@@ -1,0 +1,182 @@
+"""The text in a cell, whatever type its file gave it."""
+
+import ast
+import base64
+import datetime
+import json
+import math
+import re
+import unicodedata
+import warnings
+from contextlib import suppress
+from decimal import Context, Decimal
+from typing import Any
+
+from cvqa.data.parsing.columns import Column
+from cvqa.data.parsing.limits import MAX_LIST_ITEMS, MAX_TEXT_CHARACTERS
+from cvqa.data.parsing.records import BadRow, quote
+from cvqa.data.readers.sheet import Cells
+
+# How pandas and Excel write a number that they have retyped: 2.0, 1.2E+03.
+_RETYPED = re.compile(r"-?(?:0|[1-9][0-9]*)\.0|-?[0-9](?:\.[0-9]+)?E[+-]0[0-9]")
+_EXACT = Context(prec=MAX_TEXT_CHARACTERS)
+_FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"}
+_UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
+_PYTHON_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A data address, or the opening of a JPEG, PNG, GIF or WebP file in base64.
+_BASE64 = re.compile(r"data:image/[\w.+-]+;base64,|(?=(?:/9j/|iVBORw0K|R0lGOD|UklGR)[^.]{60})")
+
+
+class RowReader:
+    """Reads fields out of the rows of one file."""
+
+    def __init__(self, columns: dict[str, Column], untyped: bool, separator: str = "|") -> None:
+        self.columns = columns
+        self.untyped = untyped
+        self.separator = separator
+        self._seen: dict[str, str] = {}  # Answers repeat, so each is cleaned and stored once.
+
+    def cell(self, row: Cells, field: str) -> Any:
+        column = self.columns.get(field)
+        if column is None:
+            return None
+        if column.numbered:
+            return [text for key in column.keys if (text := self._text(row.get(key), field))]
+        for key in column.keys:
+            if (value := row.get(key)) is not None:
+                if column.inner:
+                    return value.get(column.inner) if isinstance(value, dict) else None
+                return value
+        return None
+
+    def text(self, row: Cells, field: str) -> str | None:
+        return self._text(self.cell(row, field), field) or None
+
+    def required(self, row: Cells, field: str) -> str:
+        if text := self.text(row, field):
+            return text
+        raise BadRow(f"no {field}", f"has no {field}")
+
+    def image(self, row: Cells) -> tuple[str, bytes | None]:
+        """The image's name, and its bytes if the file holds them."""
+        value, data = _name_and_bytes(self.cell(row, "image"))
+        name = self._text(value, "image").strip('"').replace("\\", "/")
+        if not isinstance(data, bytes | None) or not (name or data):
+            raise BadRow("no image", "has no image")
+        return name, data
+
+    def answers(self, row: Cells) -> list[str]:
+        answers = self.texts(row, "answers")
+        if not any(answers):
+            single = self.cell(row, "answer")
+            answers = self._items(self._listed(single) or [single], "answer")
+        if not any(answers):
+            raise BadRow("no answer", "has no answer")
+        return answers
+
+    def options(self, row: Cells) -> list[str]:
+        return self.texts(row, "options")
+
+    def texts(self, row: Cells, field: str) -> list[str]:
+        value = self.cell(row, field)
+        if value is None:
+            return []
+        items = self._listed(value)
+        if items is None and isinstance(value, str):
+            items = [part for part in value.split(self.separator) if part.strip()]
+        return self._items([value] if items is None else items, field)
+
+    def _listed(self, value: Any) -> list[Any] | None:
+        if isinstance(value, list):
+            return value
+        if isinstance(value, dict) and isinstance(value.get("answer"), list):
+            return value["answer"]  # The hub stores a list of records as a record of lists.
+        return _parse_list(value.strip()) if isinstance(value, str) else None
+
+    def _items(self, items: list[Any], field: str) -> list[str]:
+        if len(items) > MAX_LIST_ITEMS:
+            raise BadRow("too long", f"has over {MAX_LIST_ITEMS:,} {field}")
+        texts = []
+        for item in items:
+            if not isinstance(item, str):
+                text = self._text(
+                    item.get("answer", item) if isinstance(item, dict) else item, field
+                )
+            elif not (text := self._seen.get(item, "")):
+                text = self._seen[item] = self._text(item, field)
+            texts.append(text)
+        return texts
+
+    def _text(self, value: Any, field: str) -> str:
+        if not isinstance(value, str):
+            return _typed_text(value, field)
+        text = value.strip()
+        if len(text) > MAX_TEXT_CHARACTERS:
+            cause = f"its {field} has {len(text):,} characters, over {MAX_TEXT_CHARACTERS:,}"
+            raise BadRow("too long", cause)
+        if not (text.isascii() and text.isprintable()):
+            if _UNPRINTABLE.search(text):
+                raise BadRow("not text", f"its {field} holds a broken character: {quote(text)}")
+            text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text))
+            if field != "image":  # macOS puts a no-break space in the name of every screenshot.
+                text = re.sub("[\xa0\u202f]", " ", text).strip("\ufeff\u200b ")
+        if self.untyped:
+            if _RETYPED.fullmatch(text):
+                return f"{Decimal(text).normalize(_EXACT):f}"
+            if text in _FORMULA_ERRORS:
+                raise BadRow("spreadsheet error", f"its {field} is the spreadsheet error {text}")
+        return text
+
+
+def _name_and_bytes(cell: Any) -> tuple[Any, Any]:
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
+        return cell.get("path"), cell.get("bytes")
+    if isinstance(cell, bytes):
+        return None, cell
+    if isinstance(cell, str) and (opening := _BASE64.match(cell)):
+        try:
+            return None, base64.b64decode(cell[opening.end() :])
+        except ValueError:
+            raise BadRow("broken image", "its image is not valid base64") from None
+    return cell, None
+
+
+def _typed_text(value: Any, field: str) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case int():
+            return str(value)
+        case float() | Decimal():
+            if math.isnan(value):
+                return ""
+            return str(int(value)) if math.isfinite(value) and value % 1 == 0 else f"{value:.15g}"
+        case datetime.time():
+            return f"{value.hour}:{value:%M:%S}".removesuffix(":00")
+        case datetime.date() | datetime.timedelta():
+            raise BadRow(
+                "retyped as a date",
+                f"its {field} is stored as the date or duration {value}, so what was typed is "
+                "lost; format the column as text and type it again",
+            )
+        case BadRow():
+            raise BadRow(value.kind, f"its {field} {value}")
+    raise BadRow("not text", f"its {field} is not text: {quote(value)}")
+
+
+def _parse_list(text: str) -> list[Any] | None:
+    """A list written into a cell by JSON, Python or NumPy. Other bracketed text stays text."""
+    if not (text.startswith("[") and text.endswith("]")) or len(text) > 10 * MAX_TEXT_CHARACTERS:
+        return None
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(text))
+    if re.fullmatch(rf"\[(?:\s*(?:{_PYTHON_TEXT}))+\s*\]", text):
+        # NumPy writes no commas, and Python would join its items into one.
+        text = f"[{','.join(re.findall(_PYTHON_TEXT, text))}]"
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        with warnings.catch_warnings(action="ignore"):
+            items = ast.literal_eval(text)
+        return items if isinstance(items, list) else None
+    return None

@@ -1,0 +1,138 @@
+"""Which of a file's columns holds each field."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.records import quote
+from cvqa.data.readers.sheet import NoAnswers, NotQuestions, Sheet
+
+# Best first. Names are compared without case, spaces or punctuation.
+USUAL_NAMES = {
+    "image": "image image_path image_name image_file image_filename file_name file_path img "
+    "img_path img_name img_file picture photo file path image_id img_id",
+    "question": "question question_text sent query prompt q text",
+    "answers": "answers direct_answers gt_answers references",
+    "answer": "answer answer_text multiple_choice_answer gt_answer ground_truth label response",
+    "task": "task task_name task_id task_label category domain topic skill",
+    "split": "split data_split subset set partition",
+    "id": "question_id qid qa_id id",
+    "question_type": "question_type q_type",
+    "options": "options choices",
+}
+_NUMBERED = {
+    "answers": r"(?:answer|ans)\d+",
+    "options": r"(?:option|choice)(?:\d+|[a-z])",
+}
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+_USUAL = {field: [plain(name) for name in names.split()] for field, names in USUAL_NAMES.items()}
+
+
+@dataclass(frozen=True)
+class Column:
+    """The keys that hold a field: spellings of one name, or numbered columns read together."""
+
+    keys: list[str]
+    numbered: bool = False
+    inner: str | None = None  # the key inside a nested record, as in GQA's types.structural
+
+    def __str__(self) -> str:
+        return " + ".join(quote(f"{key}.{self.inner}" if self.inner else key) for key in self.keys)
+
+
+def header_score(columns: Columns, header: list[str]) -> int:
+    """How many fields the names cover; at most 1 without the question, as ids are everywhere."""
+    found = [field for field in _USUAL if find_column(field, getattr(columns, field), header)]
+    return len(found) if "question" in found else min(len(found), 1)
+
+
+def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str, Column]:
+    path, header = sheet.path, sheet.header
+    chosen = columns.model_dump()
+    # A column that the user gave to one field is not also guessed to be another.
+    taken = {plain(name) for name in chosen.values() if name}
+    free = [name for name in header if plain(name) not in taken]
+    found = {}
+    for field, name in chosen.items():
+        if column := find_column(field, name, header if name or field == "question_type" else free):
+            found[field] = column
+    if chosen["answer"] and not chosen["answers"]:
+        found.pop("answers", None)
+
+    _require(path, header, chosen, {*found}, needed)
+    one, many = found.get("answer"), found.get("answers")
+    if one and many and many.numbered and one.keys[0] not in many.keys:
+        raise CvqaError(
+            f"{path} has both {one} and {many}, which could be annotators' answers or options. "
+            f"Set stream.columns.answer to {one.keys[0]!r} to use that, or to '' to use the others."
+        )
+    for field, column in found.items():
+        repeated = len(column.keys) > len({plain(key) for key in column.keys})
+        # JSON records may each spell a key their own way, but a table has one header.
+        if repeated and sheet.unit == "row":
+            raise CvqaError(
+                f"{path} has several {field} columns ({', '.join(map(quote, column.keys))}). "
+                "Rename all but one; several answers go in answer1, answer2 and so on."
+            )
+    return found
+
+
+def _require(
+    path: Path, header: list[str], chosen: dict[str, str | None], found: set[str], needed: list[str]
+) -> None:
+    """Every needed field must be there, and every column that the user named."""
+    named = [field for field, name in chosen.items() if name and field not in found]
+    lacking = [field for field in needed if field not in found]
+    if "answers" in found and "answer" in lacking:
+        lacking.remove("answer")
+    if not (named or lacking):
+        return
+    field = (named or lacking)[0]
+    error: type[CvqaError] = NoAnswers if field.startswith("answer") else CvqaError
+    if not found & {"question", "answer", "answers"}:
+        error = NotQuestions
+    listing = ", ".join(map(quote, header[:30])) or "none"
+    if named:
+        raise error(
+            f"{path} has no column {quote(chosen[field])}, which stream.columns.{field} names. "
+            f"Its columns: {listing}."
+        )
+    if lacking == ["answer"] and {"question_id", "image_id"} <= {*header}:
+        raise error(f"{path} has questions but no answers. Put its annotations file beside it.")
+    raise error(
+        f"{path} has no {' or '.join(lacking)} column. Its columns: {listing}. "
+        f"Call one {field!r}, or name it in stream.columns.{field}."
+    )
+
+
+def find_column(field: str, name: str | None, header: list[str]) -> Column | None:
+    if name == "":
+        return None
+    names = [plain(key) for key in header]
+    if name is not None and header.count(name) == 1 and names.count(plain(name)) > 1:
+        return Column([name])
+    for wanted in _USUAL[field] if name is None else [plain(name)]:
+        if keys := [key for key, known in zip(header, names, strict=True) if known == wanted]:
+            return Column(keys)
+    if name is not None:
+        outer, _, inner = name.partition(".")
+        return Column([outer], inner=inner) if inner and outer in header else None
+    if pattern := _NUMBERED.get(field):
+        keys = [
+            key for key, known in zip(header, names, strict=True) if re.fullmatch(pattern, known)
+        ]
+        if keys:
+            # answer, answer2, answer3 is a series too.
+            first = field.removesuffix("s")
+            single = [key for key in header if plain(key) == first and f"{first}1" not in names]
+            return Column(
+                sorted(single + keys, key=lambda key: (len(plain(key)), plain(key))), True
+            )
+    return None

@@ -1,0 +1,77 @@
+"""Read a file of questions to answer. Answers, tasks and splits in it are ignored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from cvqa.data.choices.layouts import open_layout
+from cvqa.data.choices.options import OptionReader, distinct, option_column, option_series
+from cvqa.data.image_files.names import ImageFinder
+from cvqa.data.parsing.cells import RowReader
+from cvqa.data.parsing.columns import find_column, match_columns
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.records import BadRow
+from cvqa.data.parsing.sources import image_root
+from cvqa.data.readers.sheet import Cells
+
+
+@dataclass(frozen=True)
+class Question:
+    """One row. If `problem` is set, the fields that could not be read are empty."""
+
+    row: int
+    id: int | str | None = None  # An integer stays one, as submissions to EvalAI need.
+    image: Path | bytes | None = None
+    image_name: str = ""
+    question: str = ""
+    options: list[str] | None = None
+    problem: str | None = None  # names the file, the row and the cause
+    options_problem: str | None = None  # a cause that matters only to a model that takes them
+
+
+def read_questions(
+    path: Path,
+    images: Path | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    separator: str = "|",
+) -> Iterator[Question]:
+    """Every row of a table or a published questions file, in order.
+
+    Images are found, not decoded. Blank and repeated options are dropped.
+    """
+    unused = dict.fromkeys(("answer", "answers", "task", "split", "question_type"), "")
+    columns = (columns or Columns()).model_copy(update=unused)
+    root = image_root(path, images)
+    _, sheet, columns = open_layout(path, columns, encoding)
+    # Columns called A and B may hold anything, and must not stop an open-ended question.
+    guessed = columns.options is None and not find_column("options", None, sheet.header)
+    options = option_series(sheet.header) if guessed else option_column(sheet, columns)
+    found = match_columns(sheet, columns.model_copy(update={"options": ""}), ["question", "image"])
+    reader = OptionReader(
+        {**found, "options": options} if options else found, sheet.untyped, separator
+    )
+    finder = cache(partial(ImageFinder, root))
+    for number, row in sheet.rows:
+        fields: Cells = {}
+        try:
+            if isinstance(row, BadRow):
+                raise row
+            _read_into(fields, reader, row, lambda name: finder().find(name, path.parent))
+            try:
+                fields["options"] = distinct(reader.options(row)) or None
+            except BadRow as error:
+                fields["options_problem"] = str(error)
+        except BadRow as error:
+            fields["problem"] = f"{path}, {sheet.unit} {number}: {error}"
+        yield Question(number, **fields)
+
+
+def _read_into(fields: Cells, reader: RowReader, row: Cells, find: Callable[[str], Path]) -> None:
+    """The id comes first, so that a row with a problem can still be named in the output."""
+    given = reader.cell(row, "id")
+    fields["id"] = given if type(given) is int else reader.text(row, "id")
+    fields["image_name"], data = reader.image(row)
+    fields["question"] = reader.required(row, "question")
+    fields["image"] = data or find(fields["image_name"])

@@ -1,0 +1,95 @@
+"""A question on its way from a file into a task, and the log of what happened on the way."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cvqa.data.parsing.sources import Source
+
+
+class BadRow(Exception):
+    """One row cannot be used. Reading goes on, so that all such rows are listed at once."""
+
+    def __init__(self, kind: str, cause: str | None = None) -> None:
+        super().__init__(cause or kind)
+        self.kind = kind  # what skipped rows are counted under
+
+
+class LeftOut(Exception):
+    """The row is sound, but of no use. It is counted under this reason."""
+
+
+@dataclass(slots=True)
+class Record:
+    source: Source
+    row: int
+    unit: str  # what `row` counts: row, line or record
+    id: str | None
+    image_name: str
+    question: str
+    answers: list[str]
+    label: str | None
+    split: str | None
+    question_type: str | None
+    options: list[str] | None
+    image: str = ""  # content hash; the name stands in while images are not opened
+    path: Path | None = None
+    novel: bool = False
+    rejected: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    row: int
+    unit: str
+    kind: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.unit} {self.row}: {self.cause}"
+
+
+@dataclass
+class Log:
+    problems: list[Problem] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+
+    def reject(self, file: Path, row: int, unit: str, error: BadRow) -> None:
+        self.problems.append(Problem(str(file), row, unit, error.kind, str(error)))
+
+    def reject_record(self, record: Record, error: BadRow) -> None:
+        record.rejected = True
+        self.reject(record.source.path, record.row, record.unit, error)
+
+    def warn(self, sentence: str) -> None:
+        if sentence not in self.warnings:
+            self.warnings.append(sentence)
+
+    def left_out_lines(self) -> list[str]:
+        return [f"Left out {count(rows, 'row')}: {why}." for why, rows in self.left_out.items()]
+
+    def left_out_counts(self) -> dict[str, int]:
+        """Every row that was left out, bad ones included, by reason."""
+        return dict(sorted((self.left_out + Counter(p.kind for p in self.problems)).items()))
+
+    def sorted_problems(self) -> list[Problem]:
+        return sorted(self.problems, key=lambda problem: (problem.file, problem.row))
+
+    def bad_rows_message(self) -> str:
+        listing = "\n".join(f"  {problem}" for problem in self.sorted_problems())
+        return (
+            f"{count(len(self.problems), 'row')} cannot be used:\n{listing}\n"
+            "Mend them, or set stream.skip_bad_rows=true to leave them out."
+        )
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quote(text: object, limit: int = 80) -> str:
+    """Users' text inside a message: short, on one line, with control characters escaped."""
+    whole = str(text)
+    return repr(whole if len(whole) <= limit else whole[: limit - 3] + "...")

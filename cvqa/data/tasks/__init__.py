@@ -1,0 +1,1 @@
+"""Dividing questions into tasks, and each task into splits."""

@@ -1,0 +1,79 @@
+"""A bootstrap by image that many statistics share, so that any two of them are paired.
+
+A statistic is held as `Samples`: its value on the test rows, then on each resample. A difference
+is then a subtraction, and a mean over runs is a mean. The resamples are those of
+`cvqa.metrics.intervals`, which would take minutes to recompute every metric on each of them.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from cvqa.metrics.columns import Floats
+
+Samples = Floats
+"""(1 + resamples,), with NaN where the statistic is undefined."""
+
+RESAMPLES = 2000
+_QUANTILES = (0.025, 0.975)
+_BLOCK = 256
+_DIGITS = 4
+
+
+class Estimate(BaseModel):
+    """A mean over runs, with its 95% interval if the test rows show two images or more."""
+
+    value: float
+    low: float | None
+    high: float | None
+    runs: list[float]
+
+    @property
+    def spread(self) -> float | None:
+        return statistics.stdev(self.runs) if len(self.runs) > 1 else None
+
+
+class Bootstrap:
+    def __init__(self, images: ArrayLike, resamples: int = RESAMPLES) -> None:
+        self._images = np.unique(np.asarray(images, dtype=str))
+        count, random = len(self._images), np.random.default_rng(0)
+        # How often each sample holds each image. Bytes, as there may be 100,000 images.
+        self._times = np.ones((1 + (resamples if count > 1 else 0), count), np.uint8)
+        for times in self._times[1:]:
+            times[:] = np.bincount(random.integers(count, size=count), minlength=count)
+
+    def totals(self, values: ArrayLike, images: ArrayLike) -> Floats:
+        """Each sample's sum over rows: `values` (rows, ...) gives (samples, ...)."""
+        values = np.asarray(values, dtype=np.float64)
+        places = np.searchsorted(self._images, np.asarray(images, dtype=str))
+        present, image_of = np.unique(places, return_inverse=True)
+        by_image = np.zeros((len(present), *values.shape[1:]))
+        np.add.at(by_image, image_of, values)
+        starts = range(0, len(self._times), _BLOCK)
+        return np.concatenate([self._times[at : at + _BLOCK, present] @ by_image for at in starts])
+
+    def mean(self, values: ArrayLike, images: ArrayLike) -> Samples:
+        """Each sample's mean of `values`, (rows,)."""
+        return ratio(self.totals(values, images), self.totals(np.ones(np.shape(values)), images))
+
+
+def ratio(totals: Floats, counts: Floats) -> Floats:
+    """NaN where a resample drew none of the rows."""
+    return totals / np.where(counts > 0, counts, np.nan)
+
+
+def estimate(runs: Sequence[Samples]) -> Estimate | None:
+    """The mean over runs, and its percentile interval. None if it is undefined."""
+    mean = np.mean(runs, axis=0)
+    if np.isnan(mean[0]):
+        return None
+    resampled = mean[1:][~np.isnan(mean[1:])]
+    low, high = map(_round, np.quantile(resampled, _QUANTILES)) if len(resampled) else (None, None)
+    return Estimate(value=_round(mean[0]), low=low, high=high, runs=[_round(r[0]) for r in runs])
+
+
+def _round(value: float) -> float:
+    return round(float(value), _DIGITS) + 0.0

@@ -1,0 +1,1 @@
+"""The DVC project. Only this layer reads params.yaml."""

@@ -1,0 +1,34 @@
+"""Saying what long work will cost before it starts, and refusing what the disk cannot hold."""
+
+from collections.abc import Collection
+
+from cvqa.backbones.params import FeatureParams
+from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.pipeline.jobs.estimate import TaskSize, estimate_features, estimate_stream
+from cvqa.pipeline.jobs.work import Work
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.storage import layout
+from cvqa.storage.archive import is_retired
+from cvqa.storage.parquet import read_table
+
+
+def announce(
+    work: Work, workers: Workers, experts: Collection[str], cells: Collection[tuple[str, str]] = ()
+) -> None:
+    """Of training `experts` and filling their cells and `cells`, with any states that they lack."""
+    tasks = read_tasks()
+    due = {(e, t) for e in tasks for t in tasks if e in experts or t in experts} | set(cells)
+    involved = sorted({task for _, task in due})
+    live = [task for task in involved if not is_retired(task)]
+    [lacking] = workers.run(work.lacking_states, [(live,)], "Counting", "job")
+    proposals = read_section("features", FeatureParams).proposals
+    [rates] = workers.run(work.rates, [(involved, proposals)], "Measuring", "job")
+    sizes = {t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in tasks}
+    settings = read_section("expert", ExpertParams), read_section("tables", TableParams)
+    estimate = estimate_stream(
+        estimate_features(rates, *lacking), rates, sizes, experts, due, *settings
+    )
+    print(estimate.describe(workers.count), flush=True)
+    if work.compute.check_disk:
+        estimate.check_disk()

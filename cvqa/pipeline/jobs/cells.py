@@ -1,0 +1,73 @@
+"""The jobs of the `tables` stage: one expert on one task."""
+
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from cvqa.core.hashing import digest, file_digest, folder_digest
+from cvqa.experts.cells import compute_cell
+from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert
+from cvqa.experts.task import Task
+from cvqa.pipeline.jobs.tasks import open_task
+from cvqa.pipeline.jobs.work import Work
+from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.routing.top_logits import keep_top_logits
+from cvqa.storage import layout
+from cvqa.storage.files import read_record
+from cvqa.storage.fingerprint import code_key
+from cvqa.storage.reuse import store_table
+
+
+class CellWork(Work):
+    def __init__(self, revision: str) -> None:
+        super().__init__(revision)
+        self._params = read_section("expert", ExpertParams)
+        self._sizes = read_section("tables", TableParams)
+        self.experts = {name: folder_digest(layout.EXPERTS / name) for name in read_tasks()}
+        self._rows = {
+            name: [file_digest(layout.task_file(name)), file_digest(layout.features_file(name))]
+            for name in self.experts
+        }
+        self._open: Task | None = None
+
+    def key(self, expert: str, task: str) -> str:
+        settings = [
+            self._params.reserved_share,
+            self._params.use_proposals,
+            self._sizes.model_dump(),
+        ]
+        return digest(code_key(__file__), settings, self.experts[expert], self._rows[task])
+
+    def prepare(self, task: str) -> None:
+        """Run the trunk if the store lacks its states, so that several workers do not each."""
+        self._task(task)
+
+    def fill(self, expert: str, task: str) -> None:
+        store_table(self.key(expert, task), self._compute(expert, task), **self._notes(expert))
+
+    def _compute(self, expert: str, task: str) -> pa.Table:
+        loaded, top = (
+            load_expert(layout.EXPERTS / expert, self.bench.backbone),
+            self._sizes.top_logits,
+        )
+        cell = compute_cell(self._runner, loaded, self._task(task), self._sizes.train_rows)
+        return keep_top_logits(cell, len(loaded.head.vocabulary), top) if top else cell
+
+    def _notes(self, expert: str) -> dict[str, Any]:
+        return {
+            "expert": self.experts[expert],
+            "answers": read_record(layout.EXPERTS / expert / "expert.json")["answers"],
+            "top_logits": self._sizes.top_logits,
+        }
+
+    def _task(self, name: str) -> Task:
+        if not self._open or self._open.name != name:
+            self._open = open_task(name, self.bench, self._params)
+        return self._open
+
+    @cached_property
+    def _runner(self) -> ExpertRunner:
+        return ExpertRunner(self.bench.backbone)

@@ -1,0 +1,86 @@
+"""Each task's features and embeddings: cut into jobs, and put together from their results."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvqa.backbones.shards import shard_rows
+from cvqa.core.batching import chunks
+from cvqa.pipeline.jobs.announcing import announce
+from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_table
+from cvqa.storage.reuse import collect, is_stored, reuse, store_table
+
+_IMAGES_IN_A_JOB, _TEXTS_IN_A_JOB = 256, 4096
+
+
+def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
+    tasks = _lacking(names, ["image", "question"], layout.features_file, work)
+    places, shards = {}, {}
+    for task, rows in tasks.items():
+        images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
+        places[task] = shard_rows(images, questions)
+        shards[task] = [
+            ([images[r] for r in part], [questions[r] for r in part]) for part in places[task]
+        ]
+    if missing := [
+        shard for own in shards.values() for shard in own if not is_stored(work.key(shard))
+    ]:
+        announce(work, workers, tasks)
+        [unseen] = workers.run(work.missing_images, [(missing,)], "Looking for images", "job")
+        workers.run(
+            work.fill_images,
+            [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)],
+            "Images",
+            "shard",
+        )
+        workers.run(work.fill_shard, [(shard,) for shard in missing], "Questions", "shard")
+    for task, rows in tasks.items():
+        table = pa.concat_tables(map(work.shard_table, shards[task]))
+        _finish(
+            layout.features_file(task),
+            rows,
+            table.take(np.argsort(np.concatenate(places[task]))),
+            work,
+        )
+
+
+def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) -> None:
+    tasks = _lacking(names, ["question"], layout.embeddings_file, work)
+    texts = {
+        t: sorted(set(rows["question"].to_pylist()), key=lambda q: (len(q), q))
+        for t, rows in tasks.items()
+    }
+    shards = {task: list(chunks(own, _TEXTS_IN_A_JOB)) for task, own in texts.items()}
+    jobs = [(shard,) for own in shards.values() for shard in own if not is_stored(work.key(shard))]
+    workers.run(work.fill_shard, jobs, "Router embeddings", "shard")
+    for task, rows in tasks.items():
+        table = pa.concat_tables(map(work.shard_table, shards[task]))
+        _finish(
+            layout.embeddings_file(task),
+            rows,
+            table.take(pc.index_in(rows["question"], pa.array(texts[task]))),
+            work,
+        )
+
+
+def _lacking(
+    tasks: list[str],
+    columns: list[str],
+    file: Callable[[str], Path],
+    work: FeatureWork | EmbeddingWork,
+) -> dict[str, pa.Table]:
+    """The rows of the tasks whose file neither the workspace nor the store holds."""
+    rows = {task: read_table(layout.task_file(task), ["id", *columns]) for task in tasks}
+    return {t: own for t, own in rows.items() if not reuse(file(t), work.key(own.to_pydict()))}
+
+
+def _finish(path: Path, rows: pa.Table, table: pa.Table, work: FeatureWork | EmbeddingWork) -> None:
+    key = work.key(rows.to_pydict())
+    store_table(key, table.add_column(0, "id", rows["id"]), revision=work.revision)
+    collect(path, key)

@@ -1,0 +1,52 @@
+"""Work that any process can take up, given the project as its working directory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from random import Random
+
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.sources import Source
+from cvqa.backbones.workbench import Workbench
+from cvqa.pipeline.jobs.estimate import Rates
+from cvqa.pipeline.jobs.params import ComputeParams
+from cvqa.pipeline.jobs.probe import probe
+from cvqa.pipeline.project.sections import read_section
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_table
+
+_SAMPLE = 128
+
+
+def open_workbench(
+    revision: str, params: BackboneParams | None = None, images: Path = layout.STREAM
+) -> Workbench:
+    """That of the project in the working directory."""
+    params = params or read_section("backbone", BackboneParams)
+    compute = read_section("compute", ComputeParams)
+    source = Source(params.name, revision)
+    return Workbench(source, params, images, compute.device, compute.pass_rows)
+
+
+class Work:
+    """Its jobs are methods that leave their results in the store, and can safely be repeated."""
+
+    def __init__(self, revision: str) -> None:
+        self.revision, self.bench = revision, open_workbench(revision)
+        self.compute = read_section("compute", ComputeParams)
+
+    def lacking_states(self, tasks: Sequence[str]) -> tuple[int, int]:
+        """How many of these tasks' images and questions the trunk must still encode."""
+        unseen: list[str] = []
+        for task in tasks:
+            images, questions = (
+                read_table(layout.task_file(task), ["image", "question"]).to_pydict().values()
+            )
+            shards = self.bench.cache.missing_shards(images, questions)
+            unseen += [images[row] for rows in shards.values() for row in rows]
+        return len(self.bench.cache.missing_images(unseen)), len(unseen)
+
+    def rates(self, tasks: Sequence[str], proposals: int) -> Rates:
+        columns = (read_table(layout.task_file(task), ["question"])["question"] for task in tasks)
+        questions = [text for column in columns for text in column.to_pylist()]
+        sample = Random(0).sample(questions, min(len(questions), _SAMPLE))
+        return probe(self.bench.cache, sample, proposals)

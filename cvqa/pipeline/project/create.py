@@ -1,0 +1,130 @@
+"""Making a Git and DVC project outside the checkout, and updating one."""
+
+import shutil
+import subprocess
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.sources import is_folder
+from cvqa.choice.data_params import choice_source_paths
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import validate
+from cvqa.data.params import StreamParams, source_paths
+from cvqa.data.tasks.discover import find_tasks
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.params_file import update_params, updated_params, write_params
+from cvqa.pipeline.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
+from cvqa.pipeline.project.presets import merge
+from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.storage.files import copy
+
+COPIED = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
+WORKFLOW = ".github/workflows/dvc-diff.yml"
+_WORKFLOW_SOURCE = Path(__file__).parents[1] / "templates" / "dvc-diff.yml"
+_PATH_KEYS = (
+    ("stream", "data"),
+    ("stream", "images"),
+    ("stream", "image_map"),
+    ("expert", "answer_list"),
+    ("cues", "file"),
+)
+
+
+def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
+    """Paths in `overlay` are relative to the working directory. Nothing is overwritten."""
+    if not shutil.which("git"):
+        raise CvqaError("DVC needs Git, which is not installed.")
+    written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
+    if taken := [name for name in written if (folder / name).exists()]:
+        raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    params = validate(Params, overlay)
+    values = params.model_dump()
+    if params.pipeline == "choice":
+        choice_source_paths(params.stream, params.choice_data)  # A mistyped path shows now.
+    else:
+        values["stream"]["tasks"] = _tasks(params.stream)
+    for block, key in _paths(values):
+        block[key] = _seen_from(folder, block[key])
+    params = validate(Params, values)
+
+    write_pipeline(folder / DVC_FILE, params.pipeline)
+    for name in COPIED:
+        copy(TEMPLATE / name, folder / name)
+    copy(_WORKFLOW_SOURCE, folder / WORKFLOW)
+    write_params(folder / PARAMS_FILE, params)
+    if not (folder / ".git").exists():
+        _start_repository(folder, written)
+    return params
+
+
+def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = False) -> None:
+    """Change parameters. To `upgrade`, or for another pipeline, also write dvc.yaml anew."""
+    params, path = updated_params(folder / PARAMS_FILE, overlay), folder / DVC_FILE
+    switched = path.exists() and pipeline_of(path) != params.pipeline
+    if overlay:
+        with chdir(folder):
+            check_retired(params)
+    if renew := upgrade or switched:
+        check_replaceable(path)
+    # A multiple-choice project needed no list of tasks, and still has that of the scenes.
+    unlisted = params.stream.data and params.stream.tasks == StreamParams().tasks
+    if switched and params.pipeline == "continual" and unlisted:
+        with chdir(folder):
+            merge(overlay, {"stream": {"tasks": find_tasks(params.stream)}})
+    update_params(folder / PARAMS_FILE, overlay, complete=renew)
+    if renew:
+        write_pipeline(path, params.pipeline)
+
+
+def _paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    """Each block and key that names a file or a folder."""
+    models = [
+        (values["backbone"], "name"),
+        (values["features"], "question_encoder"),
+        (values["cues"], "encoder"),
+        (values["cues"]["local"], "model"),
+    ]
+    sets = values["choice_data"]["sets"].values()
+    return [
+        *((values[block], key) for block, key in _PATH_KEYS),
+        *((block, key) for block in sets for key in ("data", "images")),
+        *((block, key) for block, key in models if is_folder(block[key])),
+    ]
+
+
+def _tasks(stream: StreamParams) -> list[str]:
+    if not stream.data:
+        if absent := [task for task in stream.tasks if task not in StreamParams().tasks]:
+            raise CvqaError(f"the generated scenes have no task {absent[0]}. Give --data.")
+    elif "tasks" in stream.model_fields_set:
+        source_paths(stream)  # A mistyped path shows now.
+    else:
+        return find_tasks(stream)
+    return stream.tasks
+
+
+def _seen_from(project: Path, value: str | list[str] | None) -> Any:
+    """Relative inside the project; absolute outside, as experiments run in a temporary folder."""
+    if not isinstance(value, str):
+        return value and [_seen_from(project, item) for item in value]
+    path, root = Path(value).expanduser().resolve(), project.resolve()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _start_repository(folder: Path, files: list[str]) -> None:
+    """Commit too, since `dvc exp run` needs a first commit."""
+
+    def git(*arguments: str, check: bool = True) -> bool:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+        if check and done.returncode:
+            raise CvqaError(f"git failed in {folder}: {done.stderr.strip()}")
+        return done.returncode == 0
+
+    git("init", "--initial-branch=main")
+    git("add", "--force", *files)
+    known = git("var", "GIT_COMMITTER_IDENT", check=False)
+    identity = [] if known else ["-c", "user.name=cvqa init", "-c", "user.email=cvqa@localhost"]
+    git(*identity, "commit", "--message", "Start a cvqa project")

@@ -1,0 +1,106 @@
+"""Writing params.yaml, with every key and what it means."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+
+from cvqa.core.section import validate
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.pipelines import blocks_used
+from cvqa.pipeline.project.presets import merge
+from cvqa.pipeline.project.sections import read_yaml
+from cvqa.storage.files import reading, write_text
+
+_HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
+_COMMENT_COLUMN = 34
+
+
+def write_params(path: Path, params: Params) -> None:
+    write_text(path, "\n".join([_HEADER, *_sections(params).values()]))
+
+
+def updated_params(path: Path, overlay: dict[str, Any]) -> Params:
+    values = read_yaml(path)
+    merge(values, overlay)
+    return validate(Params, values)
+
+
+def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False) -> None:
+    """Change some values, if they are valid, and keep the user's comments.
+
+    If `complete`, add the keys that the file lacks: `dvc exp run -S` can set no others.
+    """
+    params, yaml, text = updated_params(path, overlay), _yaml(), io.StringIO()
+    with reading(path):
+        source = path.read_text(encoding="utf-8-sig")
+    if complete:
+        present = read_yaml(path)
+        absent = [block for name, block in _sections(params).items() if name not in present]
+        source = "\n".join([source.rstrip("\n") + "\n", *absent])
+    document = yaml.load(source)
+    merge(document, overlay)
+    if complete:
+        for name in document.keys() - {"pipeline"}:
+            _add_missing(document[name], getattr(params, name))
+    yaml.dump(document, text)
+    write_text(path, text.getvalue())
+
+
+def _sections(params: Params) -> dict[str, str]:
+    """The text of each block that the pipeline reads, or that differs from its defaults."""
+    used, texts = {"pipeline", *blocks_used(params.pipeline)}, {}
+    for name, field in Params.model_fields.items():
+        if (value := getattr(params, name)) != field.default or name in used:
+            nested = isinstance(value, BaseModel)
+            body = [f"{name}:", *_block(value, "  ")] if nested else [f"{name}: {value}"]
+            texts[name] = "\n".join([f"# {field.description}", *body, ""])
+    return texts
+
+
+def _add_missing(document: CommentedMap, section: BaseModel) -> None:
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if name not in document:
+            plain = section.model_dump()[name]
+            # At the top, since the last key carries the comment that opens the next block.
+            comment = None if isinstance(plain, list | dict) else field.description
+            document.insert(0, name, plain, comment)
+        elif isinstance(value, BaseModel):
+            _add_missing(document[name], value)
+
+
+def _block(section: BaseModel, indent: str) -> list[str]:
+    lines, plain = [], section.model_dump()
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        nested = isinstance(value, BaseModel)
+        line = f"{indent}{name}:" if nested else f"{indent}{name}: {_inline(plain[name])}"
+        if isinstance(value, list | dict):
+            # ruamel.yaml, here and in DVC, mangles a comment that trails a list once it is emptied.
+            lines += [f"{indent}# {field.description}", line]
+        else:
+            lines.append(f"{line:<{_COMMENT_COLUMN - 2}}  # {field.description}")
+        if nested:
+            lines += _block(value, indent + "  ")
+    return lines
+
+
+def _inline(value: object) -> str:
+    yaml, text = _yaml(inline=True), io.StringIO()
+    yaml.dump({"": value}, text)
+    return text.getvalue().strip().partition(": ")[2][:-1]
+
+
+def _yaml(*, inline: bool = False) -> YAML:
+    yaml = YAML()
+    yaml.default_flow_style = inline
+    yaml.width = 1 << 20
+    yaml.preserve_quotes = True
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return yaml

@@ -1,0 +1,31 @@
+"""Reading params.yaml as DVC reads it (YAML 1.2), and checking its blocks."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from cvqa.core.errors import CvqaError
+from cvqa.core.section import Block, validate
+from cvqa.storage.files import reading
+
+PARAMS_FILE = Path("params.yaml")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    with reading(path, YAMLError):
+        values = YAML(typ="safe", pure=True).load(path) or {}
+    if not isinstance(values, dict):
+        raise CvqaError(f"{path} must hold `key: value` pairs.")
+    return values
+
+
+def read_section(name: str, block: type[Block]) -> Block:
+    """One block of the project's params.yaml. Keys that it lacks take their defaults."""
+    return validate(block, read_yaml(PARAMS_FILE).get(name, {}), name)
+
+
+def read_tasks() -> list[str]:
+    """`stream.tasks`, which the `inputs` stage has checked. Never list a folder in its place."""
+    return list(read_yaml(PARAMS_FILE)["stream"]["tasks"])

@@ -1,0 +1,38 @@
+"""What the rest of the stream must keep to, once a task is retired."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
+from cvqa.data.params import StreamParams
+from cvqa.storage.archive import Archive
+from cvqa.storage.parquet import read_table
+
+
+def check_files(archive: Archive) -> None:
+    for name, checksum in archive.record["files"].items():
+        if not (path := archive.folder / name).is_file() or file_digest(path) != checksum:
+            raise CvqaError(f"{path} is missing or damaged. Run `dvc pull` or `dvc checkout`.")
+
+
+def check_gone(params: StreamParams, archives: Sequence[Archive]) -> None:
+    """Only a path that held retired tasks, and no other task of the stream, may be gone."""
+    held = {path: tasks for own in archives for path, tasks in own.record["sources"].items()}
+    for path in params.find_sources().gone:
+        if not set(held.get(path.as_posix(), params.live_tasks)).isdisjoint(params.live_tasks):
+            raise CvqaError(f"{path} is missing or empty, and did not hold retired tasks alone.")
+
+
+def count_shared_images(archives: Sequence[Archive], task_files: Sequence[Path]) -> int:
+    """Images that a live task has in another split than a retired task had."""
+    live = [read_table(path, ["image", "split"]) for path in task_files]
+    shared: set[str] = set()
+    for archive in archives:
+        old = read_table(archive.splits).rename_columns(["image", "was"])
+        for rows in live:
+            joined = rows.join(old, "image", join_type="inner")
+            shared.update(joined.filter(pc.field("split") != pc.field("was"))["image"].to_pylist())
+    return len(shared)

@@ -1,0 +1,140 @@
+"""`cvqa retire`, in the project that is the working directory."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvqa.analysis.comparison.rarity import training_answers
+from cvqa.analysis.evaluation.predictions import common_answer
+from cvqa.backbones.shards import SHARD_ROWS
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
+from cvqa.data.params import StreamParams
+from cvqa.data.parsing.reading import read_files
+from cvqa.data.parsing.records import Log
+from cvqa.data.tasks.grouping import group_by_task
+from cvqa.pipeline.jobs.tasks import open_task
+from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.project.params_file import update_params, updated_params
+from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.retirement.settings import fixed_settings
+from cvqa.pipeline.retirement.states import write_states
+from cvqa.routing.buffer import replayed_rows
+from cvqa.routing.tables import Tables
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive
+from cvqa.storage.files import atomic, copy, read_record, write_record
+from cvqa.storage.parquet import read_notes, read_table, write_table
+
+
+def retire(task: str) -> Archive:
+    params = read_params()
+    if params.pipeline != "continual" or task not in params.stream.tasks:
+        raise CvqaError(f"{task!r} is not in stream.tasks of a continual project.")
+    if task in params.stream.retired:
+        raise CvqaError(f"{task} is retired already.")
+    overlay = {"stream": {"retired": [*params.stream.retired, task]}}
+    updated_params(PARAMS_FILE, overlay)  # What retirement rules out shows before any work.
+    _dvc("repro", "calibrate")
+    archive = write_archive(task, params)
+    _dvc("add", str(archive.folder))
+    update_params(PARAMS_FILE, overlay)
+    return archive
+
+
+def write_archive(task: str, params: Params) -> Archive:
+    """From a pipeline that is up to date as far as `calibrate`."""
+    tables, seen = Tables(), params.stream.tasks[: params.stream.tasks.index(task) + 1]
+    own = tables[task]
+    # The next step remembers the most rows, and every later one only some of those.
+    places = np.union1d(own.rows("test", "reserved"), replayed_rows(own, len(seen), params.router))
+    ids = pa.array([own.ids[place] for place in places], pa.string())
+    summary = read_record(layout.STREAM / "summary.json")
+    with atomic(Archive(task).folder) as scratch:
+        archive = Archive(task, scratch)
+        _keep_rows(archive, ids, params, _stand_ins(task, tables))
+        for expert in params.stream.tasks:
+            _keep(layout.cell_file(expert, task), archive.cell(expert), ids)
+        _keep(layout.features_file(task), archive.features, ids)
+        _keep(layout.embeddings_file(task), archive.embeddings, ids)
+        copy(layout.EXPERTS / task, archive.expert)
+        copy(layout.router_file(task), archive.router)
+        files = sorted(path for path in scratch.rglob("*") if path.is_file())
+        record = {
+            "seen": seen,
+            "settings": fixed_settings(params),
+            "summary": summary["tasks"][task],
+            "stream": {
+                key: summary[key] for key in ("source", "generated", "vqa_v2", "shared_images")
+            },
+            "sources": _sources(task, params.stream),
+            "kept": len(ids),
+            "shard_rows": SHARD_ROWS,
+            "files": {path.relative_to(scratch).as_posix(): file_digest(path) for path in files},
+        }
+        write_record(archive.record_file, record)
+    return Archive(task)
+
+
+def _sources(task: str, params: StreamParams) -> dict[str, list[str]]:
+    """The entries of `stream.data` that hold this task, each with all of its tasks."""
+    if not params.data:
+        return {}
+    log = Log()
+    tasks = group_by_task(read_files(params, log, None), params, log)
+    files = {name: {r.source for r in found.records} for name, found in tasks.items()}
+
+    def holds(entry: Path, name: str) -> bool:
+        return any(path.is_relative_to(entry) for source in files[name] for path in source.files)
+
+    return {
+        entry.as_posix(): [name for name in files if holds(entry, name)]
+        for entry in params.data_paths
+        if holds(entry, task)
+    }
+
+
+def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
+    """All that is still computed from the training and validation rows as a whole."""
+    return {
+        "common_answer": common_answer(tables[task]),
+        "answer_counts": training_answers(Path(), task),
+        "scaling": read_record(layout.CALIBRATION)["steps"][task]["scaling"],
+    }
+
+
+def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str, Any]) -> None:
+    rows = read_table(layout.task_file(archive.task))
+    places = pc.indices_nonzero(pc.is_in(rows["id"], ids)).to_pylist()
+    kept = rows.take(places)
+    at = kept.column_names.index("image_name")  # A file's name can be a person's.
+    kept = kept.set_column(at, kept.field(at), pa.array([""] * len(kept), pa.string()))
+    pairs = sorted(
+        {(row["image"], row["split"]) for row in rows.select(["image", "split"]).to_pylist()}
+    )
+    write_table(archive.splits, pa.table(list(zip(*pairs, strict=True)), ["image", "split"]))
+    write_table(archive.rows, kept, retired=notes)
+    bench = open_workbench(read_notes(layout.features_file(archive.task))["revision"])
+    states = open_task(archive.task, bench, params.expert).states
+    write_states(archive, states, places, kept["image"].to_pylist())
+
+
+def _keep(source: Path, target: Path, ids: pa.Array) -> None:
+    table, notes = read_table(source), read_notes(source)
+    notes.pop("key", None)  # It names the whole table, which this is not.
+    write_table(target, table.filter(pc.is_in(table["id"], ids)), **notes)
+
+
+def _dvc(*arguments: str) -> None:
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
+    if subprocess.run(
+        [sys.executable, "-m", "dvc", *arguments], env={**os.environ, "PATH": path}
+    ).returncode:
+        raise CvqaError(f"`dvc {arguments[0]}` failed, so nothing was retired.")

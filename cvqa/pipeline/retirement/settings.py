@@ -1,0 +1,37 @@
+"""What can no longer change once a task is retired, since its rows would be needed again."""
+
+from typing import Any
+
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.params import Params
+from cvqa.storage.archive import Archive
+
+_FIXED: dict[str, Any] = {
+    "stream": {"resplit", "val_share", "test_share"},
+    "backbone": {"adapted_layers", "resolution", "lanczos_size", "max_tokens"},
+    "features": {"proposals", "question_pooling"},
+    "expert": {"head", "use_proposals", "reserved_share"},
+    "tables": {"train_rows"},
+    "router": True,
+    "aggregate": {"scaling"},
+}
+
+
+def fixed_settings(params: Params) -> dict[str, Any]:
+    """The pretrained weights are fixed too, which the `features` stage checks by revision."""
+    blocks = params.model_dump(include=_FIXED)
+    return {f"{block}.{key}": value for block, own in blocks.items() for key, value in own.items()}
+
+
+def check_retired(params: Params) -> None:
+    now, tasks = fixed_settings(params), params.stream.tasks
+    for task in params.stream.retired:
+        archive = Archive(task)
+        record = archive.record
+        if tasks[: len(record["seen"])] != record["seen"]:
+            raise CvqaError(
+                f"{task} is retired, so stream.tasks must begin with {', '.join(record['seen'])}."
+            )
+        for key, value in record["settings"].items():
+            if now[key] != value:
+                raise CvqaError(f"{key} must stay {value!r}: {task} was retired with that.")

@@ -1,0 +1,46 @@
+"""The stream of a project with retired tasks, whose rows come from their archives."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.params import StreamParams
+from cvqa.data.stream import build_stream
+from cvqa.pipeline.retirement.checks import check_files, check_gone, count_shared_images
+from cvqa.storage.archive import Archive
+from cvqa.storage.files import copy, read_record, write_record
+from cvqa.storage.parquet import write_table
+
+
+def build_with_retired(params: StreamParams, folder: Path) -> None:
+    archives = [Archive(task) for task in params.retired]
+    for archive in archives:
+        check_files(archive)
+    check_gone(params, archives)
+    if params.live_tasks:
+        build_stream(params, folder)
+        summary = read_record(folder / "summary.json")
+        files = [folder / "tasks" / f"{task}.parquet" for task in params.live_tasks]
+        if archives and (shared := count_shared_images(archives, files)):
+            if not params.allow_shared_images:
+                raise CvqaError(
+                    f"{shared:,} images are in another split than they were in a retired task, "
+                    "which makes scores look better than they are. Move or drop them, or set "
+                    "stream.allow_shared_images=true."
+                )
+            summary["shared_images"] += shared
+            summary["warnings"].append(
+                f"{shared:,} images were in another split in a retired task."
+            )
+    else:
+        none = pa.array([], pa.string())
+        write_table(folder / "images.parquet", pa.table({"image": none, "path": none}))
+        summary = {"tasks": {}, **archives[-1].record["stream"], "left_out": {}, "warnings": []}
+    for archive in archives:
+        copy(archive.rows, folder / "tasks" / f"{archive.task}.parquet")
+        summary["tasks"][archive.task] = archive.record["summary"]
+        for caveat in ("generated", "vqa_v2", "shared_images"):
+            summary[caveat] = max(summary[caveat], archive.record["stream"][caveat])
+    summary["tasks"] = {task: summary["tasks"][task] for task in params.tasks}
+    write_record(folder / "summary.json", summary)

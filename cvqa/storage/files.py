@@ -1,0 +1,124 @@
+"""Atomic, byte-stable writing, and reading that checks the format version."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+from pydantic import BaseModel
+
+from cvqa.core.errors import CvqaError
+
+FORMAT_VERSION = 1
+# Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
+_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    scratch = path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        os.replace(scratch, path)
+    except Exception as error:
+        if not isinstance(error, CvqaError) and _NO_ROOM.search(str(error)):
+            raise CvqaError(
+                f"there is no room to write {path}: {error}. Free some (see `cvqa cache`), and run "
+                "this again. Finished work is kept."
+            ) from error
+        raise
+    finally:
+        with suppress(NotADirectoryError):
+            remove(scratch)
+
+
+def sweep_partial(folder: Path) -> None:
+    """Remove what killed processes left half written, in `folder` and the folders just in it."""
+    for path in (*folder.glob(".*-*.partial"), *folder.glob("*/.*-*.partial")):
+        writer = path.name[1:].partition("-")[0]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        if source.is_dir():
+            shutil.copytree(source, scratch, copy_function=shutil.copyfile)
+        else:
+            shutil.copyfile(source, scratch)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write a JSON object that cvqa will read again, stamped with the format version."""
+    write_json(path, {"format_version": FORMAT_VERSION, **record})
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    record = read_json(path)
+    check_format(path, record.pop("format_version", None))
+    return record
+
+
+def check_format(path: Path, version: object) -> None:
+    if not str(version).isdecimal():
+        raise CvqaError(f"{path} has no format version: it is damaged, or not a cvqa file.")
+    if int(str(version)) > FORMAT_VERSION:
+        raise CvqaError(
+            f"{path} has format {version}, but this cvqa reads up to {FORMAT_VERSION}. "
+            "Upgrade cvqa."
+        )
+
+
+@contextmanager
+def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read `path` into an error that names it."""
+    caught: tuple[type[Exception], ...] = (OSError, ValueError, TypeError, *damage)
+    try:
+        yield
+    except FileNotFoundError:
+        raise CvqaError(f"{path} is missing.") from None
+    except caught as error:
+        raise CvqaError(f"{path} is damaged or unreadable: {error}") from error
+
+
+class JsonFile(BaseModel):
+    """The base of results that are kept as a JSON file and checked when read."""
+
+    def write(self, path: Path) -> None:
+        write_record(path, self.model_dump())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(path):
+            return cls.model_validate(read_record(path))

@@ -1,0 +1,75 @@
+"""What a piece of code's results depend on: the cvqa modules and libraries that it imports.
+
+DVC cannot see imports or installed packages, and the store must not serve what older code
+computed. Both use these fingerprints.
+"""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from cvqa.core.hashing import digest
+
+_PACKAGE = Path(__file__).parents[1]
+
+# Only the libraries whose release can change a number or a pixel.
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "numpy": "numpy",
+    "peft": "peft",
+    "scipy": "scipy",
+    "torch": "torch",
+    "transformers": "transformers",
+}
+
+
+def fingerprint(source: Path) -> dict[str, str]:
+    """Map each module that `source` reaches to its hash, and each library to its version."""
+    found = {"self": _hash(source)}
+    pending = list(_imports(source))
+    while pending:
+        name = pending.pop()
+        if name in found:
+            continue
+        if name in _DISTRIBUTIONS:
+            found[name] = version(_DISTRIBUTIONS[name]).partition("+")[0]
+        elif path := _module_file(name):
+            found[name] = _hash(path)
+            pending += _imports(path)
+    return dict(sorted(found.items()))
+
+
+@cache
+def code_key(source: str) -> str:
+    """One hash of the fingerprint, for a module that passes its own `__file__`."""
+    return digest(fingerprint(Path(source)))
+
+
+def _hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _module_file(name: str) -> Path | None:
+    package, *parts = name.split(".")
+    path = _PACKAGE.joinpath(*parts).with_suffix(".py")
+    return path if package == "cvqa" and parts and path.is_file() else None
+
+
+@cache
+def _imports(path: Path) -> tuple[str, ...]:
+    return tuple(_imported_names(ast.parse(path.read_bytes())))
+
+
+def _imported_names(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield from (alias.name, alias.name.partition(".")[0])
+    elif isinstance(node, ast.ImportFrom) and node.module:
+        yield from (node.module, node.module.partition(".")[0])
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    elif not isinstance(node, ast.expr):
+        for child in ast.iter_child_nodes(node):
+            yield from _imported_names(child)

@@ -1,0 +1,74 @@
+"""Where a project keeps its files, relative to its root."""
+
+from pathlib import Path
+
+INPUTS = Path("data/inputs")
+STREAM = Path("data/stream")
+FEATURES = Path("data/features")
+EMBEDDINGS = Path("data/embeddings")
+EXPERTS = Path("data/experts")
+TABLES = Path("data/tables")
+STEPS = Path("data/steps")
+ROUTERS = Path("data/routers")
+CALIBRATION = Path("data/calibration.json")
+PREDICTIONS = Path("data/predictions.parquet")
+MODEL = Path("data/model")
+RETIRED = Path("data/retired")
+BASELINES = Path("data/baselines")
+BASELINE_LIST = BASELINES / "methods.json"
+REPORTS = Path("reports")
+METRICS = REPORTS / "metrics.json"
+COMPARISON = REPORTS / "comparison.json"
+PLOTS = REPORTS / "plots"
+RESULTS = REPORTS / "results.md"
+
+# Of the multiple-choice pipeline alone.
+CHOICE_DATA = Path("data/choice/questions")
+CHOICE_QUESTIONS = CHOICE_DATA / "questions.parquet"
+CHOICE_SUMMARY = CHOICE_DATA / "summary.json"
+CHOICE_FEATURES = Path("data/choice/features.parquet")
+CUES = Path("data/choice/cues")
+TRAINING_CUES = CUES / "train.parquet"
+OTHER_PROMPT_CUES = CUES / "other_prompt.parquet"
+TEST_CUES = CUES / "test.parquet"
+REPLIES = CUES / "replies.parquet"
+MIXTURE = Path("data/choice/mixture.safetensors")
+CHOICE_PREDICTIONS = Path("data/choice/predictions.parquet")
+CHOICE_METRICS = REPORTS / "choice.json"
+CHOICE_STUDIES = REPORTS / "choice_studies.json"
+
+
+def task_file(task: str) -> Path:
+    return STREAM / "tasks" / f"{task}.parquet"
+
+
+def features_file(task: str) -> Path:
+    return FEATURES / f"{task}.parquet"
+
+
+def embeddings_file(task: str) -> Path:
+    return EMBEDDINGS / f"{task}.parquet"
+
+
+def cell_file(expert: str, task: str) -> Path:
+    return TABLES / expert / f"{task}.parquet"
+
+
+def step_file(task: str) -> Path:
+    return STEPS / f"{task}.parquet"
+
+
+def router_file(task: str) -> Path:
+    return ROUTERS / f"{task}.safetensors"
+
+
+def baseline_inputs(name: str) -> Path:
+    return INPUTS / "baselines" / f"{name}.json"
+
+
+def baseline_predictions(name: str) -> Path:
+    return BASELINES / name / "predictions.parquet"
+
+
+def baseline_record(name: str) -> Path:
+    return BASELINES / name / "run.json"
