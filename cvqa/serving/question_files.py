@@ -8,7 +8,7 @@ from pathlib import Path
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.data.parsing.params import Columns
-from cvqa.data.parsing.questions import Question, read_questions
+from cvqa.data.parsing.questions import QuestionRow, read_questions
 from cvqa.serving.answer import Answer
 from cvqa.serving.model import BATCH_SIZE, Model
 from cvqa.serving.result_files import WRITERS, Results, challenge_key, keyed_by_image
@@ -50,7 +50,7 @@ def answer_file(
     return results
 
 
-def _with_unique_keys(questions: Sequence[Question], source: Path) -> list[Question]:
+def _with_unique_keys(questions: Sequence[QuestionRow], source: Path) -> list[QuestionRow]:
     by_image = keyed_by_image(questions)
     first_rows: dict[str, int] = {}
     checked = []
@@ -69,7 +69,7 @@ def _with_unique_keys(questions: Sequence[Question], source: Path) -> list[Quest
     return checked
 
 
-def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Results:
+def _answer_all(model: Model, questions: Sequence[QuestionRow], source: Path) -> Results:
     if model.takes_options:
         questions = [
             _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
@@ -80,7 +80,7 @@ def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Re
         if not question.problem and question.image is not None:
             by_image[question.image].append(place)
     work = [(place, image) for image, places in by_image.items() for place in places]
-    results: list[tuple[Question, Answer | None]] = [(question, None) for question in questions]
+    results: list[tuple[QuestionRow, Answer | None]] = [(question, None) for question in questions]
     with progress_bar("Answering", len(work), "question") as bar:
         for start in range(0, len(work), BATCH_SIZE):
             batch = work[start : start + BATCH_SIZE]
@@ -102,11 +102,11 @@ def _answer_all(model: Model, questions: Sequence[Question], source: Path) -> Re
     return results
 
 
-def _options_problem(question: Question) -> str | None:
+def _options_problem(question: QuestionRow) -> str | None:
     if question.options and len(question.options) == 1:
         return "has only one option. If a cell lists several, give --list-separator."
     return question.options_problem
 
 
-def _failed(question: Question, source: Path, cause: str) -> Question:
+def _failed(question: QuestionRow, source: Path, cause: str) -> QuestionRow:
     return replace(question, problem=f"{source}, row {question.row}: {cause}")

@@ -8,10 +8,10 @@ from dataclasses import asdict, fields
 from typing import Any, TextIO
 
 from cvqa.core.escaping import spreadsheet_text
-from cvqa.data.parsing.questions import Question
+from cvqa.data.parsing.questions import QuestionRow
 from cvqa.serving.answer import Answer
 
-Results = Sequence[tuple[Question, Answer | None]]
+Results = Sequence[tuple[QuestionRow, Answer | None]]
 """A question without an answer has a `problem`."""
 
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
@@ -32,7 +32,7 @@ def write_json_lines(file: TextIO, results: Results) -> None:
 def write_challenge(file: TextIO, results: Results) -> None:
     """One array with each id once. It must be whole, so a bad row gets an empty answer."""
     by_image = keyed_by_image([question for question, _ in results])
-    firsts: dict[str, tuple[Question, Answer | None]] = {}
+    firsts: dict[str, tuple[QuestionRow, Answer | None]] = {}
     for result in results:
         if key := challenge_key(result[0], by_image):
             firsts.setdefault(key, result)
@@ -49,12 +49,12 @@ def write_challenge(file: TextIO, results: Results) -> None:
     file.write("[\n" + ",\n".join(entries) + "\n]\n")
 
 
-def keyed_by_image(questions: Sequence[Question]) -> bool:
+def keyed_by_image(questions: Sequence[QuestionRow]) -> bool:
     """VizWiz has one question an image, and no ids."""
     return all(question.id is None for question in questions)
 
 
-def challenge_key(question: Question, by_image: bool) -> str:
+def challenge_key(question: QuestionRow, by_image: bool) -> str:
     if by_image:
         return question.image_name
     return "" if question.id is None else str(question.id)

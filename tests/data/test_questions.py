@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cvqa.data.parsing.params import Columns
-from cvqa.data.parsing.questions import Question, read_questions
+from cvqa.data.parsing.questions import QuestionRow, read_questions
 from tests.data.samples import png, write
 
 
@@ -11,7 +11,7 @@ def test_each_row_gives_a_question_or_its_problem(tmp_path):
     text = "id;Bild;question;answer;answer\n007;a.png;Why?\n2;b.png;How?\n3;a.png;\n"
     path = write(tmp_path / "text/ask.csv", text)
     first, *bad = read_questions(path, image.parent, Columns(image="Bild", task="organ"))
-    assert first == Question(row=2, id="007", image=image, image_name="a.png", question="Why?")
+    assert first == QuestionRow(row=2, id="007", image=image, image_name="a.png", question="Why?")
     assert [(question.id, question.problem) for question in bad] == [
         ("2", f"{path}, row 3: image 'b.png' is not in {image.parent}"),
         ("3", f"{path}, row 4: has no question"),
@@ -29,4 +29,4 @@ def test_images_held_in_the_file_come_as_bytes(tmp_path):
     rows = [{"image": {"bytes": png(0), "path": None}, "question": "Why?", "choices": ["a", "b"]}]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "ask.parquet")
     (question,) = read_questions(tmp_path / "ask.parquet")
-    assert question == Question(row=1, image=png(0), question="Why?", options=["a", "b"])
+    assert question == QuestionRow(row=1, image=png(0), question="Why?", options=["a", "b"])

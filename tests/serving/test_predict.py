@@ -8,7 +8,7 @@ import pytest
 
 from cvqa import CvqaError
 from cvqa.analysis.scoring.score import score_files
-from cvqa.data.parsing.questions import Question
+from cvqa.data.parsing.questions import QuestionRow
 from cvqa.serving.question_files import answer_file
 from cvqa.serving.result_files import write_challenge, write_csv
 from tests.serving.support import ANSWER
@@ -84,15 +84,15 @@ def test_a_challenge_file_has_each_id_once_and_can_be_scored(model, folder):
 )
 def test_the_challenge_format_keeps_ids_and_guesses_for_abstentions(ids, keys):
     file = io.StringIO()
-    asked = [Question(row, name, image_name=f"{row}.jpg") for row, name in enumerate(ids)]
+    asked = [QuestionRow(row, name, image_name=f"{row}.jpg") for row, name in enumerate(ids)]
     write_challenge(file, [(question, ANSWER) for question in asked])
     assert json.loads(file.getvalue()) == [{**key, "answer": "=1+1"} for key in keys]
 
 
 def test_no_csv_cell_is_a_formula():
     file = io.StringIO(newline="")
-    question = Question(2, "@id", image_name="-a.png", question='\t+1,"x"\nWhy?')
-    write_csv(file, [(question, ANSWER), (Question(3), replace(ANSWER, answer="-5"))])
+    question = QuestionRow(2, "@id", image_name="-a.png", question='\t+1,"x"\nWhy?')
+    write_csv(file, [(question, ANSWER), (QuestionRow(3), replace(ANSWER, answer="-5"))])
     first, second = csv.DictReader(io.StringIO(file.getvalue().lstrip("\ufeff"), newline=""))
     texts = [first[key] for key in ("question_id", "image", "question", "answer")]
     assert texts == ["'@id", "'-a.png", '\'\t+1,"x"\nWhy?', "'=1+1"]

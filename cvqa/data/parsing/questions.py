@@ -17,7 +17,7 @@ from cvqa.data.readers.sheet import Cells
 
 
 @dataclass(frozen=True)
-class Question:
+class QuestionRow:
     """One row. If `problem` is set, the fields that could not be read are empty."""
 
     row: int
@@ -36,7 +36,7 @@ def read_questions(
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",
-) -> Iterator[Question]:
+) -> Iterator[QuestionRow]:
     """Every row of a table or a published questions file, in order.
 
     Images are found, not decoded. Blank and repeated options are dropped.
@@ -65,7 +65,7 @@ def read_questions(
                 fields["options_problem"] = str(error)
         except BadRow as error:
             fields["problem"] = f"{path}, {sheet.unit} {number}: {error}"
-        yield Question(number, **fields)
+        yield QuestionRow(number, **fields)
 
 
 def _read_into(fields: Cells, reader: RowReader, row: Cells, find: Callable[[str], Path]) -> None:

@@ -39,7 +39,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Rejection:
     file: str
     row: int
     unit: str
@@ -52,12 +52,12 @@ class Problem:
 
 @dataclass
 class Log:
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Rejection] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
     def reject(self, file: Path, row: int, unit: str, error: BadRow) -> None:
-        self.problems.append(Problem(str(file), row, unit, error.kind, str(error)))
+        self.problems.append(Rejection(str(file), row, unit, error.kind, str(error)))
 
     def reject_record(self, record: Record, error: BadRow) -> None:
         record.rejected = True
@@ -74,7 +74,7 @@ class Log:
         """Every row that was left out, bad ones included, by reason."""
         return dict(sorted((self.left_out + Counter(p.kind for p in self.problems)).items()))
 
-    def sorted_problems(self) -> list[Problem]:
+    def sorted_problems(self) -> list[Rejection]:
         return sorted(self.problems, key=lambda problem: (problem.file, problem.row))
 
     def bad_rows_message(self) -> str:
