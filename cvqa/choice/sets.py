@@ -17,7 +17,7 @@ from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.reading import DataFile, read_files
 from cvqa.data.parsing.records import BadRow, Log, Record
-from cvqa.data.tasks.grouping import Task
+from cvqa.data.tasks.grouping import TaskRecords
 from cvqa.data.tasks.labels import fold, task_id
 from cvqa.data.tasks.rules import NoTask, Rules
 from cvqa.data.tasks.splits import SPLITS, assign_splits, assign_training_splits
@@ -121,14 +121,14 @@ def _name(files: list[DataFile]) -> str:
 def _prepare(found: QuestionSet, params: StreamParams, log: Log, open_images: bool) -> None:
     for file in found.files:
         _categorise(file, found, params)
-    whole = Task(found.name, [record for file in found.files for record in file.records])
+    whole = TaskRecords(found.name, [record for file in found.files for record in file.records])
     if open_images:
         attach_images(whole.records, log)
     else:
         name_images(whole.records)
     _respell_categories(whole.records)
     # Ids may start again in each file, or in each task.
-    parts: dict[tuple[Path, str | None], Task] = defaultdict(lambda: Task(found.name))
+    parts: dict[tuple[Path, str | None], TaskRecords] = defaultdict(lambda: TaskRecords(found.name))
     for record in whole.records:
         if not record.rejected:
             parts[record.source.path, record.label].records.append(record)

@@ -10,7 +10,7 @@ from cvqa.data.params import StreamParams
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile, read_files
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
-from cvqa.data.tasks.grouping import Task, group_by_task, withhold_novel_group
+from cvqa.data.tasks.grouping import TaskRecords, group_by_task, withhold_novel_group
 from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE
 from cvqa.data.tasks.splits import assign_splits, describe_shared, shared_images, why_unusable
 
@@ -19,7 +19,7 @@ _POINTER = re.compile(r"\(?[A-Ha-h0-9][).]?")
 
 @dataclass
 class Dataset:
-    tasks: dict[str, Task]
+    tasks: dict[str, TaskRecords]
     log: Log
     files: list[DataFile]
     shared_images: int
@@ -127,7 +127,7 @@ def _is_quiz(file: DataFile) -> bool:
     )
 
 
-def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> str | None:
+def _account_for_others(tasks: dict[str, TaskRecords], wanted: list[str], log: Log) -> str | None:
     for name, task in tasks.items():
         if name not in wanted:
             log.left_out["task not in stream.tasks"] += len(task.records)
@@ -144,7 +144,7 @@ def _account_for_others(tasks: dict[str, Task], wanted: list[str], log: Log) -> 
     )
 
 
-def reject_repeated_ids(task: Task, log: Log) -> None:
+def reject_repeated_ids(task: TaskRecords, log: Log) -> None:
     """Reject every row that shares its id, since keeping the first would depend on row order."""
     uses = Counter(record.id for record in task.records)
     for record in task.records:

@@ -13,7 +13,7 @@ from cvqa.data.dataset import load_dataset, obstacles
 from cvqa.data.image_files.names import image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
-from cvqa.data.tasks.grouping import Task
+from cvqa.data.tasks.grouping import TaskRecords
 from cvqa.data.tasks.splits import split_sizes
 from cvqa.metrics.accuracy import match_key
 
@@ -64,7 +64,7 @@ def _count_images(records: list[Record]) -> int:
     return len({record.image for record in records if record.image}) + len(others - named)
 
 
-def _training_answers(task: Task, plain: dict[str, str]) -> Counter[str]:
+def _training_answers(task: TaskRecords, plain: dict[str, str]) -> Counter[str]:
     """How many training questions have each answer as their most common reference."""
     return Counter(
         _most_common([plain[answer] for answer in record.answers])
@@ -77,7 +77,7 @@ def _most_common(answers: list[str]) -> str:
     return max(sorted(set(answers)), key=answers.count)
 
 
-def _describe(task: Task, known: Counter[str], plain: dict[str, str]) -> dict[str, Any]:
+def _describe(task: TaskRecords, known: Counter[str], plain: dict[str, str]) -> dict[str, Any]:
     tests = [record for record in task.records if record.split == "test"]
     covered = sum(any(plain[answer] in known for answer in record.answers) for record in tests)
     top = min(known, key=lambda answer: (-known[answer], answer), default=None)
@@ -94,7 +94,7 @@ def _describe(task: Task, known: Counter[str], plain: dict[str, str]) -> dict[st
     }
 
 
-def _as_written(key: str, task: Task, plain: dict[str, str]) -> str:
+def _as_written(key: str, task: TaskRecords, plain: dict[str, str]) -> str:
     """The commonest spelling of a normalised answer: a user who wrote `None` would not know `0`."""
     training = (record.answers for record in task.records if record.split == "train")
     spellings = Counter(a for a in chain.from_iterable(training) if plain[a] == key)

@@ -14,7 +14,7 @@ _STATE_FOLDER = ".cvqa-download"
 
 
 @dataclass(frozen=True)
-class Archive:
+class RemoteZip:
     name: str
     url: str
     max_bytes: int  # Packed or unpacked, and well above the real size.
@@ -22,47 +22,47 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class DataSet:
+class Download:
     homepage: str
-    archives: tuple[Archive, ...]
+    archives: tuple[RemoteZip, ...]
     images_hint: str | None = None
 
 
-def _vqa(*stems: str) -> tuple[Archive, ...]:
+def _vqa(*stems: str) -> tuple[RemoteZip, ...]:
     site = "https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa"
     names = (f"v2_{stem}_mscoco.zip" for stem in stems)
-    return tuple(Archive(name, f"{site}/{name}", 4 * _GB) for name in names)
+    return tuple(RemoteZip(name, f"{site}/{name}", 4 * _GB) for name in names)
 
 
-def _coco(*splits: str) -> tuple[Archive, ...]:
+def _coco(*splits: str) -> tuple[RemoteZip, ...]:
     # The bucket behind images.cocodataset.org, by the name under which it serves HTTPS.
     site = "https://s3.amazonaws.com/images.cocodataset.org/zips"
-    return tuple(Archive(f"{split}.zip", f"{site}/{split}.zip", 40 * _GB) for split in splits)
+    return tuple(RemoteZip(f"{split}.zip", f"{site}/{split}.zip", 40 * _GB) for split in splits)
 
 
 DATA_SETS = {
-    "vqa-v2": DataSet(
+    "vqa-v2": Download(
         "https://visualqa.org",
         _vqa("Questions_Train", "Annotations_Train", "Questions_Val", "Annotations_Val"),
         "For its images, run: cvqa download coco --to {folder}",
     ),
-    "vqa-v2-test": DataSet(
+    "vqa-v2-test": Download(
         "https://visualqa.org",
         _vqa("Questions_Test"),
         "For its images, run: cvqa download coco-test --to {folder}",
     ),
-    "coco": DataSet("https://cocodataset.org", _coco("train2014", "val2014")),
-    "coco-test": DataSet("https://cocodataset.org", _coco("test2015")),
-    "tdiuc": DataSet(
+    "coco": Download("https://cocodataset.org", _coco("train2014", "val2014")),
+    "coco-test": Download("https://cocodataset.org", _coco("test2015")),
+    "tdiuc": Download(
         "https://kushalkafle.com/projects/tdiuc.html",
-        (Archive("TDIUC.zip", "https://kushalkafle.com/data/TDIUC.zip", 8 * _GB, "TDIUC"),),
+        (RemoteZip("TDIUC.zip", "https://kushalkafle.com/data/TDIUC.zip", 8 * _GB, "TDIUC"),),
         "For its COCO images, run: cvqa download coco --to {folder}/Images\n"
         "Its Visual Genome images are not fetched: the homepage says how to get them.",
     ),
-    "vqa-rad": DataSet(
+    "vqa-rad": Download(
         "https://osf.io/89kps/",
         (
-            Archive(
+            RemoteZip(
                 "vqa-rad.zip",
                 "https://files.osf.io/v1/resources/89kps/providers/osfstorage/?zip=",
                 2 * _GB,

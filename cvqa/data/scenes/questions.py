@@ -22,19 +22,19 @@ _Asked = tuple[str, str]  # A question's text, and its true answer in everyday w
 
 
 @dataclass(frozen=True)
-class Question:
+class SceneQuestion:
     text: str
     truth: str
     task: str
 
 
-def ask_questions(scene: Scene, count: int, random: Random) -> list[Question]:
+def ask_questions(scene: Scene, count: int, random: Random) -> list[SceneQuestion]:
     """Distinct questions: one for each task, then more, some filed under a neighbouring task.
 
     The first round is never misfiled, so any set of images has questions in every task.
     """
     first_round = random.sample(TASKS, len(TASKS))
-    questions: dict[str, Question] = {}
+    questions: dict[str, SceneQuestion] = {}
     while len(questions) < count:
         if len(questions) < len(TASKS):
             kind = task = first_round[len(questions)]
@@ -42,7 +42,7 @@ def ask_questions(scene: Scene, count: int, random: Random) -> list[Question]:
             kind = random.choice(TASKS)
             task = random.choice(_NEIGHBOURS[kind]) if random.random() < _MISFILED_RATE else kind
         text, truth = _ASKERS[kind](scene, random)
-        questions.setdefault(text, Question(text, truth, task))
+        questions.setdefault(text, SceneQuestion(text, truth, task))
     return list(questions.values())
 
 

@@ -16,7 +16,7 @@ from cvqa.data.tasks.rules import NoTask, Rules
 
 
 @dataclass
-class Task:
+class TaskRecords:
     label: str
     records: list[Record] = field(default_factory=list)
 
@@ -24,10 +24,10 @@ class Task:
         self.records = [record for record in self.records if not record.rejected]
 
 
-def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict[str, Task]:
+def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict[str, TaskRecords]:
     """Tasks by id: in the published order where there is one, else as they first appear."""
     rules = Rules(params, log)
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, TaskRecords] = {}
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     order: list[str] = []
     for file in files:
@@ -48,7 +48,7 @@ def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict
                         f"{file.source.path} brings the tasks to over {MAX_TASKS}, the last being "
                         f"{quote(label)}. Is stream.columns.task the right column?"
                     )
-                tasks[name] = Task(label)
+                tasks[name] = TaskRecords(label)
             tasks[name].records.append(record)
             spellings[name][label] += 1
     for name, labels in spellings.items():
@@ -63,7 +63,7 @@ def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict
     return {name: tasks[name] for name in ranked}
 
 
-def withhold_novel_group(tasks: dict[str, Task], params: StreamParams, log: Log) -> None:
+def withhold_novel_group(tasks: dict[str, TaskRecords], params: StreamParams, log: Log) -> None:
     """VQACL's novel-composition test: one object group is tested, but never trained on."""
     if params.novel.group is None:
         return
@@ -97,7 +97,7 @@ def _one_label(name: str, labels: Counter[str], log: Log) -> str:
     return ranked[0]
 
 
-def _warn_of_look_alikes(tasks: dict[str, Task], log: Log) -> None:
+def _warn_of_look_alikes(tasks: dict[str, TaskRecords], log: Log) -> None:
     first: dict[str, str] = {}
     for task in tasks.values():
         letters = "".join(filter(str.isalnum, fold(task.label)))

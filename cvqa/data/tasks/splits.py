@@ -6,12 +6,12 @@ from functools import lru_cache
 from cvqa.core.hashing import fraction
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
-from cvqa.data.tasks.grouping import Task
+from cvqa.data.tasks.grouping import TaskRecords
 
 SPLITS = ("train", "val", "test")
 
 
-def assign_splits(tasks: dict[str, Task], params: StreamParams, log: Log) -> set[str]:
+def assign_splits(tasks: dict[str, TaskRecords], params: StreamParams, log: Log) -> set[str]:
     """Keep the splits that a task has, make those it lacks, and name the tasks cut wholly here.
 
     Other tasks never change a row's split. They only decide whether a task that lacks a split was
@@ -40,7 +40,7 @@ def assign_splits(tasks: dict[str, Task], params: StreamParams, log: Log) -> set
     return cut
 
 
-def assign_training_splits(task: Task, params: StreamParams, log: Log) -> None:
+def assign_training_splits(task: TaskRecords, params: StreamParams, log: Log) -> None:
     """Make every row a training or validation row, but for a test split beside other splits."""
     stated = _stated_splits(task, log)
     if len(stated) > 1 and "test" in stated:
@@ -53,7 +53,7 @@ def assign_training_splits(task: Task, params: StreamParams, log: Log) -> None:
             record.split = "train" if _draw(record.image) < kept_share else "val"
 
 
-def _carve_val(task: Task, kept_share: float, log: Log) -> None:
+def _carve_val(task: TaskRecords, kept_share: float, log: Log) -> None:
     log.warn("Validation rows were taken out of the train split, by image.")
     for record in task.records:
         if record.split != "train":
@@ -62,12 +62,12 @@ def _carve_val(task: Task, kept_share: float, log: Log) -> None:
             record.split = "val"
 
 
-def split_sizes(task: Task) -> dict[str, int]:
+def split_sizes(task: TaskRecords) -> dict[str, int]:
     sizes = Counter(record.split for record in task.records)
     return {split: sizes[split] for split in SPLITS}
 
 
-def why_unusable(name: str, task: Task, cut_by_image: bool) -> str | None:
+def why_unusable(name: str, task: TaskRecords, cut_by_image: bool) -> str | None:
     empty = [split for split, size in split_sizes(task).items() if not size]
     if not empty:
         return None
@@ -80,7 +80,7 @@ def why_unusable(name: str, task: Task, cut_by_image: bool) -> str | None:
     )
 
 
-def shared_images(tasks: dict[str, Task]) -> list[dict[str | None, Record]]:
+def shared_images(tasks: dict[str, TaskRecords]) -> list[dict[str | None, Record]]:
     """For each image that is in several splits, in any tasks, its first record in each."""
     uses: dict[str, dict[str | None, Record]] = defaultdict(dict)
     for task in tasks.values():
@@ -106,7 +106,7 @@ def _draw(image: str) -> float:
     return fraction("split", image)
 
 
-def _stated_splits(task: Task, log: Log) -> set[str]:
+def _stated_splits(task: TaskRecords, log: Log) -> set[str]:
     stated = {record.split for record in task.records if record.split}
     if stated:
         for record in task.records:
