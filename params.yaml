@@ -6,7 +6,8 @@ pipeline: continual
 # The data, and the tasks in it
 stream:
   data: null                      # A file, a folder or a list of them; null generates scenes
-  images: null                    # Folder of images; null looks beside the data
+  images: null                    # Folder of images, or a list of them; null looks beside the data
+  corrections: null               # A file of answers that replace the data's, or a list of them
   # Task ids, in the order they are learned; `cvqa check DATA` lists them
   tasks: [exist, color, shape, count, position]
   # Tasks whose source files may be gone; `cvqa retire` fills this

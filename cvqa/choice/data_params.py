@@ -19,9 +19,7 @@ OWN_SETTINGS = ("data", "images", "format", "columns", "encoding", "list_separat
 
 class ChoiceSet(Section):
     data: str | list[str] = Field(description="A file, a folder or a list of them")
-    images: str | None = Field(
-        default=None, description="Folder of images; null looks beside the data"
-    )
+    images: str | list[str] | None = Field(default=None, description="As stream.images")
     use: Use = Field(default="both", description="both, train (and validate) or test")
     format: FormatName = Field(default="auto", description="As stream.format")
     columns: Columns = Field(default=Columns(), description="As stream.columns")

@@ -11,7 +11,12 @@ import typer
 def check(
     data: Annotated[list[Path], typer.Argument(help="Data files, or a folder of them.")],
     images: Annotated[
-        Path | None, typer.Option(help="Folder of images. Without it, no image is opened.")
+        list[Path] | None,
+        typer.Option(help="A folder of images; may be repeated. Without it, no image is opened."),
+    ] = None,
+    corrections: Annotated[
+        list[Path] | None,
+        typer.Option(help="A file of answers that replace the data's; may be repeated."),
     ] = None,
     presets: Annotated[
         list[str] | None, typer.Option("--preset", help="Read the data as this preset does.")
@@ -40,8 +45,9 @@ def check(
             f"only stream.* and choice_data.* settings change how data is read, not {min(others)}."
         )
     values = resolve(presets or [], settings or [])
-    paths = {"data": [str(path) for path in data], **({"images": str(images)} if images else {})}
-    merge(values, {"stream": paths})
+    for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
+        if paths:
+            merge(values, {"stream": {key: list(map(str, paths))}})
     params = validate(StreamParams, values["stream"], "stream")
     wanted = params.tasks if "tasks" in params.model_fields_set else None
     if as_choice or values.get("pipeline") == "choice" or "choice_data" in blocks:

@@ -45,7 +45,8 @@ def predict(
         typer.Option("--format", help="By default from --output's ending; .json is vqa."),
     ] = None,
     images: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The images, if not beside --questions.")
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="The images, if not beside --questions; may be repeated."),
     ] = None,
     columns: Annotated[
         list[str] | None,
@@ -75,9 +76,9 @@ def predict(
     elif image is None and questions and not options and output:
         from cvqa.serving.question_files import answer_file
 
-        names = _parse_columns(columns or [])
+        folders, names = images or [], _parse_columns(columns or [])
         results = answer_file(
-            load, questions, output, output_format, images, names, encoding, list_separator or "|"
+            load, questions, output, output_format, folders, names, encoding, list_separator or "|"
         )
         _report(results, output, as_json)
     else:

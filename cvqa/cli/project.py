@@ -10,7 +10,10 @@ def init(
     folder: Path = typer.Argument(metavar="DIR", help="Where to make the project."),
     preset: list[str] = typer.Option([], help="A preset to apply; may be repeated."),
     data: list[str] = typer.Option([], help="A data file or folder; may be repeated."),
-    images: str | None = typer.Option(None, help="The folder of images."),
+    images: list[str] = typer.Option([], help="A folder of images; may be repeated."),
+    corrections: list[str] = typer.Option(
+        [], help="A file of answers that replace the data's; may be repeated."
+    ),
     settings: list[str] = typer.Option([], "--set", help="key=value; may be repeated."),
 ) -> None:
     """Make a Git and DVC project in which `dvc repro` works."""
@@ -18,10 +21,9 @@ def init(
     from cvqa.pipeline.project.presets import merge, resolve
 
     overlay = resolve(preset, settings)
-    if data:
-        merge(overlay, {"stream": {"data": data if len(data) > 1 else data[0]}})
-    if images:
-        merge(overlay, {"stream": {"images": images}})
+    for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
+        if paths:
+            merge(overlay, {"stream": {key: paths if len(paths) > 1 else paths[0]}})
     params = create_project(folder, overlay)
     tasks = f"with the tasks {', '.join(params.stream.tasks)}"
     purpose = "for multiple-choice questions" if params.pipeline == "choice" else tasks

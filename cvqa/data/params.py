@@ -36,8 +36,11 @@ class StreamParams(Section):
     data: str | list[str] | None = Field(
         default=None, description="A file, a folder or a list of them; null generates scenes"
     )
-    images: str | None = Field(
-        default=None, description="Folder of images; null looks beside the data"
+    images: str | list[str] | None = Field(
+        default=None, description="Folder of images, or a list of them; null looks beside the data"
+    )
+    corrections: str | list[str] | None = Field(
+        default=None, description="A file of answers that replace the data's, or a list of them"
     )
     tasks: list[str] = Field(
         default=["exist", "color", "shape", "count", "position"],
@@ -90,8 +93,16 @@ class StreamParams(Section):
 
     @property
     def data_paths(self) -> list[Path]:
-        names = [self.data] if isinstance(self.data, str) else self.data or []
-        return [Path(name).expanduser() for name in names]
+        return _paths(self.data)
+
+    @property
+    def correction_paths(self) -> list[Path]:
+        return _paths(self.corrections)
+
+    @property
+    def companion_paths(self) -> list[Path]:
+        """Files about the data, which may lie among its files."""
+        return [*_paths(self.image_map), *self.correction_paths]
 
     @property
     def image_map_path(self) -> Path | None:
@@ -100,13 +111,12 @@ class StreamParams(Section):
     def find_sources(self) -> Found:
         if not self.live_tasks:
             return Found()
-        images = Path(self.images).expanduser() if self.images else None
         paired = self.format not in ("table", "vqacl", "gqa")
         return find_sources(
             self.data_paths,
-            images,
+            _paths(self.images),
             paired=paired,
-            besides=self.image_map_path,
+            besides=self.companion_paths,
             may_be_gone=bool(self.retired),
         )
 
@@ -116,6 +126,13 @@ class StreamParams(Section):
         if data is not None and not (data and all(data)):
             raise ValueError("give a path, or null for the generated scenes")
         return data
+
+    @field_validator("images", "corrections")
+    @classmethod
+    def _lists_no_blank(cls, paths: str | list[str] | None) -> str | list[str] | None:
+        if isinstance(paths, list) and not all(paths):
+            raise ValueError("the list has an empty path")
+        return paths
 
     @field_validator("tasks")
     @classmethod
@@ -145,6 +162,11 @@ class StreamParams(Section):
         return self
 
 
+def _paths(names: str | list[str] | None) -> list[Path]:
+    listed = [names] if isinstance(names, str) else names or []
+    return [Path(name).expanduser() for name in listed if name]
+
+
 def source_paths(params: StreamParams) -> list[Path]:
     """Every file that the stream can depend on.
 
@@ -153,8 +175,7 @@ def source_paths(params: StreamParams) -> list[Path]:
     """
     sources = params.find_sources().sources
     paths = [path for source in sources for path in source.files]
-    if params.image_map_path:
-        paths.append(params.image_map_path)
-    for root in dict.fromkeys(source.image_root for source in sources):
+    paths += params.companion_paths
+    for root in dict.fromkeys(root for source in sources for root in source.image_roots):
         paths.extend(image_files(root))
     return list(dict.fromkeys(paths))

@@ -20,7 +20,7 @@ from cvqa.storage.parquet import write_table
 def drafting(folder: Path, rows: str, sources: list[Source]) -> Iterator[Path]:
     """Yield a draft of `folder`. If the block succeeds, its `rows`, images and summary move in."""
     for source in sources:
-        for path in (source.path, source.image_root):
+        for path in (source.path, *source.image_roots):
             if path.resolve().is_relative_to(folder.resolve()):
                 raise CvqaError(f"{path} is in {folder}, which cvqa overwrites. Move it elsewhere.")
     # In the order they are put in place: a folder that has its summary is complete.

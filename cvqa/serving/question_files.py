@@ -22,7 +22,7 @@ def answer_file(
     source: Path,
     output: Path,
     output_format: str | None = None,
-    images: Path | None = None,
+    images: Sequence[Path] = (),
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",

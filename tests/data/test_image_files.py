@@ -9,9 +9,10 @@ from cvqa.core.errors import CvqaError
 from cvqa.data import images
 from cvqa.data.image_files import check as image_check
 from cvqa.data.image_files.names import ImageFinder
+from cvqa.data.params import source_paths
 from cvqa.data.parsing.records import BadRow
 from cvqa.storage.files import read_record
-from tests.data.samples import build, csv_text, png, table, write, write_images, write_table
+from tests.data.samples import build, csv_text, params, png, table, write, write_images, write_table
 
 DECOMPOSED = unicodedata.normalize("NFD", "café.png")
 COCO = "val2014/COCO_val2014_000000000042.jpg"
@@ -22,7 +23,7 @@ def finder(tmp_path):
     names = ["top.png", "cats/1.png", "dogs/1.png", "dogs/2.png", "dogs/Big.JPG", DECOMPOSED]
     write_images(tmp_path / "pics", [*names, COCO, "val2017/000000000007.jpg", "scan.dcm"])
     write(tmp_path / "private.png", png(99))
-    return ImageFinder(tmp_path / "pics")
+    return ImageFinder([tmp_path / "pics"])
 
 
 @pytest.mark.parametrize(
@@ -123,3 +124,28 @@ def test_sound_images_are_remembered_until_they_change(tmp_path, monkeypatch):
     for database in (tmp_path / "store").rglob("*.sqlite"):
         database.write_bytes(b"damaged" * 100)
     assert dict(image_check.verify([one, two, copy])) == second
+
+
+def test_images_in_several_folders_give_the_stream_of_one(tmp_path):
+    path = write_table(tmp_path / "data", table())
+    expected = build(path, tmp_path / "out")
+    folders = [tmp_path / "even", tmp_path / "odd"]
+    for number in range(30):
+        write(folders[number % 2] / f"{number}.png", png(number))
+    write(folders[1] / "0.png", png(0))
+    names = [str(folder) for folder in folders]
+    assert build(path, tmp_path / "out", images=names) == expected
+    assert build(path, tmp_path / "out", images=[*names, names[0], f"{names[1]}/."]) == expected
+    assert {folders[0] / "2.png", folders[1] / "1.png"} < {
+        *source_paths(params(path, images=names))
+    }
+
+
+def test_a_name_in_two_folders_must_say_which(tmp_path):
+    write_images(tmp_path, ["cats/1.png", "dogs/1.png", "dogs/2.png"])
+    finder = ImageFinder([tmp_path / "cats", tmp_path / "dogs"])
+    assert finder.find("D:/pets/dogs/1.png", tmp_path / "data") == tmp_path / "dogs/1.png"
+    with pytest.raises(BadRow, match=r"could be .*cats.* or .*dogs"):
+        finder.find("1.png", tmp_path)
+    with pytest.raises(BadRow, match=r"is not in .*cats or .*dogs"):
+        finder.find("cats/2.png", tmp_path)

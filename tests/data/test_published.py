@@ -239,7 +239,7 @@ def test_either_file_of_a_pair_finds_the_other(tmp_path):
     for folder in ("Questions", "Annotations"):
         dataset = read(next((tmp_path / folder).glob("*val*")))
         assert sizes(dataset) == dict.fromkeys(published.TDIUC_TYPES, 10)
-        assert dataset.records[0].source.image_root == tmp_path
+        assert dataset.records[0].source.image_roots == (tmp_path,)
 
 
 def test_a_pair_that_does_not_match_lists_each_record(tmp_path):

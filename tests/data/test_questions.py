@@ -10,7 +10,7 @@ def test_each_row_gives_a_question_or_its_problem(tmp_path):
     image = write(tmp_path / "pics/a.png", png(0))
     text = "id;Bild;question;answer;answer\n007;a.png;Why?\n2;b.png;How?\n3;a.png;\n"
     path = write(tmp_path / "text/ask.csv", text)
-    first, *bad = read_questions(path, image.parent, Columns(image="Bild", task="organ"))
+    first, *bad = read_questions(path, [image.parent], Columns(image="Bild", task="organ"))
     assert first == QuestionRow(row=2, id="007", image=image, image_name="a.png", question="Why?")
     assert [(question.id, question.problem) for question in bad] == [
         ("2", f"{path}, row 3: image 'b.png' is not in {image.parent}"),

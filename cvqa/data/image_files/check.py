@@ -28,14 +28,14 @@ def attach_images(records: list[Record], log: Log) -> None:
     finder = cache(ImageFinder)
 
     @cache
-    def locate(root: Path, file: Path, name: str) -> Path | BadRow:
+    def locate(roots: tuple[Path, ...], file: Path, name: str) -> Path | BadRow:
         try:
-            return finder(root).find(name, file.parent)
+            return finder(roots).find(name, file.parent)
         except BadRow as error:
             return error
 
     places = [
-        record.path or locate(record.source.image_root, record.source.path, record.image_name)
+        record.path or locate(record.source.image_roots, record.source.path, record.image_name)
         for record in records
     ]
     if len(records) > _FEW and all(isinstance(place, BadRow) for place in places):

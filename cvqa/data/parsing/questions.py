@@ -1,6 +1,6 @@
 """Read a file of questions to answer. Answers, tasks and splits in it are ignored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import find_column, match_columns
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow
-from cvqa.data.parsing.sources import image_root
+from cvqa.data.parsing.sources import image_roots
 from cvqa.data.readers.sheet import Cells
 
 
@@ -32,7 +32,7 @@ class QuestionRow:
 
 def read_questions(
     path: Path,
-    images: Path | None = None,
+    images: Sequence[Path] = (),
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",
@@ -43,7 +43,7 @@ def read_questions(
     """
     unused = dict.fromkeys(("answer", "answers", "task", "split", "question_type"), "")
     columns = (columns or Columns()).model_copy(update=unused)
-    root = image_root(path, images)
+    roots = image_roots(path, images)
     _, sheet, columns = open_layout(path, columns, encoding)
     # Columns called A and B may hold anything, and must not stop an open-ended question.
     guessed = columns.options is None and not find_column("options", None, sheet.header)
@@ -52,7 +52,7 @@ def read_questions(
     reader = OptionReader(
         {**found, "options": options} if options else found, sheet.untyped, separator
     )
-    finder = cache(partial(ImageFinder, root))
+    finder = cache(partial(ImageFinder, roots))
     for number, row in sheet.rows:
         fields: Cells = {}
         try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +30,7 @@ _SEARCH_DEPTH = 2
 @dataclass(frozen=True)
 class Source:
     path: Path
-    image_root: Path
+    image_roots: tuple[Path, ...]
     annotations: Path | None = None
     in_folder: bool = False  # found in a folder, not named by the user
     alone: bool = False  # the one file that the user named
@@ -77,10 +77,10 @@ def inner_suffix(path: Path) -> str:
 
 def find_sources(
     data: list[Path],
-    images: Path | None,
+    images: Sequence[Path],
     *,
     paired: bool,
-    besides: Path | None,
+    besides: Sequence[Path],
     may_be_gone: bool = False,
 ) -> Found:
     """The data files, leaving out `besides`. If `paired`, look for VQA's two-file layout first."""
@@ -89,18 +89,19 @@ def find_sources(
     is_file = {path: path.is_file() if path.exists() else bool(path.suffix) for path in data}
     scattered = len({path.parent if is_file[path] else path for path in data}) > 1
     for path in data:
-        root = image_root(path, images)
+        roots = image_roots(path, images)
         if may_be_gone and not (path.is_file() or any(_walk(path, _is_data, _SEARCH_DEPTH))):
             found.gone.append(path)
         elif path.is_dir():
             for file, annotations in _choose_files(path, paired, besides, found).items():
                 place = file.parent.name if scattered or file.parent != path else ""
-                source = Source(file, root, annotations, in_folder=True, place=place)
+                source = Source(file, roots, annotations, in_folder=True, place=place)
                 found.sources.append(source)
         elif path.is_file():
             file, annotations = (paired and _pair_beside(path)) or (path, None)
             place = file.parent.name if scattered else ""
-            found.sources.append(Source(file, root, annotations, alone=len(data) == 1, place=place))
+            source = Source(file, roots, annotations, alone=len(data) == 1, place=place)
+            found.sources.append(source)
         else:
             raise CvqaError(f"{path} is missing, or is not a file or a folder.")
     if found.gone and not found.sources:
@@ -109,27 +110,33 @@ def find_sources(
     return found
 
 
-def image_root(data: Path, images: Path | None) -> Path:
-    """The folder in which a data path's images are looked for."""
-    if images and not images.is_dir():
-        raise CvqaError(f"The image folder {images} is missing, or not a folder.")
+def image_roots(data: Path, images: Sequence[Path]) -> tuple[Path, ...]:
+    """The folders in which a data path's images are looked for."""
+    for folder in images:
+        if not folder.is_dir():
+            raise CvqaError(f"The image folder {folder} is missing, or not a folder.")
     if images or data.is_dir():
-        return images or data
+        return tuple(images or [data])
     # Published sets keep their text in a folder beside the images.
     beside = re.fullmatch(r"questions|annotations|partition_[qv]", data.parent.name.lower())
-    return data.parent.parent if beside else data.parent
+    return (data.parent.parent if beside else data.parent,)
 
 
 def image_files(root: Path) -> Iterator[Path]:
     return _walk(root, lambda name: _suffix(name) in IMAGE_SUFFIXES)
 
 
+def other_files(root: Path) -> Iterator[Path]:
+    """Files whose names are not those of images that cvqa reads."""
+    return _walk(root, lambda name: _suffix(name) not in IMAGE_SUFFIXES)
+
+
 def _choose_files(
-    folder: Path, paired: bool, besides: Path | None, found: Found
+    folder: Path, paired: bool, besides: Sequence[Path], found: Found
 ) -> dict[Path, Path | None]:
     """A published layout if the folder has one, else its uppermost data files."""
-    files = list(_walk(folder, _is_data, _SEARCH_DEPTH))
-    files = [path for path in files if not (besides and path.resolve() == besides.resolve())]
+    skipped = {path.resolve() for path in besides}
+    files = [f for f in _walk(folder, _is_data, _SEARCH_DEPTH) if f.resolve() not in skipped]
     if not files:
         raise CvqaError(f"{folder} holds no data file ({', '.join(sorted(DATA_SUFFIXES))}).")
     if paired and (pairs := _pairs(files)):

@@ -27,6 +27,7 @@ _WORKFLOW_SOURCE = Path(__file__).parents[1] / "templates" / "dvc-diff.yml"
 _PATH_KEYS = (
     ("stream", "data"),
     ("stream", "images"),
+    ("stream", "corrections"),
     ("stream", "image_map"),
     ("expert", "answer_list"),
     ("cues", "file"),
