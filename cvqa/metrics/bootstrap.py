@@ -1,24 +1,24 @@
-"""A bootstrap by image that many statistics share, so that any two of them are paired.
+"""The percentile bootstrap by image, from which every interval in cvqa comes.
 
-A statistic is held as `Samples`: its value on the test rows, then on each resample. A difference
-is then a subtraction, and a mean over runs is a mean. The resamples are those of
-`cvqa.metrics.intervals`, which would take minutes to recompute every metric on each of them.
+Questions on one image succeed and fail together, so resampling questions would give intervals that
+are too narrow. `Bootstrap` keeps its resamples, so that any two statistics are paired. A statistic
+is held as `Samples`: its value on the test rows, then on each resample. A difference is then a
+subtraction, and a mean over runs is a mean.
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from cvqa.metrics.columns import Floats
+from cvqa.metrics.columns import Floats, Indices
 
 Samples = Floats
 """(1 + resamples,), with NaN where the statistic is undefined."""
 
-RESAMPLES = 2000
-_QUANTILES = (0.025, 0.975)
+RESAMPLES, SEED = 2000, 0
 _BLOCK = 256
 _DIGITS = 4
 
@@ -36,14 +36,31 @@ class Estimate(BaseModel):
         return statistics.stdev(self.runs) if len(self.runs) > 1 else None
 
 
+def draw_images(count: int, resamples: int, seed: int) -> Iterator[Indices]:
+    """Each resample's images, [count], drawn with replacement from those numbered below `count`."""
+    random = np.random.default_rng(seed)
+    return (random.integers(count, size=count, dtype=np.intp) for _ in range(resamples))
+
+
+def percentile_bounds(
+    resampled: ArrayLike, quantiles: tuple[float, float] = (0.025, 0.975)
+) -> tuple[float, float] | None:
+    """Of the values that are not NaN. None if there are none."""
+    if np.isnan(values := np.asarray(resampled, dtype=np.float64)).all():
+        return None
+    low, high = np.nanquantile(values, quantiles)
+    return float(low), float(high)
+
+
 class Bootstrap:
     def __init__(self, images: ArrayLike, resamples: int = RESAMPLES) -> None:
         self._images = np.unique(np.asarray(images, dtype=str))
-        count, random = len(self._images), np.random.default_rng(0)
+        count = len(self._images)
+        resamples = resamples if count > 1 else 0
         # How often each sample holds each image. Bytes, as there may be 100,000 images.
-        self._times = np.ones((1 + (resamples if count > 1 else 0), count), np.uint8)
-        for times in self._times[1:]:
-            times[:] = np.bincount(random.integers(count, size=count), minlength=count)
+        self._times = np.ones((1 + resamples, count), np.uint8)
+        for place, drawn in enumerate(draw_images(count, resamples, SEED), start=1):
+            self._times[place] = np.bincount(drawn, minlength=count)
 
     def totals(self, values: ArrayLike, images: ArrayLike) -> Floats:
         """Each sample's sum over rows: `values` (rows, ...) gives (samples, ...)."""
@@ -70,9 +87,14 @@ def estimate(runs: Sequence[Samples]) -> Estimate | None:
     mean = np.mean(runs, axis=0)
     if np.isnan(mean[0]):
         return None
-    resampled = mean[1:][~np.isnan(mean[1:])]
-    low, high = map(_round, np.quantile(resampled, _QUANTILES)) if len(resampled) else (None, None)
+    bounds = percentile_bounds(mean[1:])
+    low, high = map(_round, bounds) if bounds else (None, None)
     return Estimate(value=_round(mean[0]), low=low, high=high, runs=[_round(r[0]) for r in runs])
+
+
+def estimate_difference(a: Sequence[Samples], b: Sequence[Samples]) -> Estimate | None:
+    """a - b, paired by run and by resample."""
+    return estimate([first - second for first, second in zip(a, b, strict=True)])
 
 
 def _round(value: float) -> float:

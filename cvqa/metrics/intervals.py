@@ -1,17 +1,17 @@
-"""Percentile bootstrap intervals, resampled by image.
+"""The bootstrap interval of one statistic, in one call.
 
-Questions on one image succeed and fail together, so resampling questions would give intervals that
-are too narrow. `images` names each row's image, [N]. Equal `images` and `seed` give the same
-resamples in every function here. With fewer than two images there is no interval: None.
+`images` names each row's image, [N], and whole images are resampled. Equal `images` and `seed` give
+the same resamples in every function here. With fewer than two images there is no interval: None.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cvqa.core.errors import CvqaError
+from cvqa.metrics.bootstrap import RESAMPLES, SEED, draw_images, percentile_bounds
 from cvqa.metrics.columns import Indices, number_groups, same_length
 
 
@@ -26,8 +26,8 @@ def mean_interval(
     images: ArrayLike,
     *,
     level: float = 0.95,
-    resamples: int = 2000,
-    seed: int = 0,
+    resamples: int = RESAMPLES,
+    seed: int = SEED,
 ) -> Interval | None:
     """The mean of `values`, [N], over questions."""
     values, image_of = np.asarray(values, dtype=np.float64), number_groups(images)
@@ -35,9 +35,8 @@ def mean_interval(
     totals, counts = np.bincount(image_of, values), np.bincount(image_of)
     if len(counts) < 2:
         return None
-    means = [
-        totals[drawn].sum() / counts[drawn].sum() for drawn in _draws(len(counts), resamples, seed)
-    ]
+    draws = draw_images(len(counts), resamples, seed)
+    means = [totals[drawn].sum() / counts[drawn].sum() for drawn in draws]
     return _interval(float(values.mean()), means, level)
 
 
@@ -47,8 +46,8 @@ def paired_interval(
     images: ArrayLike,
     *,
     level: float = 0.95,
-    resamples: int = 2000,
-    seed: int = 0,
+    resamples: int = RESAMPLES,
+    seed: int = SEED,
 ) -> Interval | None:
     """The mean of a - b, for two methods' values, each [N], on the same questions."""
     a, b = np.asarray(a, dtype=np.float64), np.asarray(b, dtype=np.float64)
@@ -61,8 +60,8 @@ def statistic_interval(
     images: ArrayLike,
     *,
     level: float = 0.95,
-    resamples: int = 2000,
-    seed: int = 0,
+    resamples: int = RESAMPLES,
+    seed: int = SEED,
 ) -> Interval | None:
     """Any statistic, given as a function of row indices, in which rows repeat.
 
@@ -75,20 +74,13 @@ def statistic_interval(
         return None
     resampled = (
         statistic(rows.repeat(np.bincount(drawn, minlength=count)[image_of]))
-        for drawn in _draws(count, resamples, seed)
+        for drawn in draw_images(count, resamples, seed)
     )
     return _interval(float(estimate), [value for value in resampled if value is not None], level)
-
-
-def _draws(images: int, resamples: int, seed: int) -> Iterator[Indices]:
-    random = np.random.default_rng(seed)
-    return (random.integers(images, size=images, dtype=np.intp) for _ in range(resamples))
 
 
 def _interval(estimate: float, resampled: list[float], level: float) -> Interval | None:
     if not 0 < level < 1:
         raise CvqaError(f"An interval's level must be between 0 and 1, not {level}.")
-    if np.isnan(estimate) or np.isnan(resampled).all():
-        return None
-    low, high = np.nanquantile(resampled, [(1 - level) / 2, (1 + level) / 2])
-    return Interval(estimate, float(low), float(high))
+    bounds = percentile_bounds(resampled, ((1 - level) / 2, (1 + level) / 2))
+    return Interval(estimate, *bounds) if bounds and not np.isnan(estimate) else None

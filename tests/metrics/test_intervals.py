@@ -49,3 +49,14 @@ def test_too_few_images_and_bad_arguments():
         paired_interval([0, 1], [0], ["a", "b"])
     with pytest.raises(CvqaError, match="level"):
         mean_interval(VALUES, IMAGES, level=95)
+
+
+def test_the_values_are_those_of_the_first_release():
+    images = np.sqrt(IMAGES).astype(int)  # Past 9, so that numbers and text sort differently.
+    assert mean_interval(VALUES, images) == pytest.approx(
+        (0.5396296694269, 0.49651233562, 0.582551463548), abs=1e-12
+    )
+    median = statistic_interval(
+        lambda rows: np.median(VALUES[rows]), images.astype(str), level=0.8, resamples=50, seed=3
+    )
+    assert median == pytest.approx((0.5609383597782, 0.538288799672, 0.5963073518746), abs=1e-12)
