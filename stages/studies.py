@@ -14,11 +14,11 @@ def main() -> None:
 def _run(params: StudyParams) -> Results:
     # Imported here so that a pipeline without studies does not wait for torch.
     from cvqa.analysis.studies.suite import run_studies
-    from cvqa.analysis.studies.variants import Variant
+    from cvqa.analysis.studies.variants import RouterVariant
     from cvqa.routing.params import AggregateParams, RouterParams
     from cvqa.routing.tables import Tables
 
-    project = Variant(
+    project = RouterVariant(
         read_section("router", RouterParams), read_section("aggregate", AggregateParams)
     )
     return run_studies(Tables(), read_tasks(), project, params)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from cvqa.analysis.comparison.results import HEADLINE, Details, Run, Scores, Spending
+from cvqa.analysis.comparison.results import HEADLINE, BaselineRecord, Details, Scores, Spending
 from cvqa.analysis.comparison.sweeps import Sweep
 from cvqa.report.table import METRIC_NAMES, Cell, Number, Table, number, with_interval
 
@@ -137,7 +137,7 @@ def value_text(value: float) -> str:
     return f"{value:.10g}"
 
 
-def _changes(run: Run) -> str:
+def _changes(run: BaselineRecord) -> str:
     texts = (
         f"{key} = {value if isinstance(value, str) else json.dumps(value)}"
         for key, value in run.changed.items()

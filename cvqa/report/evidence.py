@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.analysis.comparison.results import DETAILS_FILE, Details
-from cvqa.analysis.studies.measures import measure
+from cvqa.analysis.measures import measure
 from cvqa.analysis.studies.results import STUDIES_FILE, Results
 from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from matplotlib.ticker import MaxNLocator
 
-from cvqa.analysis.studies.results import PROJECT, Comparison, Overlap
+from cvqa.analysis.studies.results import PROJECT, Overlap, Study
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
 from cvqa.report.table import METRIC_NAMES
 
 _SWEPT_METRICS = ("micro_accuracy", "forgetting", "ece", "router_entropy")
 
 
-def sweep(name: str, study: Comparison) -> Chart:
+def sweep(name: str, study: Study) -> Chart:
     rows = {row.label: row for row in study.rows}
     project = rows.pop(PROJECT)
     metrics = [metric for metric in _SWEPT_METRICS if project.metrics[metric]]

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from cvqa.analysis.studies.results import Claim, Comparison, Overlap, Results, Row
+from cvqa.analysis.studies.results import Claim, Overlap, Results, Study, StudyRow
 from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval, with_spread
 
 _OUTCOMES = {
@@ -36,7 +36,7 @@ def claims(found: Mapping[str, Claim]) -> Table:
     return Table("claims", "The paper's claims on this data", caption, columns, rows)
 
 
-def levels(name: str, study: Comparison) -> Table:
+def levels(name: str, study: Study) -> Table:
     if study.rows[0].task:
         return _levels_by_task(name, study)
     rows: list[list[Cell]] = [
@@ -49,7 +49,7 @@ def levels(name: str, study: Comparison) -> Table:
     return Table(f"study_{name}", study.title, caption, columns, rows)
 
 
-def differences(name: str, study: Comparison) -> Table:
+def differences(name: str, study: Study) -> Table:
     compared = [row for row in study.rows if row.against]
     metrics = [metric for metric in METRIC_NAMES if metric in compared[0].differences]
     rows: list[list[Cell]] = [
@@ -106,7 +106,7 @@ def shared_answers(overlap: Overlap, tasks: Sequence[str]) -> Table:
     return Table("answer_overlap", "Answer overlap", caption, ["Task", *tasks], rows)
 
 
-def _levels_by_task(name: str, study: Comparison) -> Table:
+def _levels_by_task(name: str, study: Study) -> Table:
     shown = [
         (label, metric)
         for metric in ("micro_accuracy", "ece", "task_id_accuracy")
@@ -132,7 +132,7 @@ def _matrix(values: Sequence[Sequence[float]], tasks: Sequence[str], kind: str) 
     ]
 
 
-def _label(row: Row) -> str:
+def _label(row: StudyRow) -> str:
     return f"{row.task}: {row.label}" if row.task else row.label
 
 

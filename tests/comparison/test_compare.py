@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pytest
 from safetensors.numpy import load_file
 
+from cvqa.analysis.comparison.compare import our_spending
 from cvqa.analysis.comparison.results import DETAILS_FILE, HEADLINE, Details
-from cvqa.analysis.comparison.scoring import Scorer
-from cvqa.analysis.comparison.spending import our_spending
+from cvqa.analysis.comparison.scorer import Scorer
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.core.errors import CvqaError

@@ -1,14 +1,16 @@
 import pytest
 
 from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.comparison.results import Run
+from cvqa.analysis.comparison.results import BaselineRecord
 from cvqa.analysis.comparison.sweeps import Sweep, arrange
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 
 
 def run(method, **changed):
-    return Run.model_construct(method=method, settings={"weight": 5.0}, changed=changed, memory=500)
+    return BaselineRecord.model_construct(
+        method=method, settings={"weight": 5.0}, changed=changed, memory=500
+    )
 
 
 def test_the_plain_method_gives_a_sweep_its_own_point():

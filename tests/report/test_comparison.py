@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from cvqa.analysis.comparison.results import Baseline, Run
+from cvqa.analysis.comparison.results import Baseline, BaselineRecord
 from cvqa.metrics.bootstrap import Estimate
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
@@ -80,7 +80,7 @@ def test_only_the_settings_of_methods_that_ran_are_recorded(project):
 
 def rival(lead, margin, method="er", memory=500):
     found = Estimate(value=lead, low=lead - margin, high=lead + margin, runs=[lead])
-    run = Run.model_construct(method=method, memory=memory)
+    run = BaselineRecord.model_construct(method=method, memory=memory)
     return Baseline.model_construct(metrics={"lead_of_cvqa": found}, run=run)
 
 

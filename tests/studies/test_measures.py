@@ -1,11 +1,10 @@
-"""The shared bootstrap, against the plain one in cvqa.metrics and against hand-worked cases."""
+"""The shared bootstrap, against recomputing each metric on each resample, and by hand."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from cvqa.analysis.studies.comparisons import difference
-from cvqa.analysis.studies.measures import measure
+from cvqa.analysis.measures import difference, measure
 from cvqa.metrics import continual
 from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.calibration import expected_calibration_error

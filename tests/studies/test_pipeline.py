@@ -16,7 +16,7 @@ from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.plans import PLANS
 from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, Results
 from cvqa.analysis.studies.suite import run_studies
-from cvqa.analysis.studies.variants import Variant
+from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
@@ -130,7 +130,7 @@ def test_the_buffer_sweep_stops_once_it_holds_every_row(results):
 
 
 def study(project, tasks, **params):
-    variant = Variant(RouterParams(), AggregateParams())
+    variant = RouterVariant(RouterParams(), AggregateParams())
     return run_studies(Tables(project), tasks, variant, StudyParams(**params))
 
 

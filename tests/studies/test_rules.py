@@ -6,7 +6,7 @@ from cvqa.analysis.studies.overlap import contest
 from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.results import Results
 from cvqa.analysis.studies.runs import task_orders
-from cvqa.analysis.studies.variants import PAPER_ROUTING, Variant
+from cvqa.analysis.studies.variants import PAPER_ROUTING, RouterVariant
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.metrics.bootstrap import Estimate
@@ -46,7 +46,7 @@ def test_orders_are_distinct_and_start_with_the_streams_own():
 
 def test_the_papers_variant_has_none_of_the_projects_additions():
     router = RouterParams(kind="task_id", anchor=0.5, entropy=0.7, buffer=77, seed=5)
-    paper = Variant(
+    paper = RouterVariant(
         router, AggregateParams(top_k=1, calibrate=True, scaling="vector")
     ).as_in_paper()
     assert (paper.router.kind, paper.router.anchor, paper.router.entropy) == ("utility", 0, 0.1)

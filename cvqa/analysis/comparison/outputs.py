@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cvqa.analysis.comparison.results import Run
+from cvqa.analysis.comparison.results import BaselineRecord
 from cvqa.core.errors import CvqaError
 from cvqa.routing.buffer import calibration_rows
 from cvqa.routing.calibrator import Calibrator
@@ -15,21 +15,21 @@ from cvqa.storage import layout
 from cvqa.storage.files import read_record, reading
 from cvqa.storage.parquet import read_notes, read_table
 
-Question = tuple[str, str]
+RowKey = tuple[str, str]
 """A task, and an id that is unique only within it."""
 
 
-class Output:
+class BaselineOutput:
     def __init__(self, root: Path, name: str, tasks: Sequence[str]) -> None:
         self._path, self._tasks = root / layout.baseline_predictions(name), list(tasks)
         with reading(path := root / layout.baseline_record(name)):
-            self.run = Run.model_validate(read_record(path))
+            self.run = BaselineRecord.model_validate(read_record(path))
         if read_notes(self._path).get("tasks") != self._tasks:
             raise CvqaError(f"{self._path} comes from other tasks. Run `dvc repro`.")
         self._table = read_table(self._path, ["task", "id", "probability", "score", "step_scores"])
         self._places = {question: row for row, question in enumerate(questions(self._table))}
 
-    def rows(self, wanted: Iterable[Question]) -> pa.Table:
+    def rows(self, wanted: Iterable[RowKey]) -> pa.Table:
         try:
             places = [self._places[question] for question in wanted]
         except KeyError as error:
@@ -55,5 +55,5 @@ class Output:
         return fit_calibrator(chosen, rate, probability, score), len(held_out)
 
 
-def questions(table: pa.Table) -> list[Question]:
+def questions(table: pa.Table) -> list[RowKey]:
     return list(zip(table["task"].to_pylist(), table["id"].to_pylist(), strict=True))

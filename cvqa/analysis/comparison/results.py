@@ -19,7 +19,7 @@ class Spending(BaseModel):
     peak_bytes: int | None
 
 
-class Run(Spending):
+class BaselineRecord(Spending):
     """A baseline's run.json."""
 
     method: str
@@ -44,7 +44,7 @@ class Scores(BaseModel):
 
 
 class Baseline(Scores):
-    run: Run
+    run: BaselineRecord
     calibration_rows: int
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cvqa.analysis.comparison.results import Run
+from cvqa.analysis.comparison.results import BaselineRecord
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Arrangement:
     """Those that are in no sweep."""
 
 
-def arrange(runs: Mapping[str, Run]) -> Arrangement:
+def arrange(runs: Mapping[str, BaselineRecord]) -> Arrangement:
     plain = [name for name, run in runs.items() if name == run.method]
     found: dict[tuple[str, str], dict[float, str]] = defaultdict(dict)
     for name, run in runs.items():

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from cvqa.analysis.studies.comparisons import difference, level
+from cvqa.analysis.measures import difference, level
 from cvqa.analysis.studies.overlap import find_overlap
-from cvqa.analysis.studies.results import Claim, Verdict
-from cvqa.analysis.studies.runs import Runs
-from cvqa.analysis.studies.variants import Variant
+from cvqa.analysis.studies.results import Claim, ClaimStatus
+from cvqa.analysis.studies.runs import RouterRuns
+from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.metrics.bootstrap import Estimate
 
 _SMALL_BUFFER, _LARGE_BUFFER = 200, 10_000
@@ -20,7 +20,7 @@ class Criterion:
     bar: float
     above: bool = True
 
-    def verdict(self, found: Estimate | None) -> Verdict:
+    def verdict(self, found: Estimate | None) -> ClaimStatus:
         """Decided only if the whole interval and every run fall on one side of the bar."""
         if found is None or found.low is None or found.high is None:
             return "undecided"
@@ -74,7 +74,7 @@ CRITERIA = {
 }
 
 
-def judge_claims(runs: Runs) -> dict[str, Claim]:
+def judge_claims(runs: RouterRuns) -> dict[str, Claim]:
     if len(runs.tasks) == 1:
         return {
             name: criterion.judge(None, "There is only one task.")
@@ -98,7 +98,9 @@ def judge_claims(runs: Runs) -> dict[str, Claim]:
     return claims | {"non_native": CRITERIA["non_native"].judge(shares["wins"], detail)}
 
 
-def _judge_pair(criterion: Criterion, runs: Runs, first: Variant, second: Variant) -> Claim:
+def _judge_pair(
+    criterion: Criterion, runs: RouterRuns, first: RouterVariant, second: RouterVariant
+) -> Claim:
     a, b = runs.over_seeds(first), runs.over_seeds(second)
     digits = 1 if criterion.metric == "micro_accuracy" else 3
     levels = (_value(level(found, criterion.metric), digits) for found in (a, b))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvqa.analysis.studies.results import Overlap
-from cvqa.analysis.studies.runs import Runs
+from cvqa.analysis.studies.runs import RouterRuns
 from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.bootstrap import Estimate, estimate
 from cvqa.routing.tables import Floats, TaskTables
@@ -14,7 +14,7 @@ from cvqa.routing.tables import Floats, TaskTables
 _TIE = 1e-6  # Cells hold scores as float32.
 
 
-def find_overlap(runs: Runs) -> Overlap:
+def find_overlap(runs: RouterRuns) -> Overlap:
     def shares(
         outcomes: Mapping[str, NDArray[np.bool_]], images: Sequence[str]
     ) -> dict[str, Estimate | None]:

@@ -12,10 +12,10 @@ STUDIES_FILE = layout.REPORTS / "studies.json"
 PROJECT = "This project"
 """The label of the row that has the configuration in params.yaml."""
 
-Verdict = Literal["held", "did not hold", "undecided"]
+ClaimStatus = Literal["held", "did not hold", "undecided"]
 
 
-class Row(BaseModel):
+class StudyRow(BaseModel):
     label: str
     task: str | None
     """The task whose test rows are measured; None for all of them."""
@@ -27,12 +27,12 @@ class Row(BaseModel):
     """This row minus the row labelled `against`, on the same resamples."""
 
 
-class Comparison(BaseModel):
+class Study(BaseModel):
     title: str
     caption: str
     swept: str | None
     """The parameter whose values label the rows, in a sweep."""
-    rows: list[Row]
+    rows: list[StudyRow]
 
 
 class Overlap(BaseModel):
@@ -49,7 +49,7 @@ class Claim(BaseModel):
     metric: str
     rule: str
     estimate: Estimate | None
-    verdict: Verdict
+    verdict: ClaimStatus
     detail: str
 
 
@@ -59,5 +59,5 @@ class Results(JsonFile):
     seeds: list[int] = Field(default_factory=list)
     orders: list[list[str]] = Field(default_factory=list)
     claims: dict[str, Claim] = Field(default_factory=dict)
-    comparisons: dict[str, Comparison] = Field(default_factory=dict)
+    comparisons: dict[str, Study] = Field(default_factory=dict)
     overlap: Overlap | None = None

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvqa.analysis.evaluation.predictions import predict_stream
-from cvqa.analysis.studies.measures import Measures, as_oracle, measure
+from cvqa.analysis.measures import Measures, as_oracle, measure
 from cvqa.analysis.studies.params import StudyParams
-from cvqa.analysis.studies.variants import Variant
+from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.core.hashing import digest
 from cvqa.metrics.bootstrap import Bootstrap
 from cvqa.routing.calibration import calibrate_stream
@@ -18,9 +18,9 @@ from cvqa.routing.tables import Tables
 from cvqa.routing.training import train_routers
 
 
-class Runs:
+class RouterRuns:
     def __init__(
-        self, tables: Tables, tasks: Sequence[str], project: Variant, params: StudyParams
+        self, tables: Tables, tasks: Sequence[str], project: RouterVariant, params: StudyParams
     ) -> None:
         self.tables, self.tasks, self.params = tables, list(tasks), params
         self.project, self.paper = project, project.as_in_paper()
@@ -31,10 +31,10 @@ class Runs:
         self._routers: dict[str, list[Router]] = {}
         self._measures: dict[str, Measures] = {}
 
-    def over_seeds(self, variant: Variant) -> list[Measures]:
+    def over_seeds(self, variant: RouterVariant) -> list[Measures]:
         return [self._run(variant.but(seed=seed), self.tasks) for seed in self.seeds]
 
-    def over_orders(self, variant: Variant) -> list[Measures]:
+    def over_orders(self, variant: RouterVariant) -> list[Measures]:
         return [self._run(variant, order) for order in self.orders]
 
     def holds_all_rows(self, buffer: int) -> bool:
@@ -42,7 +42,7 @@ class Runs:
         sizes = [len(self.tables[task].rows("train")) for task in self.tasks[:-1]]
         return buffer >= len(sizes) * max(sizes, default=0)
 
-    def _run(self, variant: Variant, order: list[str]) -> Measures:
+    def _run(self, variant: RouterVariant, order: list[str]) -> Measures:
         router, aggregate = variant.router, variant.aggregate
         training = digest(router.model_dump(), order)
         key = digest(training, aggregate.model_dump(), variant.oracle)

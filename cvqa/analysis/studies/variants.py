@@ -23,7 +23,7 @@ PAPER_ROUTING: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Variant:
+class RouterVariant:
     router: RouterParams
     aggregate: AggregateParams
     oracle: bool = False
@@ -46,7 +46,7 @@ class Variant:
         changes = PAPER_ROUTING | method
         return self.but(**changes).but(buffer=self.router.buffer, seed=self.router.seed)
 
-    def settings(self, project: "Variant") -> dict[str, Any]:
+    def settings(self, project: Self) -> dict[str, Any]:
         """What `dvc exp run -S` must change in `project` to make this variant."""
         return {
             f"{block}.{key}": value

@@ -27,7 +27,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChoicePlan:
     title: str
     caption: str
     variants: dict[str, Variant]
@@ -36,10 +36,10 @@ class Plan:
 
 def plan_studies(
     params: ChoiceStudyParams, mixture: MixtureParams, cues: CueParams
-) -> dict[str, Plan]:
+) -> dict[str, ChoicePlan]:
     full, plain = {FULL: Variant()}, {PLAIN: Variant(WITHOUT_CUES)}
     plans = {
-        "baselines": Plan(
+        "baselines": ChoicePlan(
             "Baselines",
             "The plain mixture is the same network trained without cues. The one with no image "
             "is that again, shown plain grey. The untrained rows rank options by their cosine with "
@@ -49,7 +49,7 @@ def plan_studies(
             | {"No image": Variant(WITHOUT_CUES, blind=True), "Untrained cosine": Variant(_COSINE)},
             with_untrained=True,
         ),
-        "ablations": Plan(
+        "ablations": ChoicePlan(
             "Ablations",
             "Each row drops one part of the method.",
             full
@@ -62,12 +62,12 @@ def plan_studies(
             }
             | plain,
         ),
-        "prompt_only": Plan(
+        "prompt_only": ChoicePlan(
             "Cues at inference alone",
             "Prompt-only is the plain mixture, with each test option's cues added to its text.",
             full | plain | {"Prompt-only": Variant(WITHOUT_CUES, cues_at_inference=True)},
         ),
-        "uncertainty": Plan(
+        "uncertainty": ChoicePlan(
             "Uncertainty",
             "What weights the main loss.",
             full
@@ -76,12 +76,12 @@ def plan_studies(
                 "Without uncertainty": Variant({"uncertainty": "none"}),
             },
         ),
-        "prompts": Plan(
+        "prompts": ChoicePlan(
             "Prompts",
             "The same model wrote the cues of both rows.",
             full | {f"{cues.other_prompt.capitalize()} prompt": Variant(other_prompt=True)},
         ),
-        "sweep": Plan(
+        "sweep": ChoicePlan(
             "Experts and K",
             "How many experts there are, and how many run.",
             full | _sweep(params, mixture),

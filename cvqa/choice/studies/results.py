@@ -10,7 +10,7 @@ FULL = "CoGR-MoE"
 PLAIN = "Plain top-K mixture"
 
 
-class Row(BaseModel):
+class ChoiceRow(BaseModel):
     label: str
     accuracy: Estimate | None
     difference: Estimate | None
@@ -19,12 +19,12 @@ class Row(BaseModel):
     """ECE, Sim, sharpness and routing variance, as means over the seeds."""
 
 
-class Study(BaseModel):
+class ChoiceStudy(BaseModel):
     title: str
     caption: str
-    sets: dict[str, list[Row]]
+    sets: dict[str, list[ChoiceRow]]
 
 
 class ChoiceResults(JsonFile):
     seeds: list[int] = Field(default_factory=list)
-    studies: dict[str, Study] = Field(default_factory=dict)
+    studies: dict[str, ChoiceStudy] = Field(default_factory=dict)

@@ -7,19 +7,19 @@ import pyarrow as pa
 
 from cvqa.backbones.workbench import Workbench
 from cvqa.choice.params import MixtureParams
-from cvqa.choice.studies.plans import Plan
-from cvqa.choice.studies.results import FULL, ChoiceResults, Row, Study
+from cvqa.choice.studies.plans import ChoicePlan
+from cvqa.choice.studies.results import FULL, ChoiceResults, ChoiceRow, ChoiceStudy
 from cvqa.choice.studies.runs import Runs
 from cvqa.choice.summary import parts_by, routing
 from cvqa.core.progress import track
-from cvqa.metrics.bootstrap import Bootstrap, Samples, estimate
+from cvqa.metrics.bootstrap import Bootstrap, Samples, estimate, estimate_difference
 from cvqa.metrics.calibration import expected_calibration_error
 
 _UNTRAINED = {"Untrained backbone": "untrained_score", "Untrained, per token": "per_token_score"}
 
 
 def run_studies(
-    plans: Mapping[str, Plan], params: MixtureParams, count: int, bench: Workbench
+    plans: Mapping[str, ChoicePlan], params: MixtureParams, count: int, bench: Workbench
 ) -> ChoiceResults:
     runs, seeds = Runs(params, bench), list(range(params.seed, params.seed + count))
     studies = {}
@@ -32,11 +32,11 @@ def run_studies(
             key: compare({label: [run[key] for run in own] for label, own in found.items()}, plan)
             for key in found[FULL][0]
         }
-        studies[name] = Study(title=plan.title, caption=plan.caption, sets=sets)
+        studies[name] = ChoiceStudy(title=plan.title, caption=plan.caption, sets=sets)
     return ChoiceResults(seeds=seeds, studies=studies)
 
 
-def compare(found: Mapping[str, Sequence[pa.Table]], plan: Plan) -> list[Row]:
+def compare(found: Mapping[str, Sequence[pa.Table]], plan: ChoicePlan) -> list[ChoiceRow]:
     """`found` has each variant's predictions on one set, a table for each seed."""
     first = found[FULL][0]
     bootstrap = Bootstrap(images := first["image"].to_numpy())
@@ -46,10 +46,11 @@ def compare(found: Mapping[str, Sequence[pa.Table]], plan: Plan) -> list[Row]:
 
     full = accuracies(found[FULL])
 
-    def row(label: str, own: list[Samples], diagnostics: dict[str, float | None]) -> Row:
-        gaps = [mine - theirs for mine, theirs in zip(own, full, strict=True)]
-        gap = None if label == FULL else estimate(gaps)
-        return Row(label=label, accuracy=estimate(own), difference=gap, diagnostics=diagnostics)
+    def row(label: str, own: list[Samples], diagnostics: dict[str, float | None]) -> ChoiceRow:
+        gap = None if label == FULL else estimate_difference(own, full)
+        return ChoiceRow(
+            label=label, accuracy=estimate(own), difference=gap, diagnostics=diagnostics
+        )
 
     rows = [row(label, accuracies(own), _diagnostics(own)) for label, own in found.items()]
     if plan.with_untrained and not first["untrained_score"].null_count:

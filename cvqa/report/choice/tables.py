@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cvqa.choice.studies.results import Row, Study
+from cvqa.choice.studies.results import ChoiceRow, ChoiceStudy
 from cvqa.report.table import Cell, Number, Table, number, with_interval
 
 Found = Mapping[str, Any]
@@ -77,7 +77,7 @@ def cues(metrics: Found) -> Table:
     return Table("cues", "Cues", caption, ["", "Count"], rows)
 
 
-def study(name: str, found: Study, data: str, seeds: int, author: str) -> Table:
+def study(name: str, found: ChoiceStudy, data: str, seeds: int, author: str) -> Table:
     return Table(
         f"study_{name}_{data}",
         f"{found.title}, on {data}",
@@ -101,7 +101,7 @@ def _cells(found: Found) -> list[Cell]:
     ]
 
 
-def _study_cells(row: Row) -> list[Cell]:
+def _study_cells(row: ChoiceRow) -> list[Cell]:
     return [
         row.label,
         with_interval(row.accuracy),

@@ -6,7 +6,14 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import entr
 
-from cvqa.metrics.bootstrap import Bootstrap, Samples, ratio
+from cvqa.metrics.bootstrap import (
+    Bootstrap,
+    Estimate,
+    Samples,
+    estimate,
+    estimate_difference,
+    ratio,
+)
 from cvqa.metrics.columns import Floats
 from cvqa.storage.parquet import column_matrix, matrix_column
 
@@ -53,6 +60,16 @@ def as_oracle(predictions: pa.Table, order: Sequence[str]) -> pa.Table:
         "weights": matrix_column((owner[:, None] == np.array(order)).astype(float)),
     }
     return pa.table({"task": predictions["task"], "image": predictions["image"], **columns})
+
+
+def level(runs: Sequence[Measures], metric: str, task: str | None = None) -> Estimate | None:
+    return estimate([run[task][metric] for run in runs])
+
+
+def difference(
+    a: Sequence[Measures], b: Sequence[Measures], metric: str, task: str | None = None
+) -> Estimate | None:
+    return estimate_difference([run[task][metric] for run in a], [run[task][metric] for run in b])
 
 
 def _terms(confidence: Floats, score: Floats, weights: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from cvqa.analysis.comparison.results import HEADLINE, Scores
-from cvqa.analysis.studies.measures import Measures, measure
+from cvqa.analysis.measures import Measures, measure
 from cvqa.metrics.bootstrap import Bootstrap, estimate, ratio
 from cvqa.metrics.columns import Floats
 from cvqa.storage.parquet import column_matrix, matrix_column
