@@ -37,7 +37,7 @@ stream:
   test_share: 0.25                # Share of images for testing
   allow_shared_images: false      # Accept splits that share images; the report then says so
   skip_bad_rows: false            # Leave out and count bad rows and images, instead of stopping
-  scoring: auto                   # What counts as the same answer
+  scoring: auto                   # auto, plain, any, exact, relaxed, anls or official; or by task: {charts: relaxed}
   scenes:                         # The generated scenes
     images: 360                   # Images to generate.
     questions_per_image: 8        # From 5 on, every image is asked about in every task.

@@ -11,7 +11,7 @@ from cvqa.data.parsing.params import Columns, FormatName
 from cvqa.data.parsing.sources import Found, find_sources, image_files
 from cvqa.data.scenes.params import ScenesParams
 from cvqa.data.tasks.labels import SAFE_ID, task_id
-from cvqa.metrics.rules import SCORING_HELP, Scoring
+from cvqa.metrics.params import SCORING_HELP, Scoring, unknown_task
 
 TaskRule = Literal[
     "auto", "column", "file", "wording", "image_map", "supercategory", "object_group"
@@ -153,6 +153,13 @@ class StreamParams(Section):
     def _retired_are_tasks(self) -> Self:
         if unknown := [task for task in self.retired if task not in self.tasks]:
             raise ValueError(f"retired lists {unknown[0]!r}, which tasks lacks")
+        return self
+
+    @model_validator(mode="after")
+    def _scoring_names_tasks(self) -> Self:
+        # `cvqa init` and `cvqa check` have yet to find the tasks, unless they were given.
+        if "tasks" in self.model_fields_set and (fault := unknown_task(self.scoring, self.tasks)):
+            raise ValueError(fault)
         return self
 
     @model_validator(mode="after")

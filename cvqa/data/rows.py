@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cvqa.storage.parquet import read_table
+from cvqa.metrics.params import RuleChoice
+from cvqa.metrics.rules import ScoringRule, choose_rule, rule_named
+from cvqa.storage.parquet import read_notes, read_table
 
 TASK_SCHEMA = pa.schema(
     [
@@ -19,6 +22,18 @@ TASK_SCHEMA = pa.schema(
         pa.field("novel", pa.bool_(), nullable=False),
     ]
 )
+
+
+def read_rule(task_file: Path) -> ScoringRule:
+    """The rule that scores a task. A file that names none has the one that `auto` chooses."""
+    if name := read_notes(task_file).get("scoring"):
+        return rule_named(name)
+    return rule_for_rows(read_table(task_file, ["answers", "split"]))
+
+
+def rule_for_rows(rows: pa.Table, choice: RuleChoice = "auto") -> ScoringRule:
+    """What `choice` means for a task's rows. Training follows the rule, so no test row counts."""
+    return choose_rule(choice, rows.filter(pc.field("split") != "test")["answers"].to_pylist())
 
 
 def read_image_paths(folder: Path) -> dict[str, Path]:

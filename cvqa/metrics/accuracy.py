@@ -1,4 +1,4 @@
-"""The VQA score of one answer."""
+"""The VQA challenge's score of one answer. `rules` has it beside the other scoring rules."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -54,16 +54,17 @@ def _score_table(
         if rule == "official" and len(set(map(trim_answer, set(references)))) == 1:
             spell = trim_answer
         votes = Counter(map(spell, references))
-    return spell, {answer: _credit(count, len(references)) for answer, count in votes.items()}
+    return spell, {answer: vote_credit(count, len(references)) for answer, count in votes.items()}
 
 
 def match_key(answer: str) -> str:
-    """The form in which answers are compared for an exact match."""
+    """The form in which the challenge's rules compare answers. It drops signs and symbols."""
     # `A`, `+` and `-` all normalise to nothing, which must not make them equal.
     return normalize_answer(answer) or trim_answer(answer).lower()
 
 
-def _credit(matches: int, annotators: int) -> float:
+def vote_credit(matches: int, annotators: int) -> float:
+    """The score of an answer that `matches` of the annotators gave. See `vqa_score`."""
     if annotators <= _FULL_CREDIT_VOTES:
         return matches / annotators
     one_left_out = matches * min(matches - 1, _FULL_CREDIT_VOTES)

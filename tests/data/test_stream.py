@@ -51,7 +51,7 @@ def test_what_a_stream_holds(tmp_path, out):
     assert splits_of(out, "color") == splits_of(out, "count")
     summary = read_record(out / "summary.json")
     assert summary["tasks"]["count"] == dict(
-        label="Count", **Counter(splits_of(out).values()), images=30, novel=0
+        label="Count", **Counter(splits_of(out).values()), images=30, novel=0, scoring="plain"
     )
     assert summary["left_out"] == {"task not in stream.tasks": 30}
     assert (summary["source"], summary["generated"], summary["vqa_v2"]) == ("table", False, False)

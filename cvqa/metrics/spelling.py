@@ -1,0 +1,51 @@
+"""The spelling of an answer with all that changes no meaning taken out, and nothing more."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_UNITS = _SMALL.split()[1:10]
+_NUMBERS = {
+    **{word: str(number) for number, word in enumerate(_SMALL.split())},
+    **{word: f"{tens}0" for tens, word in enumerate(_TENS.split(), 2)},
+    **{
+        f"{first}{joint}{second}": f"{tens}{units}"
+        for tens, first in enumerate(_TENS.split(), 2)
+        for units, second in enumerate(_UNITS, 1)
+        for joint in " -"
+    },
+}
+_TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+# Before a digit, a symbol or a lone letter, `A` is a name: `A 4`, `A +`, `A B`.
+_LEADING_ARTICLE = re.compile(r"^(?:the (?=\w)|an? (?=[^\W\d_]{2}|[^\W\d_]-\w))")
+_CLOSING_STOP = re.compile(r"(?<=[^.])\.$")
+_LETTER = r"[^\s\d!-/:-@\[-`{-~]"  # Wider than \w, which lacks the vowel signs of many scripts.
+# Spaces count only where they cut a token: `3, 5` is not `3,5`, but `50 %` is `50%`.
+_TOKEN = re.compile(
+    rf"""
+      (?:{"|".join(_TENS.split())}) [ -] (?:{"|".join(_UNITS)}) (?!{_LETTER})
+    | (?:(?<=\d[ ])[-+])?  # `5 -3` is two numbers, and `5-3` is not.
+      (?:(?<!\w)\.)? \d+ (?:[.,]\d+)*
+    | {_LETTER}+
+    | \S
+    """,
+    re.VERBOSE,
+)
+
+
+@lru_cache(maxsize=1 << 18)
+def plain_key(answer: str) -> str:
+    """Equal for answers that differ only in case, spacing, a closing full stop, a leading article,
+    or in writing a number below 100 in words. It is for comparing, not for showing.
+    """
+    text = fold(unicodedata.normalize("NFC", answer).translate(_TYPOGRAPHY))
+    text = _LEADING_ARTICLE.sub("", _CLOSING_STOP.sub("", text))
+    return " ".join(_NUMBERS.get(token, token) for token in _TOKEN.findall(text))
+
+
+def fold(answer: str) -> str:
+    """In lower case, with single spaces."""
+    return " ".join(answer.lower().split())
