@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cvqa.backbones.sources import pin
-from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.local import LocalModel
 from cvqa.choice.cues.params import CueParams, LocalParams
@@ -25,7 +25,7 @@ CPU = torch.device("cpu"), torch.float32
 
 
 def request(name="set/1", options=("cat", "dog")):
-    return Request(name, "hash", Path(), "What is it?", list(options))
+    return CueRequest(name, "hash", Path(), "What is it?", list(options))
 
 
 def firsts(cues):
@@ -49,6 +49,24 @@ def test_json_is_found_inside_prose():
     reply = 'Sure [1]!\n```json\n[{"positive": "fur", "negative": [3, null]}, "?"]\n```'
     cat, dog = parse_json(reply, 2)
     assert (firsts(cat.positive), cat.negative, dog) == (["fur"], [], OptionCues())
+
+
+DRAFT, FINAL = (json.dumps({"options": [{"positive": [cue]}] * 2}) for cue in ("draft", "final"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (f"<think>{'[a] {b} ' * 5000}{DRAFT}</think>\n{FINAL}", ["final"]),
+        (f"The template opened the block. {DRAFT}</think>{FINAL}", ["final"]),
+        (f"<thinking>{DRAFT}</thinking>{FINAL}", ["final"]),
+        (f"{'Option [1] or {2}? ' * 5000}{FINAL}", ["final"]),
+        (f"<think>{DRAFT} and then the tokens ran", []),
+    ],
+    ids=["long", "unopened", "thinking", "untagged", "unclosed"],
+)
+def test_thoughts_neither_hide_the_json_nor_stand_in_for_it(reply, expected):
+    assert firsts(parse_json(reply, 2)[0].positive) == expected
 
 
 JSON = st.recursive(
@@ -146,7 +164,9 @@ def test_each_text_is_embedded_once_whatever_its_batch(tmp_path, monkeypatch):
 @pytest.fixture
 def red(tmp_path):
     Image.new("RGB", (64, 64), "red").save(path := tmp_path / "red.png")
-    return Request("1", file_digest(path), path, "What colour is this <image>?", ["red", "green"])
+    return CueRequest(
+        "1", file_digest(path), path, "What colour is this <image>?", ["red", "green"]
+    )
 
 
 @pytest.mark.slow
@@ -168,5 +188,5 @@ def test_real_siglip_matches_its_own_processor(red):
 @pytest.mark.slow
 def test_the_real_local_writer_finishes_its_sentences(red):
     writer = LocalModel(LocalParams(), "minimal", *CPU)
-    cues = writer.parse(writer.ask(red, 0), red)
+    cues = writer.parse(writer.ask(red, 0).text, red)
     assert "red" in cues[0].positive[0][0].lower()

@@ -4,14 +4,17 @@ import json
 import shutil
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
+import httpx2
+import pyarrow as pa
 import pytest
 from PIL import Image
 
-from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.params import EndpointParams
 from cvqa.choice.cues.prompts import GUIDANCE
@@ -20,6 +23,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.storage.parquet import write_table
 
 KEY = "sk-very-secret-key"
 CUES = json.dumps(
@@ -27,8 +31,21 @@ CUES = json.dumps(
 )
 
 
-def completion(content, **more):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": content, **more}}]})
+SOON = {"retry-after-ms": "1"}
+
+
+def completion(content, finish_reason="stop", **more):
+    choice = {"message": {"content": content, **more}, "finish_reason": finish_reason}
+    return 200, {}, json.dumps({"choices": [choice]})
+
+
+REFUSALS = [
+    (400, {}, '{"error": {"code": "invalid_prompt", "message": "Your prompt was flagged."}}'),
+    (400, {}, '{"error": {"code": "content_policy_violation"}}'),
+    (200, {}, '{"choices": [{"index": 0, "finish_reason": "content_filter"}]}'),
+    completion(None, "content_filter"),
+    completion(None, refusal="I cannot help."),
+]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -48,7 +65,9 @@ class Handler(BaseHTTPRequestHandler):
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(text.encode())
+            with suppress(ConnectionError):
+                for part in [text] if isinstance(text, str) else text:
+                    self.wfile.write(part.encode())
 
     def log_message(self, *arguments):
         pass
@@ -61,6 +80,13 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
         vars(served).update(calls=[], script=[], open=0, most=0, delay=0, lock=threading.Lock())
+        handle = httpx2.HTTPTransport.handle_request
+
+        def only_to_this_server(transport, request):
+            assert (request.url.host, request.url.port) == served.server_address
+            return handle(transport, request)
+
+        monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", only_to_this_server)
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         yield served
         served.shutdown()
@@ -70,13 +96,13 @@ def server(monkeypatch, tmp_path):
 def ask(server, tmp_path):
     Image.new("RGB", (8, 8), "red").save(path := tmp_path / "x.png")
 
-    def run(count=1, attempt=0, **settings):
-        url = f"http://127.0.0.1:{server.server_port}/v1/"
+    def run(count=1, attempt=0, route="/v1/", **settings):
+        url = f"http://127.0.0.1:{server.server_port}{route}"
         params = EndpointParams(
             **{"url": url, "model": "m", "concurrency": 1, "longest_wait": 0.01, **settings}
         )
-        requests = [
-            Request(str(n), file_digest(path), path, f"what {n}?", ["cat", "dog"])
+        requests = run.requests = [
+            CueRequest(str(n), file_digest(path), path, f"what {n}?", ["cat", "dog"])
             for n in range(count)
         ]
         replies = Replies(tmp_path / "replies.parquet")
@@ -95,6 +121,7 @@ def test_a_call_has_the_image_the_question_and_the_key(server, ask):
         f"Bearer {KEY}",
         "m",
     )
+    assert body.keys() == {"model", "messages"}
     assert image["image_url"]["url"].startswith("data:image/jpeg;base64,/9j/")
     assert "what 0?\nOptions:\n1. cat\n2. dog" in text["text"]
     assert cat.positive == [["a tail", "a long tail", "tail"]]
@@ -133,12 +160,37 @@ def test_a_long_retry_after_stops_the_stage(server, ask):
 
 
 def test_passing_failures_are_retried_a_bounded_number_of_times(server, ask):
-    failures = ["hang", (503, {}, "busy"), (200, {}, "<html>")]
+    failures = ["hang", (503, SOON, "busy"), (200, {}, "<html>")]
     server.script = list(failures)
-    with pytest.raises(CvqaError, match="failed 3 times, last with a reply that is no chat"):
+    with pytest.raises(CvqaError, match=r"failed 3 times, last with .*no chat completion"):
         ask(retries=2, timeout=0.4)
-    server.script = failures[1:]
+    server.script = [(200, {}, '{"error": "upstream"}'), (429, SOON, "slow down")]
     assert all(ask(retries=2)[0][0])
+    assert len(server.calls) == 6
+
+
+def test_a_reply_that_drips_or_never_ends_is_given_up(server, ask):
+    for parts in ((time.sleep(0.02) or " " for _ in range(100)), [" " * 100_000] * 11):
+        server.script = [(200, {}, parts)]
+        with pytest.raises(CvqaError, match="too slow or too long"):
+            ask(retries=0, timeout=0.5)
+
+
+def test_longest_wait_may_exceed_the_limit_of_the_client(server, ask, monkeypatch):
+    now, waits = time.monotonic(), []
+    monkeypatch.setattr("time.sleep", waits.append)
+    clock = SimpleNamespace(monotonic=lambda: now + sum(waits))
+    monkeypatch.setattr("cvqa.choice.cues.connection.time", clock)
+    server.script = [(429, {"Retry-After": "200"}, "later")]
+    assert all(ask(longest_wait=300.0)[0][0])
+    assert max(waits) == 200
+
+
+def test_a_stopping_stage_tries_nothing_again(server, ask):
+    server.script, server.delay = [(404, {}, "gone"), *[(503, {}, "busy")] * 9], 0.05
+    with pytest.raises(CvqaError, match="status 404"):
+        ask(2, concurrency=2)
+    assert len(server.calls) <= 3
 
 
 def test_concurrency_is_bounded(server, ask):
@@ -150,18 +202,69 @@ def test_concurrency_is_bounded(server, ask):
 @pytest.mark.parametrize(
     "reply",
     [
-        completion(None, refusal="I cannot help."),
+        completion({"not": "text"}),
         completion("Sorry, I can't."),
         completion('{"options": [{"positive": ["only one entry"]}]}'),
         completion(CUES[:60]),
         completion("\ud800"),
-        (400, {}, '{"error": {"code": "content_policy_violation"}}'),
     ],
 )
-def test_a_refused_or_malformed_reply_gives_no_cues_and_is_not_paid_again(server, ask, reply):
+def test_a_malformed_reply_gives_no_cues_and_is_not_paid_again(server, ask, reply):
     server.script = [reply]
     assert ask()[0] == ask()[0] == [[OptionCues(), OptionCues()]]
     assert len(server.calls) == 1
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_a_refusal_is_counted_and_neither_stops_the_rest_nor_is_asked_again(
+    server, ask, refusal, monkeypatch, tmp_path
+):
+    server.script = [refusal]
+    for store in ("store", "another store"):
+        monkeypatch.setenv("CVQA_CACHE", str(tmp_path / store))
+        (refused, answered), replies = ask(2)
+        assert (refused, all(answered)) == ([OptionCues()] * 2, True)
+        assert replies.outcomes(ask.requests) == {"refused": 1, "finished": 1}
+        replies.save()
+    assert len(server.calls) == 2
+
+
+def test_a_higher_token_limit_asks_again_only_for_what_was_cut_off(server, ask):
+    server.script = [completion(CUES[:60], "length")]
+    for _ in range(2):
+        assert ask(3, max_tokens=20)[1].outcomes(ask.requests) == {"cut_off": 1, "finished": 2}
+    assert all(map(all, ask(3, max_completion_tokens=900)[0]))
+    limits = [{k: v for k, v in body.items() if "tokens" in k} for *_, body in server.calls]
+    assert limits == [{"max_tokens": 20}] * 3 + [{"max_completion_tokens": 900}]
+
+
+def test_thoughts_that_use_up_the_limit_are_explained(server, ask):
+    server.script = [completion(None, "length")] * 12
+    with pytest.raises(CvqaError, match=r"cut off the reply to 10 q.*cues\.endpoint\.max_tokens"):
+        ask(12)
+
+
+def test_temperature_and_json_mode_are_sent_and_make_another_request(server, ask):
+    for settings in ({}, {"temperature": 0.0}, {"json_mode": True}) * 2:
+        ask(**settings)
+    sent = [(body.get("temperature"), body.get("response_format")) for *_, body in server.calls]
+    assert sent == [(None, None), (0, None), (None, {"type": "json_object"})]
+
+
+def test_content_may_come_in_parts(server, ask):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": CUES}]
+    server.script = [completion(parts)]
+    assert all(ask()[0][0])
+
+
+def test_replies_that_version_0_1_paid_for_are_found(server, tmp_path):
+    key = "dd0b6afa0af32828a4426b68fafebc3b4987268de93b5b6fd133214d7a55212e"
+    write_table(path := tmp_path / "replies.parquet", pa.table({"key": [key], "reply": [CUES]}))
+    request = CueRequest("1", "hash", tmp_path / "unread.png", "what?", ["cat", "dog"])
+    params = EndpointParams(url=f"http://127.0.0.1:{server.server_port}", model="m")
+    with closing(Endpoint(params, "full")) as writer:
+        assert all(Replies(path).cues(writer, [request], 0)[0])
+    assert not server.calls
 
 
 def test_a_useless_endpoint_is_stopped_early_and_can_be_asked_again(server, ask):
@@ -200,12 +303,59 @@ def test_the_stage_writes_cues_with_both_prompts_once(server, choice_project, tm
     assert len(server.calls) == 12
 
 
-def test_the_key_is_never_written_down(server, ask, tmp_path):
+@pytest.mark.xdist_group("choice")
+def test_the_stage_reports_refused_and_cut_off_questions(server, choice_project, tmp_path, capsys):
+    project = shutil.copytree(choice_project, tmp_path / "project")
+    endpoint = {"url": f"http://127.0.0.1:{server.server_port}", "model": "m", "concurrency": 1}
+    overlay = {
+        "choice_data": {"train_questions": 6, "held_out_questions": 6, "options": 2},
+        "cues": {"source": "endpoint", "endpoint": endpoint, "max_uncertainty": 0.9},
+    }
+    update_params(project / "params.yaml", overlay)
+    server.script = [REFUSALS[0], REFUSALS[2], completion("<think>Hm", "length")]
+    run_pipeline(project)
+    assert len(server.calls) == 6 + 1  # Only the one that was cut off gets a second attempt.
+    counts = json.loads((project / "reports/choice.json").read_text())["cues"]
+    assert (counts["refused_questions"], counts["cut_off_questions"]) == (2, 1)
+    assert "refused 2 questions" in capsys.readouterr().err
+
+
+def test_the_address_keeps_its_query_and_messages_leave_it_out(server, ask):
+    server.script = [(404, {}, "gone")]
+    with pytest.raises(CvqaError, match=r":\d+/x/chat/completions answered with status 404"):
+        ask(route="/x/chat/completions?api-version=1")
+    assert server.calls[0][1] == "/x/chat/completions?api-version=1"
+
+
+def test_settings_for_openai_itself_are_never_used(server, ask, monkeypatch):
+    monkeypatch.delenv("CVQA_CUE_KEY")
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: private\nX-Team: private")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/elsewhere")
+    ask()
+    [(_, path, headers, _)] = server.calls
+    assert (path, headers["authorization"]) == ("/v1/chat/completions", None)
+    assert "private" not in str(headers)
+    with pytest.raises(CvqaError, match=r"needs cues\.endpoint\.url"):
+        Endpoint(EndpointParams(model="m"), "full")
+
+
+def test_a_redirect_is_not_followed(server, ask):
+    server.script = [(307, {"Location": "/elsewhere"}, "")]
+    with pytest.raises(CvqaError, match="status 307"):
+        ask()
+    assert len(server.calls) == 1
+
+
+def test_the_key_is_never_written_down(server, ask, tmp_path, caplog):
+    caplog.set_level("DEBUG")
     server.script = [(401, {}, f"Wrong key {KEY}"), completion(f"You sent {KEY}")]
     with pytest.raises(CvqaError, match="Is CVQA_CUE_KEY right") as caught:
         ask()
     assert KEY not in str(caught.value)
     ask()
+    assert KEY not in caplog.text
     [stored] = (tmp_path / "store").rglob("*.json")
     assert "You sent $CVQA_CUE_KEY" in stored.read_text()
     with pytest.raises(ValueError, match="put the key in CVQA_CUE_KEY"):

@@ -9,7 +9,7 @@ Cue = list[str]
 
 
 @dataclass(frozen=True)
-class Request:
+class CueRequest:
     """A question without its answer, which no writer ever sees."""
 
     id: str
@@ -30,5 +30,5 @@ class OptionCues:
         return bool(self.positive or self.negative)
 
 
-CueSource = Callable[[Sequence[Request], int], list[list[OptionCues]]]
+CueSource = Callable[[Sequence[CueRequest], int], list[list[OptionCues]]]
 """Each option's cues for each request. Another attempt, counted from 0, gives other cues."""

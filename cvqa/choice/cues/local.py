@@ -9,11 +9,11 @@ import torch
 from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.pretrained import load_frozen, load_processor
 from cvqa.backbones.sources import pin
-from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.params import LocalParams, PromptName
 from cvqa.choice.cues.parsing import parse_ending
 from cvqa.choice.cues.prompts import GUIDANCE, OPENINGS, plain_prompt
-from cvqa.choice.cues.replies import Writer
+from cvqa.choice.cues.replies import Reply, Writer
 from cvqa.core.hashing import derive_seed
 
 _LATER_ATTEMPTS = {"do_sample": True, "temperature": 0.7, "top_k": 50}
@@ -28,16 +28,16 @@ class LocalModel(Writer):
         self._params, self._prompt, self._device, self._dtype = params, prompt, device, precision
         self._source = pin(params.model, params.revision)
 
-    def identify(self, request: Request, attempt: int) -> list[object]:
+    def identify(self, request: CueRequest, attempt: int) -> list[object]:
         words = [plain_prompt(request, self._prompt), OPENINGS, self._params.max_tokens]
         return [self._source.revision, request.image, words, attempt]
 
-    def parse(self, reply: str, request: Request) -> list[OptionCues]:
+    def parse(self, reply: str, request: CueRequest) -> list[OptionCues]:
         cues = [parse_ending(ending, GUIDANCE[self._prompt]) for ending in json.loads(reply)]
         return list(map(OptionCues, cues[::2], cues[1::2]))
 
     @torch.no_grad()
-    def ask(self, request: Request, attempt: int) -> str:
+    def ask(self, request: CueRequest, attempt: int) -> Reply:
         (model, processor), shared = self._loaded, self._shared_inputs(request)
         begun = [opening.format(option) for option in request.options for opening in OPENINGS]
         own = processor.tokenizer(
@@ -70,13 +70,13 @@ class LocalModel(Writer):
         endings = processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
         # A line break marks the sentences that the model ended itself.
         ended = torch.isin(tokens.cpu(), torch.tensor(ends)).any(1).tolist()
-        return json.dumps([text + "\n" * done for text, done in zip(endings, ended, strict=True)])
+        marked = [text + "\n" * done for text, done in zip(endings, ended, strict=True)]
+        return Reply(json.dumps(marked))
 
-    def _shared_inputs(self, request: Request) -> Any:
+    def _shared_inputs(self, request: CueRequest) -> Any:
         processor, text = self._loaded[1], plain_prompt(request, self._prompt)
-        for (
-            mark
-        ) in processor.tokenizer.get_added_vocab():  # A question may spell one, like <image>.
+        # A question may spell a special token, like <image>.
+        for mark in processor.tokenizer.get_added_vocab():
             text = text.replace(mark, " ") if mark.startswith("<") else text
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
         chat = processor.apply_chat_template([turn], add_generation_prompt=True)

@@ -25,6 +25,14 @@ class EndpointParams(Section):
         None, description=f"the address before /chat/completions; the key is ${KEY_VARIABLE}"
     )
     model: str | None = Field(None, description="its name there; it must accept images")
+    max_tokens: PositiveInt | None = Field(
+        None, description="of one reply; null leaves the limit to the service"
+    )
+    max_completion_tokens: PositiveInt | None = Field(
+        None, description="the same limit, under the name that OpenAI's reasoning models require"
+    )
+    temperature: NonNegativeFloat | None = Field(None, description="null leaves it to the service")
+    json_mode: bool = Field(False, description="have the service allow only JSON in a reply")
     timeout: PositiveFloat = Field(120.0, description="seconds that one call may take")
     retries: NonNegativeInt = Field(5, description="of a call that failed or was told to wait")
     longest_wait: NonNegativeFloat = Field(

@@ -4,19 +4,27 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from cvqa.choice.cues.cue import Cue, OptionCues
 from cvqa.choice.cues.wordings import paraphrased
 
 _MOST_CUES, _MOST_WORDINGS, _MOST_CHARACTERS = 8, 5, 300
-_MOST_OPENINGS = 20
+_MOST_OPENINGS = 200
+_OPENING = re.compile(r'\{\s*"|\[\s*[{"]')
+_THOUGHTS_BEGIN, _THOUGHTS_END = re.compile("<think(?:ing)?>"), re.compile("</think(?:ing)?>")
 _ECHO_WORDS = 4
 
 
 def parse_json(reply: str, options: int) -> list[OptionCues]:
-    """The first JSON in `reply` with an entry for each option, whatever prose surrounds it."""
-    for value in _json_values(reply):
+    """The first JSON in `reply` with an entry for each option, whatever prose surrounds it.
+
+    A reasoning model's thoughts hold drafts, so they are skipped. Some chat templates write the
+    opening tag themselves, and a reply that was cut off lacks the closing one.
+    """
+    answer = _THOUGHTS_BEGIN.split(_THOUGHTS_END.split(reply)[-1])[0]
+    for value in _json_values(answer):
         entries = value.get("options") if isinstance(value, dict) else value
         if isinstance(entries, list) and len(entries) == options:
             found = [_entry(entry) for entry in entries]
@@ -61,7 +69,7 @@ def _entry(entry: Any) -> OptionCues:
 
 
 def _json_values(text: str) -> Iterator[Any]:
-    for _, opening in zip(range(_MOST_OPENINGS), re.finditer(r"[{\[]", text), strict=False):
+    for opening in islice(_OPENING.finditer(text), _MOST_OPENINGS):
         with suppress(ValueError, RecursionError):
             yield json.JSONDecoder().raw_decode(text, opening.start())[0]
 

@@ -1,6 +1,6 @@
 """What a model is asked. Replies are stored by these words, so editing them asks again."""
 
-from cvqa.choice.cues.cue import Request
+from cvqa.choice.cues.cue import CueRequest
 from cvqa.choice.cues.params import PromptName
 
 GUIDANCE: dict[PromptName, str] = {
@@ -26,11 +26,11 @@ OPENINGS = (
 )
 
 
-def plain_prompt(request: Request, prompt: PromptName) -> str:
+def plain_prompt(request: CueRequest, prompt: PromptName) -> str:
     options = "\n".join(f"{number}. {text}" for number, text in enumerate(request.options, 1))
     return f"{GUIDANCE[prompt]}\nQuestion: {request.question}\nOptions:\n{options}"
 
 
-def json_prompt(request: Request, prompt: PromptName, attempt: int) -> str:
+def json_prompt(request: CueRequest, prompt: PromptName, attempt: int) -> str:
     again = f"\nThis is try {attempt + 1}: choose cues that are easier to see." if attempt else ""
     return f"{plain_prompt(request, prompt)}\n{_JSON_FORM}{again}"

@@ -1,24 +1,45 @@
 """Asking a model once: its raw replies are kept, so that not even a new parser asks again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.progress import track
-from cvqa.data.parsing.records import quote
+from cvqa.data.parsing.records import count, quote
 from cvqa.storage.files import read_record, write_record
 from cvqa.storage.parquet import read_table, write_table
 from cvqa.storage.store import store_path
 
 _MOST_USELESS = 10
-_SCHEMA = pa.schema([("key", pa.string()), ("reply", pa.string())])
+_SCHEMA = pa.schema(
+    {"key": pa.string(), "reply": pa.string(), "outcome": pa.string(), "token_limit": pa.int64()}
+)
+
+ReplyOutcome = Literal["finished", "refused", "cut_off"]
+
+_EXPLAINED: dict[ReplyOutcome, str] = {
+    "refused": "The model or its content filter refused {}, which will not be asked again.",
+    "cut_off": (
+        "The token limit cut off the reply to {}; a reasoning model's thoughts count towards it. "
+        "Raise cues.endpoint.max_tokens (or max_completion_tokens), and only those are asked again."
+    ),
+}
+
+
+class Reply(NamedTuple):
+    text: str
+    outcome: ReplyOutcome = "finished"
+    token_limit: int | None = None
+    """The user's limit when the reply was cut off."""
 
 
 class Writer(ABC):
@@ -27,18 +48,20 @@ class Writer(ABC):
     concurrency = 1
     ask_again = 0
     """How often a reply with no usable cue is asked for again."""
+    token_limit: int | None = None
+    """A reply that was cut off under another limit is asked for again."""
     advice = "Try another model."
     """For when no reply is of use."""
 
     @abstractmethod
-    def identify(self, request: Request, attempt: int) -> list[object]:
+    def identify(self, request: CueRequest, attempt: int) -> list[object]:
         """All that decides the reply."""
 
     @abstractmethod
-    def ask(self, request: Request, attempt: int) -> str: ...
+    def ask(self, request: CueRequest, attempt: int) -> Reply: ...
 
     @abstractmethod
-    def parse(self, reply: str, request: Request) -> list[OptionCues]: ...
+    def parse(self, reply: str, request: CueRequest) -> list[OptionCues]: ...
 
     def stop(self) -> None:  # noqa: B027 (only a writer that waits has anything to do)
         """Begin no further call."""
@@ -54,52 +77,67 @@ class Replies:
         self._path, self.asked = path, 0
         self._any_usable, self._useless = False, set[str]()
         kept = read_table(path).to_pylist() if path.exists() else []
-        self._known: dict[str, str] = {row["key"]: row["reply"] for row in kept}
+        self._known = {row["key"]: _from_record(row) for row in kept}
+        self._outcomes: dict[str, ReplyOutcome] = {}
+        """Of the first attempt at each question, by its id."""
 
     def cues(
-        self, writer: Writer, requests: Sequence[Request], attempt: int
+        self, writer: Writer, requests: Sequence[CueRequest], attempt: int
     ) -> list[list[OptionCues]]:
-        found: list[list[OptionCues]] = [[] for _ in requests]
+        """A question that was refused at the first attempt gets no later one."""
+        found = [[OptionCues()] * len(request.options) for request in requests]
+        refused = {name for name, outcome in self._outcomes.items() if outcome == "refused"}
         for again in range(writer.ask_again + 1):
             keys = {
                 row: digest(writer.identify(request, attempt), *[again] * bool(again))
                 for row, request in enumerate(requests)
-                if not any(found[row])
+                if not any(found[row]) and not (attempt and request.id in refused)
             }
-            missing = {key: requests[row] for row, key in keys.items() if not self._has(key)}
+            missing = {k: requests[row] for row, k in keys.items() if not self._has(k, writer)}
             held = {row: key for row, key in keys.items() if key not in missing}
             for row, key in held.items():
                 found[row] = self._parse(writer, key, requests[row])
             self._ask(missing, writer, attempt)
             for row in keys.keys() - held.keys():
                 found[row] = self._parse(writer, keys[row], requests[row])
+            if not attempt:
+                self._outcomes |= {requests[r].id: self._known[k].outcome for r, k in keys.items()}
         return found
 
+    def outcomes(self, requests: Iterable[CueRequest]) -> Counter[ReplyOutcome]:
+        """How the first attempt at these questions ended, for the writer that was asked last."""
+        return Counter(self._outcomes.get(request.id, "finished") for request in requests)
+
     def save(self) -> None:
-        rows = [{"key": key, "reply": reply} for key, reply in sorted(self._known.items())]
+        rows = [{"key": key, **_to_record(self._known[key])} for key in sorted(self._known)]
         write_table(self._path, pa.Table.from_pylist(rows, _SCHEMA))
 
-    def _has(self, key: str) -> bool:
-        if key not in self._known:
-            with suppress(CvqaError, KeyError):
-                self._known[key] = read_record(_stored(key))["reply"]
-        return key in self._known
+    def _has(self, key: str, writer: Writer) -> bool:
+        def holds() -> bool:
+            if (reply := self._known.get(key)) is None:
+                return False
+            return reply.outcome != "cut_off" or reply.token_limit == writer.token_limit
 
-    def _parse(self, writer: Writer, key: str, request: Request) -> list[OptionCues]:
-        if any(cues := writer.parse(self._known[key], request)):
+        if not holds():
+            with suppress(CvqaError, KeyError):
+                self._known[key] = _from_record(read_record(_stored(key)))
+        return holds()
+
+    def _parse(self, writer: Writer, key: str, request: CueRequest) -> list[OptionCues]:
+        if any(cues := writer.parse(self._known[key].text, request)):
             self._any_usable = True
         else:
             self._useless.add(key)
         return cues
 
-    def _ask(self, missing: dict[str, Request], writer: Writer, attempt: int) -> None:
+    def _ask(self, missing: dict[str, CueRequest], writer: Writer, attempt: int) -> None:
         """A writer whose replies, old and new, are all unusable is not paid for the rest."""
 
         def ask(key: str) -> str:
-            if not self._has(key):  # Another run may have asked meanwhile.
-                reply = writer.ask(missing[key], attempt).encode(errors="replace").decode()
-                self._known[key] = reply
-                write_record(_stored(key), {"reply": reply})
+            if not self._has(key, writer):  # Another run may have asked meanwhile.
+                reply = writer.ask(missing[key], attempt)
+                self._known[key] = reply._replace(text=reply.text.encode(errors="replace").decode())
+                write_record(_stored(key), _to_record(self._known[key]))
             return key
 
         with ThreadPoolExecutor(writer.concurrency) as pool:
@@ -111,14 +149,34 @@ class Replies:
                     if not self._any_usable:
                         self._parse(writer, key, missing[key])
                     if not self._any_usable and len(self._useless) >= _MOST_USELESS:
+                        outcomes = Counter(self._known[key].outcome for key in self._useless)
                         raise CvqaError(
                             f"none of {len(self._useless)} replies held a cue. "
-                            f"The last: {quote(reply, 300)}. {writer.advice}"
+                            f"The last: {quote(reply.text, 300)}. "
+                            f"{explain_outcomes(outcomes) or writer.advice}"
                         )
             except BaseException:  # Calls under way are paid for, so they finish and are kept.
                 writer.stop()
                 pool.shutdown(cancel_futures=True)
                 raise
+
+
+def explain_outcomes(outcomes: Counter[ReplyOutcome]) -> str:
+    """Empty if every reply was finished."""
+    return " ".join(
+        text.format(count(outcomes[outcome], "question"))
+        for outcome, text in _EXPLAINED.items()
+        if outcomes[outcome]
+    )
+
+
+def _to_record(reply: Reply) -> dict[str, Any]:
+    return {"reply": reply.text, "outcome": reply.outcome, "token_limit": reply.token_limit}
+
+
+def _from_record(record: Mapping[str, Any]) -> Reply:
+    """Those of version 0.1 hold only the text."""
+    return Reply(record["reply"], record.get("outcome", "finished"), record.get("token_limit"))
 
 
 def _stored(key: str) -> Path:

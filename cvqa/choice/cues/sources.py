@@ -1,41 +1,85 @@
-"""Opening the source of cues that the parameters name."""
+"""Writing a table of cues with the source that the parameters name."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import torch
 
-from cvqa.choice.cues.cue import CueSource, Request
+from cvqa.backbones.sources import pin
+from cvqa.choice.cues.cue import CueRequest, CueSource
 from cvqa.choice.cues.endpoint import Endpoint
+from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.local import LocalModel
 from cvqa.choice.cues.params import CueParams
-from cvqa.choice.cues.replies import Replies
+from cvqa.choice.cues.replies import Replies, explain_outcomes
 from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import template_cues
+from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
+from cvqa.core.errors import CvqaError
+from cvqa.storage.parquet import write_table
 
 
-@contextmanager
-def open_source(
-    params: CueParams,
-    replies: Replies,
-    in_use: Sequence[Request],
-    hardware: tuple[torch.device, torch.dtype],
-) -> Iterator[CueSource]:
-    if params.source == "templates":
-        yield template_cues
-    elif params.source == "file":
-        file = CueFile(Path(params.file or "").expanduser())
-        if note := file.unmatched(in_use):
-            print(f"warning: {note}", file=sys.stderr)
-        yield file
-    else:
-        writer = (
-            Endpoint(params.endpoint, params.prompt)
-            if params.source == "endpoint"
-            else LocalModel(params.local, params.prompt, *hardware)
-        )
-        with closing(writer):
-            yield partial(replies.cues, writer)
+class CueTables:
+    """The tables for one set of questions, which share the replies and SigLIP."""
+
+    def __init__(
+        self,
+        questions: pa.Table,
+        image_paths: Mapping[str, Path],
+        replies: Replies,
+        params: CueParams,
+        hardware: tuple[torch.device, torch.dtype],
+    ) -> None:
+        self._rows, self._replies, self._hardware = questions.to_pylist(), replies, hardware
+        self._requests = [
+            CueRequest(r["id"], r["image"], image_paths[r["image"]], r["question"], r["options"])
+            for r in self._rows
+        ]
+        space = JointSpace(pin(params.encoder, params.encoder_revision), *hardware)
+        self._measure = partial(measure_cues, space, params.positive_weight)
+
+    def write(self, path: Path, split: str, params: CueParams) -> None:
+        places = [place for place, row in enumerate(self._rows) if row["split"] == split]
+        requests = [self._requests[place] for place in places]
+        with self._open_source(params) as source:
+            if split == "train":
+                answers = [self._rows[place]["answer"] for place in places]
+                written = training_cues(requests, answers, source, self._measure, params)
+            else:
+                written = unlabelled_cues(requests, source)
+        explanation = explain_outcomes(outcomes := self._replies.outcomes(requests))
+        if split == "train" and not written.has_cues:
+            advice = explanation or (Endpoint.advice if params.source == "endpoint" else "")
+            raise CvqaError(
+                f"{params.author} gave no usable cue for any training question. {advice}"
+            )
+        if explanation:
+            print(f"warning: {path}: {explanation}", file=sys.stderr)
+        counts = {
+            **written.counts,
+            "refused_questions": outcomes["refused"],
+            "cut_off_questions": outcomes["cut_off"],
+        }
+        write_table(path, written.table, author=params.author, counts=counts)
+
+    @contextmanager
+    def _open_source(self, params: CueParams) -> Iterator[CueSource]:
+        if params.source == "templates":
+            yield template_cues
+        elif params.source == "file":
+            file = CueFile(Path(params.file or "").expanduser())
+            if note := file.unmatched(self._requests):
+                print(f"warning: {note}", file=sys.stderr)
+            yield file
+        else:
+            writer = (
+                Endpoint(params.endpoint, params.prompt)
+                if params.source == "endpoint"
+                else LocalModel(params.local, params.prompt, *self._hardware)
+            )
+            with closing(writer):
+                yield partial(self._replies.cues, writer)

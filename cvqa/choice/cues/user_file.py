@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cvqa.choice.cues.cue import OptionCues, Request
+from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.parsing import excess, parse_cues
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.cells import RowReader
@@ -53,10 +53,10 @@ class CueFile:
         if problems:
             raise CvqaError("\n".join(problems[:_MOST_LISTED]))
 
-    def __call__(self, requests: Sequence[Request], attempt: int) -> list[list[OptionCues]]:
+    def __call__(self, requests: Sequence[CueRequest], attempt: int) -> list[list[OptionCues]]:
         return [[self._find(asked, text, attempt) for text in asked.options] for asked in requests]
 
-    def unmatched(self, requests: Sequence[Request]) -> str | None:
+    def unmatched(self, requests: Sequence[CueRequest]) -> str | None:
         """Says which rows fit no option of any of these questions."""
         used = {key for asked in requests for text in asked.options for key in _keys(asked, text)}
         rows = sorted(n for key, own in self._rows.items() if key not in used for n in own.numbers)
@@ -77,7 +77,7 @@ class CueFile:
         cues.positive.extend(parse_cues(_listed(reader, row, "positive")))
         cues.negative.extend(parse_cues(_listed(reader, row, "negative")))
 
-    def _find(self, request: Request, option: str, attempt: int) -> OptionCues:
+    def _find(self, request: CueRequest, option: str, attempt: int) -> OptionCues:
         for key in _keys(request, option):
             if own := self._rows.get(key):
                 ordered = sorted(own.attempts)
@@ -85,7 +85,7 @@ class CueFile:
         return OptionCues()
 
 
-def _keys(request: Request, option: str) -> Iterator[Key]:
+def _keys(request: CueRequest, option: str) -> Iterator[Key]:
     """The most specific first. The questions table puts the set's name before the data's id."""
     own = request.id.partition("/")[2]
     for name, question in ((request.id, ""), (own, ""), ("", request.question), ("", "")):

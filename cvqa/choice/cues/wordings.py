@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cvqa.choice.cues.cue import Cue, OptionCues, Request
+from cvqa.choice.cues.cue import Cue, CueRequest, OptionCues
 
 # One family for each attempt: a wording, and two paraphrases of it.
 _TEMPLATES = (
@@ -25,7 +25,7 @@ _SYNONYMS = {
 }
 
 
-def template_cues(requests: Sequence[Request], attempt: int) -> list[list[OptionCues]]:
+def template_cues(requests: Sequence[CueRequest], attempt: int) -> list[list[OptionCues]]:
     """An option must be seen, and its rivals must not."""
     family = _TEMPLATES[attempt % len(_TEMPLATES)]
     written = [[[t.format(text) for t in family] for text in asked.options] for asked in requests]

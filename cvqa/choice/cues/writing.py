@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cvqa.choice.cues.cue import Cue, CueSource, OptionCues, Request
+from cvqa.choice.cues.cue import Cue, CueRequest, CueSource, OptionCues
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.cues.uncertainty import Reliability, reliability
 
-Measure = Callable[[Sequence[Request], list[list[OptionCues]]], list[list[Reliability]]]
+Measure = Callable[[Sequence[CueRequest], list[list[OptionCues]]], list[list[Reliability]]]
 
 _CUES = pa.list_(pa.list_(pa.string()))
 
@@ -29,7 +29,7 @@ class Written:
 
 
 def training_cues(
-    requests: Sequence[Request],
+    requests: Sequence[CueRequest],
     answers: Sequence[int],
     source: CueSource,
     measure: Measure,
@@ -63,7 +63,7 @@ def training_cues(
     return Written(pa.table(_columns(requests, cues) | columns | {"attempt": numbers}), counts)
 
 
-def unlabelled_cues(requests: Sequence[Request], source: CueSource) -> Written:
+def unlabelled_cues(requests: Sequence[CueRequest], source: CueSource) -> Written:
     """For test rows, where asking again for the correct option alone would give it away."""
     cues = source(requests, 0)
     return Written(pa.table(_columns(requests, cues)), _count(cues))
@@ -72,7 +72,7 @@ def unlabelled_cues(requests: Sequence[Request], source: CueSource) -> Written:
 def measure_cues(
     space: JointSpace,
     positive_weight: float,
-    requests: Sequence[Request],
+    requests: Sequence[CueRequest],
     cues: list[list[OptionCues]],
 ) -> list[list[Reliability]]:
     every = (cue for own in cues for option in own for cue in (*option.positive, *option.negative))
@@ -104,7 +104,7 @@ def _count(cues: list[list[OptionCues]]) -> dict[str, int]:
     }
 
 
-def _columns(requests: Sequence[Request], cues: list[list[OptionCues]]) -> dict[str, Any]:
+def _columns(requests: Sequence[CueRequest], cues: list[list[OptionCues]]) -> dict[str, Any]:
     return {
         "id": [request.id for request in requests for _ in request.options],
         "option": [text for request in requests for text in request.options],

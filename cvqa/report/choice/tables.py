@@ -27,6 +27,8 @@ _CUE_COUNTS = {
     "failed_sides": "Sides with no usable cue at the first attempt",
     "incomplete_questions": "Questions with such a side",
     "empty_questions": "Questions with no usable cue at all",
+    "refused_questions": "Questions that the model refused",
+    "cut_off_questions": "Questions whose reply was cut off by the token limit",
     "regenerated": "Questions whose correct option was asked for again",
     "still_uncertain": "Questions still above cues.max_uncertainty",
 }
