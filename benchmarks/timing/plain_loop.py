@@ -77,7 +77,7 @@ class PlainLoop:
 
     def pool(self, questions: Sequence[Question], logits: list[Floats], router: Router) -> Answered:
         heads, top_k = self._experts.heads, self._params.aggregate.top_k
-        pooled = AnswerSpace([head.vocabulary.answers for head in heads]).pool(
+        pooled = AnswerSpace([head.vocabulary for head in heads]).pool(
             keep_top(router.weights(self._router_inputs(questions)), top_k),
             lambda expert, rows: logits[expert][rows],
             [[proposal.text for proposal in self._experts.proposals[q]] for q in questions],

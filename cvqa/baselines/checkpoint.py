@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -20,7 +21,7 @@ _KEPT = "kept."
 
 @dataclass(frozen=True)
 class Notes:
-    answers: list[str]
+    vocabulary: dict[str, Any]
     trained_parameters: int
     cost: Cost
     """Of this step alone."""
@@ -28,7 +29,7 @@ class Notes:
 
 def save_checkpoint(path: Path, method: Method, cost: Cost) -> None:
     count = method.trained_parameters()
-    notes = json.dumps(asdict(Notes(method.head.vocabulary.answers, count, cost)))
+    notes = json.dumps(asdict(Notes(method.head.vocabulary.to_record(), count, cost)))
     tensors = _live(method) | {_KEPT + name: value for name, value in method.kept.items()}
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with atomic(path) as scratch:
@@ -48,7 +49,8 @@ def read_checkpoint_notes(path: Path) -> Notes | None:
 @torch.no_grad()
 def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
     backbone = method.backbone
-    method.head = HEADS[method.params.head](Vocabulary(notes.answers), backbone).to(backbone.device)
+    vocabulary = Vocabulary.from_record(notes.vocabulary)
+    method.head = HEADS[method.params.head](vocabulary, backbone).to(backbone.device)
     with reading(path, SafetensorError, KeyError):
         tensors = load_file(path, device=str(backbone.device))
         for name, value in _live(method).items():

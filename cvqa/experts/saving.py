@@ -54,14 +54,14 @@ def save_expert(
         write_text(scratch / "README.md", _CARD.format(task=task))
         save_file(head.state_dict(), scratch / "head.safetensors")
         record = {"task": task, "base": asdict(base), "head": head_kind, "training": history}
-        write_record(scratch / "expert.json", {**record, "answers": head.vocabulary.answers})
+        write_record(scratch / "expert.json", record | head.vocabulary.to_record())
 
 
 def load_expert(folder: Path, backbone: Backbone) -> Expert:
     record = read_record(folder / "expert.json")
     with reading(folder / "expert.json", KeyError):
         revision, head_class = record["base"]["revision"], HEADS[record["head"]]
-        vocabulary = Vocabulary(record["answers"])
+        vocabulary = Vocabulary.from_record(record)
     if revision != backbone.source.revision:
         raise CvqaError(
             f"{folder} was trained on revision {revision} of its backbone, "

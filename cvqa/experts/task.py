@@ -10,8 +10,10 @@ from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction
+from cvqa.data.rows import rule_for_rows
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import ScoringRule
 from cvqa.storage.parquet import column_matrix
 
 
@@ -23,11 +25,13 @@ class Task:
         features: pa.Table,
         states: TaskStates,
         params: ExpertParams,
+        rule: ScoringRule | None = None,
     ) -> None:
         if not rows["id"].equals(features["id"]):
             raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
         images = rows["image"].to_pylist()
         self.name, self.states, self.device = name, states, states.device
+        self.rule = rule or rule_for_rows(rows)
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
         self.splits: list[str] = [
@@ -56,6 +60,7 @@ class Task:
         """What each of an expert's columns would score, (rows, columns)."""
         scores = torch.zeros(len(rows), len(vocabulary) + len(self.proposals[0]))
         for position, row in enumerate(rows):
-            earned = vocabulary.scores(self.references[row], [p.text for p in self.proposals[row]])
+            proposed = [proposal.text for proposal in self.proposals[row]]
+            earned = vocabulary.scores(self.references[row], proposed, self.rule)
             scores[position, list(earned)] = torch.tensor(list(earned.values()))
         return scores

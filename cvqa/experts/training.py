@@ -28,7 +28,8 @@ def train_expert(
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """Train and save. The backbone is left as it was found."""
-    vocabulary = learn_vocabulary([task.references[row] for row in task.rows("train")], params)
+    references = [task.references[row] for row in task.rows("train")]
+    vocabulary = learn_vocabulary(references, params, task.rule)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, task.name))
         head = HEADS[params.head](vocabulary, backbone).to(backbone.device)

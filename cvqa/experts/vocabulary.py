@@ -4,49 +4,65 @@ Its columns are its vocabulary, then one slot for each answer that the backbone 
 question at hand. A slot is live only if the vocabulary lacks that answer.
 """
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cvqa.core.errors import CvqaError
-from cvqa.experts.answer_list import read_answer_list
 from cvqa.experts.params import ExpertParams
-from cvqa.metrics.accuracy import match_key, vqa_score
 from cvqa.metrics.answers import trim_answer
+from cvqa.metrics.rules import ScoringRule, choose_rule, rule_named, strictest
+from cvqa.storage.files import read_record, reading
 
 UNUSED = -1
 
 
 class Vocabulary:
-    def __init__(self, answers: Sequence[str]) -> None:
-        self.answers = list(answers)
+    """`rule` is the one that the expert was trained by: it says which spellings share a column."""
+
+    def __init__(self, answers: Sequence[str], rule: ScoringRule) -> None:
+        self.answers, self.rule = list(answers), rule
         self._exact = {answer: column for column, answer in enumerate(answers)}
-        self._alike: dict[str, list[int]] = defaultdict(list)
-        for column, answer in enumerate(answers):
-            self._alike[match_key(answer)].append(column)
+        self._alike = rule.places(answers)
+        self._scorers: dict[str, Callable[[Sequence[str]], dict[int, float]]] = {}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Where no rule is recorded, the expert is from when `official` was the only one."""
+        return cls(record["answers"], rule_named(record.get("scoring", "official")))
+
+    def to_record(self) -> dict[str, Any]:
+        return {"answers": self.answers, "scoring": self.rule.name}
 
     def __len__(self) -> int:
         return len(self.answers)
 
     def place(self, proposals: Sequence[str]) -> list[int]:
         """The column of each proposal, or UNUSED if it repeats an earlier one."""
-        keys = [match_key(text) for text in proposals]
+        keys = [self.rule.key(text) for text in proposals]
         columns = []
         for slot, (text, key) in enumerate(zip(proposals, keys, strict=True)):
             alike = self._alike.get(key, [len(self) + slot])
             columns.append(UNUSED if key in keys[:slot] else self._exact.get(text, alike[0]))
         return columns
 
-    def scores(self, references: Sequence[str], proposals: Sequence[str]) -> dict[int, float]:
-        """The VQA score of each column that can earn one."""
-        keys = {match_key(reference) for reference in references}
-        texts = {
-            column: self.answers[column] for key in keys for column in self._alike.get(key, [])
-        }
+    def scores(
+        self, references: Sequence[str], proposals: Sequence[str], rule: ScoringRule | None = None
+    ) -> dict[int, float]:
+        """The score of each column that can earn one. `rule` is that of the question's task."""
+        rule = rule or self.rule
+        if rule.name not in self._scorers:
+            self._scorers[rule.name] = rule.scorer(self.answers)
+        scores = self._scorers[rule.name](references)
         for column, text in zip(self.place(proposals), proposals, strict=True):
             if column >= len(self):
-                texts[column] = text
-        return {column: vqa_score(text, references) for column, text in texts.items()}
+                scores[column] = rule.score(text, references)
+        return scores
 
     def counts(self, references: Iterable[Sequence[str]]) -> list[int]:
         """How many of these questions have each answer as their best."""
@@ -58,43 +74,84 @@ class Vocabulary:
         """With `other`'s new answers at the end, so that old columns keep their places."""
         known = other.shared_with(self)
         new = [answer for answer, old in zip(other.answers, known, strict=True) if not old]
-        return Vocabulary([*self.answers, *new])
+        return Vocabulary([*self.answers, *new], strictest([self.rule, other.rule]))
 
     def shared_with(self, other: "Vocabulary") -> list[bool]:
         """For each answer, whether `other` has it in some spelling."""
-        return [match_key(answer) in other._alike for answer in self.answers]
+        key = strictest([self.rule, other.rule]).key
+        known = set(map(key, other.answers))
+        return [key(answer) in known for answer in self.answers]
 
     def text(self, column: int, proposals: Sequence[str]) -> str:
         return self.answers[column] if column < len(self) else proposals[column - len(self)]
 
 
-def learn_vocabulary(references: Sequence[Sequence[str]], params: ExpertParams) -> Vocabulary:
+def read_vocabulary(expert_folder: Path) -> Vocabulary:
+    record = read_record(path := expert_folder / "expert.json")
+    with reading(path, KeyError):
+        return Vocabulary.from_record(record)
+
+
+def merged_answers(expert_folder: Path, rows: pa.Table, rule: ScoringRule) -> list[list[str]]:
+    """The groups of training answers that a stored expert took for one, but `rule` tells apart.
+
+    It gives the same spelling for a whole group, such as 5 and -5, until it is trained again.
+    """
+    vocabulary = read_vocabulary(expert_folder)
+    training = pc.list_flatten(rows.filter(pc.field("split") == "train")["answers"]).to_pylist()
+    offered = set(map(rule.key, vocabulary.answers))
+    # A group is unharmed if the expert has a column for each of its answers, or for none.
+    return [
+        group
+        for group in vocabulary.rule.merged(training, rule)
+        if vocabulary.place(group[:1])[0] < len(vocabulary)
+        and not offered.issuperset(map(rule.key, group))
+    ]
+
+
+def learn_vocabulary(
+    references: Sequence[Sequence[str]], params: ExpertParams, rule: ScoringRule | None = None
+) -> Vocabulary:
+    rule = rule or choose_rule("auto", references)
     allowed = read_answer_list(Path(params.answer_list)) if params.answer_list else None
-    return build_vocabulary(references, params.min_answer_score, params.max_answers, allowed)
+    return build_vocabulary(references, rule, params.min_answer_score, params.max_answers, allowed)
 
 
 def build_vocabulary(
-    references: Sequence[Sequence[str]], min_score: float, size: int, allowed: Iterable[str] | None
+    references: Sequence[Sequence[str]],
+    rule: ScoringRule,
+    min_score: float,
+    size: int,
+    allowed: Iterable[str] | None,
 ) -> Vocabulary:
     """The answers that score most on a task's training rows, each in its commonest spelling."""
     earned: dict[str, float] = defaultdict(float)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for answers in references:
-        for key, answer in {match_key(answer): answer for answer in answers}.items():
-            earned[key] = round(earned[key] + vqa_score(answer, answers), 6)
+        for key, answer in {rule.key(answer): answer for answer in answers}.items():
+            earned[key] = round(earned[key] + rule.score(answer, answers), 6)
         for answer in answers:
-            spellings[match_key(answer)][trim_answer(answer)] += 1
+            spellings[rule.key(answer)][trim_answer(answer)] += 1
     if allowed is not None:
-        earned = {key: earned[key] for key in map(match_key, allowed) if key in earned}
+        earned = {key: earned[key] for key in map(rule.key, allowed) if key in earned}
         if not earned:
             raise CvqaError("expert.answer_list holds none of this task's training answers.")
     ranked = sorted(earned, key=lambda key: (-earned[key], key))
     kept = ([key for key in ranked if earned[key] >= min_score] or ranked)[:size]
     chosen = {key: min(spellings[key].items(), key=lambda s: (-s[1], s[0]))[0] for key in kept}
-    # Unanimous annotators are matched letter for letter, so their spelling must stay on offer.
+    # `official` matches unanimous annotators letter for letter, so their spelling stays on offer.
     required = {
         trim_answer(answers[0])
         for answers in references
-        if (usual := chosen.get(match_key(answers[0]))) and not vqa_score(usual, answers)
+        if (usual := chosen.get(rule.key(answers[0]))) and not rule.score(usual, answers)
     }
-    return Vocabulary([*chosen.values(), *sorted(required)])
+    return Vocabulary([*chosen.values(), *sorted(required)], rule)
+
+
+def read_answer_list(path: Path) -> list[str]:
+    """The user's list of the only answers that a vocabulary may hold."""
+    with reading(path):
+        answers = json.loads(path.read_bytes())
+    if not isinstance(answers, list | dict) or not all(isinstance(a, str) for a in answers):
+        raise CvqaError(f'{path} must be a JSON list of answers, such as ["yes", "no", "2"].')
+    return list(answers)

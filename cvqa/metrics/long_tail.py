@@ -10,22 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cvqa.core.errors import CvqaError
-from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.columns import Floats, fractions, same_length
+from cvqa.metrics.rules import OFFICIAL, ScoringRule
 
 GROUPS = ("head", "middle", "tail")
 
 
-def main_answer(references: Sequence[str]) -> str:
-    """The most frequent reference, as a match key. Of equals, the first in code-point order."""
-    if not (votes := Counter(map(match_key, references))):
+def main_answer(references: Sequence[str], rule: ScoringRule = OFFICIAL) -> str:
+    """The most frequent reference, as the rule's key. Of equals, the first by code point."""
+    if not (votes := Counter(map(rule.key, references))):
         raise CvqaError("A question with no reference answers has no main answer.")
     return max(sorted(votes), key=votes.__getitem__)
 
 
-def answer_counts(questions: Iterable[Sequence[str]]) -> Counter[str]:
+def answer_counts(questions: Iterable[Sequence[str]], rule: ScoringRule = OFFICIAL) -> Counter[str]:
     """How many of these questions, each given by its references, have each main answer."""
-    return Counter(map(main_answer, questions))
+    return Counter(main_answer(references, rule) for references in questions)
 
 
 def group_members(

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.selective import best_reliability_threshold
 from cvqa.routing.abstention import Threshold, choose_threshold
 from cvqa.routing.buffer import calibration_rows
@@ -85,7 +84,7 @@ def calibrate_stream(
 
 def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     """Fit on the validation rows of the expert's own task."""
-    task, vocabulary = tables[expert], Vocabulary(tables.answers(expert))
+    task, vocabulary = tables[expert], tables.vocabulary(expert)
     if task.retired:
         return Scaling.from_json(task.retired["scaling"])
     if kind == "none" or not len(rows := task.rows("val")):
@@ -94,7 +93,7 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     targets = np.zeros(logits.shape)
     for target, row, answers in zip(targets, rows, task.column("answers", rows), strict=True):
         slots = task.proposals[row][: len(target) - len(vocabulary)]
-        earned = vocabulary.scores(answers, slots)
+        earned = vocabulary.scores(answers, slots, task.rule)
         target[list(earned)] = list(earned.values())
     return fit_scaling(kind, logits, targets)
 

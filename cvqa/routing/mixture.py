@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from cvqa.metrics.accuracy import vqa_score
 from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
@@ -34,7 +33,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Answers to some rows, with the pooled probability and the VQA score of each."""
+    """Answers to some rows, with the pooled probability and the score of each."""
 
     answers: list[str]
     probability: Floats
@@ -53,7 +52,7 @@ class Mixtures:
     ) -> None:
         self._tables, self._routers, self._inputs = tables, routers, inputs
         self.experts, self._scalings = routers[-1].experts, scalings
-        vocabularies = [tables.answers(expert) for expert in self.experts]
+        vocabularies = [tables.vocabulary(expert) for expert in self.experts]
         self._spaces = [AnswerSpace(vocabularies[: step + 1]) for step in range(len(routers))]
 
     def weights(self, step: int, task: str, rows: Rows) -> Floats:
@@ -85,7 +84,7 @@ class Mixtures:
                 outcome.answers.extend(answers)
                 outcome.probability[span] = pooled.probabilities[:, 0]
                 outcome.score[span] = list(
-                    map(vqa_score, answers, map(references.__getitem__, rows.tolist()))
+                    map(task.rule.score, answers, map(references.__getitem__, rows.tolist()))
                 )
         return outcomes
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from cvqa.metrics.accuracy import match_key
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import strictest
 from cvqa.routing.tables import Floats, Rows
 
 
@@ -31,14 +32,18 @@ def probabilities_of(logits: Floats) -> Floats:
 
 
 class AnswerSpace:
-    """The union of the experts' vocabularies, in which `Yes` and `yes` are one answer."""
+    """The union of the experts' vocabularies, in which `Yes` and `yes` are one answer.
 
-    def __init__(self, vocabularies: Sequence[Sequence[str]]) -> None:
-        self._vocabularies = vocabularies
+    Prediction knows no task, so the strictest of the experts' own rules says what is one answer.
+    """
+
+    def __init__(self, vocabularies: Sequence[Vocabulary]) -> None:
+        self._vocabularies = [vocabulary.answers for vocabulary in vocabularies]
+        self._key = strictest(vocabulary.rule for vocabulary in vocabularies).key
         self._index: dict[str, int] = {}
         self._columns = [
-            np.array([self._index.setdefault(match_key(a), len(self._index)) for a in answers])
-            for answers in vocabularies
+            np.array([self._index.setdefault(self._key(a), len(self._index)) for a in answers])
+            for answers in self._vocabularies
         ]
 
     def pool(
@@ -101,5 +106,5 @@ class AnswerSpace:
     def _place(self, proposals: Sequence[str]) -> list[int]:
         size = len(self._index)
         return [
-            self._index.get(match_key(text), size + slot) for slot, text in enumerate(proposals)
+            self._index.get(self._key(text), size + slot) for slot, text in enumerate(proposals)
         ]

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import memory_priority
+from cvqa.data.rows import read_rule
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import ScoringRule
 from cvqa.routing import top_logits
 from cvqa.storage import layout
 from cvqa.storage.archive import retirement_notes
@@ -31,14 +34,17 @@ class Tables:
         self.root = root
         self._tasks: dict[str, TaskTables] = {}
         self._notes: dict[str, dict[str, Any]] = {}
+        self._vocabularies: dict[str, Vocabulary] = {}
 
     def __getitem__(self, task: str) -> "TaskTables":
         if task not in self._tasks:
             self._tasks[task] = TaskTables(self, task)
         return self._tasks[task]
 
-    def answers(self, expert: str) -> list[str]:
-        return self._own_notes(expert)["answers"]
+    def vocabulary(self, expert: str) -> Vocabulary:
+        if expert not in self._vocabularies:
+            self._vocabularies[expert] = Vocabulary.from_record(self._own_notes(expert))
+        return self._vocabularies[expert]
 
     def read_cell(self, expert: str, task: str, columns: list[str]) -> pa.Table:
         self.cell_notes(expert, task)
@@ -96,6 +102,10 @@ class TaskTables:
         return self._stream[name].take(rows).to_pylist()
 
     @cached_property
+    def rule(self) -> ScoringRule:
+        return read_rule(self._tables.root / layout.task_file(self.name))
+
+    @cached_property
     def retired(self) -> dict[str, Any] | None:
         return retirement_notes(self.name, self._tables.root)
 
@@ -119,7 +129,7 @@ class TaskTables:
     def logits(self, expert: str, rows: Rows) -> Floats:
         """(rows, the expert's columns), from disk, for rows that are not training rows."""
         path = self._tables.root / layout.cell_file(expert, self.name)
-        count, answers = self._cell(expert).top_logits, len(self._tables.answers(expert))
+        count, answers = self._cell(expert).top_logits, len(self._tables.vocabulary(expert))
         found = read_rows(path, top_logits.COLUMNS if count else ["logits"], rows)
         if count:
             return top_logits.restore_logits(found, answers, count)

@@ -45,7 +45,7 @@ class Predictor:
             source = sources.get("question_encoder")
             self._encoder = source and QuestionEncoder(source, manifest.question_pooling, device)
         self._runner = ExpertRunner(self.backbone)
-        self._space = AnswerSpace([expert.head.vocabulary.answers for expert in self._experts])
+        self._space = AnswerSpace([expert.head.vocabulary for expert in self._experts])
 
     @torch.no_grad()
     def answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:

@@ -11,6 +11,7 @@ from cvqa.baselines.clt import alignment
 from cvqa.baselines.transport import sinkhorn
 from cvqa.experts.heads import BalancedHead
 from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import PLAIN
 from tests.baselines.support import make_run
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -18,7 +19,10 @@ pytestmark = pytest.mark.xdist_group("baselines")
 
 def trained_head(size, width):
     torch.manual_seed(size)
-    head = BalancedHead(Vocabulary(list(map(str, range(size)))), SimpleNamespace(width=width))
+    head = BalancedHead(
+        Vocabulary(list(map(str, range(size))), PLAIN),
+        SimpleNamespace(width=width, answer_layer=lambda _: None),
+    )
     start, features = head.prototypes.detach(), torch.randn(20, width)
     with head.constrained():
         optimizer = torch.optim.AdamW(head.parameters(), 0.05)

@@ -15,6 +15,7 @@ def predictions():
     return pa.table(
         {
             "task": ["a", "b", "b", "b"],
+            "scoring": ["plain"] * 4,
             "answers": [["x"], ["x"], ["y"], ["y"]],
             "question_type": ["t", "u", "u", "u"],
             "novel": [False, True, True, False],

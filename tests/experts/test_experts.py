@@ -20,6 +20,7 @@ from cvqa.experts.saving import load_expert
 from cvqa.experts.training import train_expert
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.accuracy import vqa_score
+from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.jobs.tasks import open_task
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.sections import read_section
@@ -121,7 +122,7 @@ def test_an_untrained_head_says_what_the_backbone_generates(bench):
     task, backbone = load_task(bench), bench.backbone
     proposals = task.proposed(ROWS)
     said = [row[0].text for row in proposals]
-    vocabulary = Vocabulary(["yes", "no", "red", "red and blue", "left"])
+    vocabulary = Vocabulary(["yes", "no", "red", "red and blue", "left"], OFFICIAL)
     logits = PretrainedHead(vocabulary, backbone)(backbone.top(task.states.batch(ROWS)), proposals)
     columns = [[*vocabulary.answers, *(p.text for p in row)] for row in proposals]
     assert [row[best] for row, best in zip(columns, logits.argmax(-1), strict=True)] == said
@@ -130,7 +131,7 @@ def test_an_untrained_head_says_what_the_backbone_generates(bench):
 def test_a_proposal_keeps_its_logit_when_the_vocabulary_spells_it_otherwise(bench):
     backbone, features = bench.backbone, load_task(bench).unadapted([0])
     token = backbone.output_layer(features).argmax().item()
-    head = PretrainedHead(Vocabulary(["3", "two"]), backbone)
+    head = PretrainedHead(Vocabulary(["3", "two"], OFFICIAL), backbone)
     best = backbone.output_layer(features).max().item() + 0.5
     logits = head(features, [[Proposal("2", token, 0.0)]])[0].tolist()
     assert logits[0] < best

@@ -6,14 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import OFFICIAL, PLAIN
 from cvqa.routing.calibrator import Calibrator
 from cvqa.routing.pooling import AnswerSpace, keep_top
 
 
-def pool(vocabularies, weights, probabilities, proposals, ranks):
+def pool(vocabularies, weights, probabilities, proposals, ranks, rules=(PLAIN,) * 3):
     with np.errstate(divide="ignore"):
         logits = [np.log(np.array(rows)) for rows in probabilities]
-    space = AnswerSpace(vocabularies)
+    space = AnswerSpace(list(map(Vocabulary, vocabularies, rules)))
     return space.pool(np.array(weights), lambda t, rows: logits[t][rows], proposals, ranks)
 
 
@@ -31,6 +33,21 @@ def test_experts_that_agree_outvote_a_heavier_one():
     np.testing.assert_allclose(pooled.probabilities, [[0.44, 0.36, 0.2, 0]])
 
 
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ((OFFICIAL, OFFICIAL), {"5": 0.65, "yes": 0.35}),
+        ((OFFICIAL, PLAIN), {"5": 0.4, "yes": 0.35, "-5": 0.25}),
+        ((PLAIN, OFFICIAL), {"5": 0.4, "yes": 0.35, "-5": 0.25}),
+    ],
+)
+def test_spellings_pool_by_the_strictest_of_the_experts_rules(rules, expected):
+    probabilities = [[[0.8, 0.2]], [[0.5, 0.5]]]
+    pooled = pool([["5", "Yes"], ["-5", "yes"]], [[0.5, 0.5]], probabilities, [[]], 3, rules)
+    found = dict(zip(pooled.answers[0], pooled.probabilities[0], strict=False))
+    assert found == pytest.approx(expected)
+
+
 def test_a_proposal_pools_with_the_same_answer_in_another_vocabulary():
     probabilities = [[[0.5, 0.3, 0.2]], [[0.6, 0.0, 0.4]]]
     pooled = pool([["red"], ["cat"]], [[0.5, 0.5]], probabilities, [["cat", "okapi"]], 3)
@@ -39,7 +56,7 @@ def test_a_proposal_pools_with_the_same_answer_in_another_vocabulary():
 
 
 def test_an_expert_without_weight_is_never_asked():
-    space = AnswerSpace([["a1"], ["b1"]])
+    space = AnswerSpace([Vocabulary(["a1"], PLAIN), Vocabulary(["b1"], PLAIN)])
     pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: np.zeros((1, 1))}[t], [[]])
     assert pooled.answers == [["b1"]]
 

@@ -12,9 +12,10 @@ from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import Group, TaskAnswers
 from cvqa.metrics import long_tail
 from cvqa.metrics.columns import Floats
+from cvqa.metrics.rules import ScoringRule, rule_named
 from cvqa.storage import layout
 from cvqa.storage.archive import retirement_notes
-from cvqa.storage.parquet import read_table
+from cvqa.storage.parquet import read_notes, read_table
 
 
 class Rarity:
@@ -24,8 +25,13 @@ class Rarity:
         self._limits = params.head_above, params.tail_below
         self._owner, self._scores = (predictions[name].to_numpy() for name in ("task", "score"))
         self._trained = {task: training_answers(root, task) for task in tasks}
-        main = map(long_tail.main_answer, predictions["answers"].to_pylist())
-        self._answers = list(zip(self._owner, main, strict=True))
+        rules = {task: _counted_by(root, task) for task in tasks}
+        self._answers = [
+            (task, long_tail.main_answer(references, rules[task]))
+            for task, references in zip(
+                self._owner, predictions["answers"].to_pylist(), strict=True
+            )
+        ]
         self._counts = np.array([self._trained[task][answer] for task, answer in self._answers])
         self._members = long_tail.group_members(self._counts, *self._limits)
 
@@ -52,4 +58,10 @@ def training_answers(root: Path, task: str) -> Counter[str]:
     if retired := retirement_notes(task, root):
         return Counter(retired["answer_counts"])
     rows = read_table(root / layout.task_file(task), ["split", "answers"])
-    return long_tail.answer_counts(rows.filter(pc.field("split") == "train")["answers"].to_pylist())
+    training = rows.filter(pc.field("split") == "train")["answers"].to_pylist()
+    return long_tail.answer_counts(training, _counted_by(root, task))
+
+
+def _counted_by(root: Path, task: str) -> ScoringRule:
+    """A task that was retired before rules were recorded has only its counts by `official`."""
+    return rule_named(read_notes(root / layout.task_file(task)).get("scoring", "official"))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cvqa.metrics.accuracy import match_key, vqa_score
 from cvqa.routing.calibration import Calibration
 from cvqa.routing.mixture import Mixtures
 from cvqa.routing.router import Router
@@ -43,6 +42,7 @@ def predict_stream(
                 for key in ("id", "image", "question", "answers", "novel")
             },
             "question_type": pa.array(task.column("question_type", rows), pa.string()),
+            "scoring": pa.array([task.rule.name] * len(rows), pa.string()),
             "answer": pooled.answers,
             "probability": pooled.probability,
             "confidence": calibration.calibrator.apply(pooled.probability),
@@ -53,7 +53,7 @@ def predict_stream(
         }
         for mode, outcome in (("hard", hard), ("oracle", oracle)):
             columns |= {f"{mode}_probability": outcome.probability, f"{mode}_score": outcome.score}
-        parts.append(pa.table(columns | _references(task, rows, tables.answers(name))))
+        parts.append(pa.table(columns | _references(task, rows, tables.vocabulary(name).answers)))
     return pa.concat_tables(parts)
 
 
@@ -63,8 +63,8 @@ def common_answer(task: TaskTables) -> str:
     votes = Counter(a for answers in task.column("answers", task.rows("train")) for a in answers)
     keys: Counter[str] = Counter()
     for answer, count in votes.items():
-        keys[match_key(answer)] += count
-    return max(sorted(votes), key=lambda answer: (keys[match_key(answer)], votes[answer]))
+        keys[task.rule.key(answer)] += count
+    return max(sorted(votes), key=lambda answer: (keys[task.rule.key(answer)], votes[answer]))
 
 
 def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict[str, Any]:
@@ -72,14 +72,16 @@ def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict
     references = task.column("answers", rows)
     untrained = [next(iter(task.proposals[row]), None) for row in rows]
     common = common_answer(task)
-    known = set(map(match_key, vocabulary))
+    known = set(map(task.rule.key, vocabulary))
     scores = [
-        None if answer is None else vqa_score(answer, answers)
+        None if answer is None else task.rule.score(answer, answers)
         for answer, answers in zip(untrained, references, strict=True)
     ]
     return {
         "untrained_answer": pa.array(untrained, pa.string()),
         "untrained_score": pa.array(scores, pa.float64()),
-        "common_score": [vqa_score(common, answers) for answers in references],
-        "in_vocabulary": [not known.isdisjoint(map(match_key, answers)) for answers in references],
+        "common_score": [task.rule.score(common, answers) for answers in references],
+        "in_vocabulary": [
+            not known.isdisjoint(map(task.rule.key, answers)) for answers in references
+        ],
     }

@@ -8,8 +8,8 @@ import pyarrow as pa
 from scipy.special import entr
 
 from cvqa.metrics import calibration, continual, selective
-from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.per_type import mean_per_type
+from cvqa.metrics.rules import rule_named
 from cvqa.routing.tables import Floats
 from cvqa.storage.parquet import column_matrix
 
@@ -113,7 +113,8 @@ def _published(predictions: pa.Table, parts: dict[str, pa.Table]) -> dict[str, A
     metrics: dict[str, Any] = {}
     references, types = predictions["answers"].to_pylist(), predictions["question_type"]
     if not types.null_count and all(len(answers) == 1 for answers in references):
-        only = [match_key(answer) for [answer] in references]
+        rules = map(rule_named, predictions["scoring"].to_pylist())
+        only = [rule.key(answer) for rule, [answer] in zip(rules, references, strict=True)]
         means = mean_per_type(types.to_pylist(), only, _values(predictions, "score"))
         metrics["mean_per_type"] = _percent(dict(means))
     novel = {task: part.filter(part["novel"]) for task, part in parts.items()}

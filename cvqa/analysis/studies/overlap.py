@@ -1,14 +1,14 @@
 """How far tasks overlap: in what each other's experts can answer, and in their answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvqa.analysis.studies.results import Overlap
 from cvqa.analysis.studies.runs import RouterRuns
-from cvqa.metrics.accuracy import match_key
 from cvqa.metrics.bootstrap import Estimate, estimate
+from cvqa.metrics.rules import strictest
 from cvqa.routing.tables import Floats, TaskTables
 
 _TIE = 1e-6  # Cells hold scores as float32.
@@ -33,7 +33,8 @@ def find_overlap(runs: RouterRuns) -> Overlap:
         outcome: np.concatenate([found[outcome] for found in contests.values()])
         for outcome in contests[runs.tasks[0]]
     }
-    answers = [_training_answers(runs.tables[name]) for name in runs.tasks]
+    key = strictest(runs.tables[name].rule for name in runs.tasks).key
+    answers = [_training_answers(runs.tables[name], key) for name in runs.tasks]
     return Overlap(
         competence=np.transpose(competence).round(4).tolist(),
         shared_answers=[[len(a & b) for b in answers] for a in answers],
@@ -51,5 +52,5 @@ def contest(scores: Floats, native: int) -> dict[str, NDArray[np.bool_]]:
     return {"wins": lead > _TIE, "ties": np.abs(lead) <= _TIE, "losses": lead < -_TIE}
 
 
-def _training_answers(task: TaskTables) -> set[str]:
-    return {match_key(a) for answers in task.column("answers", task.rows("train")) for a in answers}
+def _training_answers(task: TaskTables, key: Callable[[str], str]) -> set[str]:
+    return {key(a) for answers in task.column("answers", task.rows("train")) for a in answers}

@@ -11,12 +11,12 @@ from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.experts.task import Task
+from cvqa.experts.vocabulary import read_vocabulary
 from cvqa.pipeline.jobs.tasks import open_task
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.top_logits import keep_top_logits
 from cvqa.storage import layout
-from cvqa.storage.files import read_record
 from cvqa.storage.fingerprint import code_key
 from cvqa.storage.reuse import store_table
 
@@ -59,7 +59,7 @@ class CellWork(Work):
     def _notes(self, expert: str) -> dict[str, Any]:
         return {
             "expert": self.experts[expert],
-            "answers": read_record(layout.EXPERTS / expert / "expert.json")["answers"],
+            **read_vocabulary(layout.EXPERTS / expert).to_record(),
             "top_logits": self._sizes.top_logits,
         }
 

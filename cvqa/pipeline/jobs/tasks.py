@@ -1,6 +1,7 @@
 """Opening a task of the project in the working directory, retired or not."""
 
 from cvqa.backbones.workbench import Workbench
+from cvqa.data.rows import read_rule
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.task import Task
 from cvqa.pipeline.retirement.states import read_states
@@ -16,4 +17,4 @@ def open_task(name: str, bench: Workbench, params: ExpertParams) -> Task:
         states = read_states(Archive(name), images, bench.backbone.device, bench.pass_rows)
     else:
         states = bench.cache.states(images, rows["question"].to_pylist(), name)
-    return Task(name, rows, features, states, params)
+    return Task(name, rows, features, states, params, read_rule(layout.task_file(name)))

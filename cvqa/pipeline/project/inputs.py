@@ -17,7 +17,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest, folder_digest
 from cvqa.core.progress import track
 from cvqa.data.params import source_paths
-from cvqa.experts.answer_list import read_answer_list
+from cvqa.experts.vocabulary import read_answer_list
 from cvqa.pipeline.project import presets
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.stages import stage_files

@@ -18,6 +18,7 @@ from cvqa.core.hashing import file_digest
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.reading import read_files
 from cvqa.data.parsing.records import Log
+from cvqa.data.rows import read_rule
 from cvqa.data.tasks.grouping import group_by_task
 from cvqa.pipeline.jobs.tasks import open_task
 from cvqa.pipeline.jobs.work import open_workbench
@@ -120,7 +121,8 @@ def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str,
         {(row["image"], row["split"]) for row in rows.select(["image", "split"]).to_pylist()}
     )
     write_table(archive.splits, pa.table(list(zip(*pairs, strict=True)), ["image", "split"]))
-    write_table(archive.rows, kept, retired=notes)
+    rule = read_rule(layout.task_file(archive.task))
+    write_table(archive.rows, kept, retired=notes, scoring=rule.name)
     bench = open_workbench(read_notes(layout.features_file(archive.task))["revision"])
     states = open_task(archive.task, bench, params.expert).states
     write_states(archive, states, places, kept["image"].to_pylist())
