@@ -1,17 +1,24 @@
 """The one image loader, for training and prediction: RGB pixels as a viewer shows them."""
 
 import io
+import logging
+import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.image_files.unread import why_unread
 
 MAX_PIXELS = 150_000_000
 # Named one by one because Pillow hands some others (EPS) to an outside interpreter.
 _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "JPEG2000", "PPM", "AVIF", "ICO", "TGA"]
+# Cameras and scanners put 8 to 12 bits in a 16-bit file, which the full scale would show as black.
+_FULL_SCALES = (255, 1023, 4095, 65535)
+_PLANAR = 2
 
 
 def load_image(source: Path | bytes) -> Image.Image:
@@ -19,10 +26,13 @@ def load_image(source: Path | bytes) -> Image.Image:
     name = source if isinstance(source, Path) else "The image"
     # Pillow warns of odd metadata and of sizes checked below. catch_warnings is not thread-safe.
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)
     try:
         with _open(source) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if _is_deep_colour(image):
+                _load_deep_colour(image, source)
             image.load()
             return _to_rgb(_upright(image), _white_is_zero(image))
     except FileNotFoundError:
@@ -30,15 +40,15 @@ def load_image(source: Path | bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise CvqaError(f"{name} has over {MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
-        raise CvqaError(
-            f"{name} is empty, or not an image in a format that cvqa reads "
-            "(JPEG, PNG, WebP, TIFF, GIF, BMP, HEIC, AVIF, JPEG 2000)."
-        ) from None
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            raise CvqaError(f"{name} is {why_unread(file)}.") from None
+    except CvqaError as error:
+        raise CvqaError(f"{name} {error}") from None
     except Exception as error:  # Decoders raise nearly every kind of error on damaged bytes.
         raise CvqaError(f"{name} is damaged or unreadable: {error}") from error
 
 
-def _open(source: Path | bytes) -> Image.Image:
+def _open(source: Path | bytes) -> ImageFile.ImageFile:
     file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
         return Image.open(file, formats=_FORMATS)
@@ -49,6 +59,61 @@ def _open(source: Path | bytes) -> Image.Image:
         return Image.open(file, formats=["HEIF"])
 
 
+def _tags(image: Image.Image) -> Any:
+    return getattr(image, "tag_v2", {})
+
+
+def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Whether it is a PNG or TIFF of whose samples Pillow would keep only the high bytes."""
+    if image.mode not in ("RGB", "RGBA", "CMYK"):
+        return False
+    if image.format == "PNG":
+        return str(image.tile[0].args).endswith(";16B")
+    return 16 in _tags(image).get(ExifTags.Base.BitsPerSample, ())
+
+
+def _load_deep_colour(image: ImageFile.ImageFile, source: Path | bytes) -> None:
+    """Scale 16-bit colour as greyscale is scaled, by the fewest bits that hold its values."""
+    planar = _tags(image).get(ExifTags.Base.PlanarConfiguration) == _PLANAR
+    high_only = planar and image.tile[0].codec_name == "libtiff"
+    high = _sample_bytes(image, low=False)
+    colours = slice(3 if image.mode == "RGBA" else None)
+    if high[..., colours].max() > _FULL_SCALES[-2] >> 8:
+        return
+    if high_only:
+        raise CvqaError(
+            "is a TIFF with up to 12 bits in compressed 16-bit planes, which would be read as "
+            "black. Save it as PNG, or without compression."
+        )
+    with _open(source) as again:
+        values = high.astype(np.uint16) << 8 | _sample_bytes(again, low=True)
+    full = _full_scale(values[..., colours].max())
+    pixels = _scaled(np.arange(2**16).clip(max=full), 0, full)[values]
+    if values.max() > full:  # Its transparency has a wider range than its colours.
+        pixels[..., -1] = _scaled(values[..., -1], 0, _full_scale(values.max()))
+    image.paste(Image.frombytes(image.mode, image.size, pixels.tobytes()))
+
+
+def _sample_bytes(image: ImageFile.ImageFile, *, low: bool) -> np.ndarray:
+    """One byte of each 16-bit sample. Told the opposite byte order, Pillow keeps the low one."""
+    tiles, grey = [], image.tile[0].args == "LA;16B"
+    for tile in image.tile:
+        args: Any = tile.args
+        if image.format == "PNG":
+            swapped = "RGBA" if grey else args.replace(";16B", ";16L")
+            tiles.append(tile._replace(args=swapped if low else args))
+            continue
+        stored_big = _tags(image).prefix == b"MM"
+        big = sys.byteorder == "big" if tile.codec_name == "libtiff" else stored_big
+        # Pillow leaves the depth out of the layout of uncompressed planes, and so garbles them.
+        bands = args[0].partition(";")[0]
+        layout = f"{bands.upper() if low else bands};16{'B' if big != low else 'L'}"
+        tiles.append(tile._replace(args=(layout, *args[1:])))
+    image.tile = tiles
+    # Grey with transparency has no swapped layout, so its four bytes were read as they lie.
+    return np.asarray(image)[..., [1, 1, 1, 3]] if grey and low else np.asarray(image)
+
+
 def _upright(image: Image.Image) -> Image.Image:
     try:
         return ImageOps.exif_transpose(image)
@@ -57,7 +122,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _white_is_zero(image: Image.Image) -> bool:
-    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return _tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _to_rgb(image: Image.Image, white_is_zero: bool) -> Image.Image:
@@ -83,16 +148,29 @@ def _to_rgb(image: Image.Image, white_is_zero: bool) -> Image.Image:
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Scale deep greyscale, which Pillow's own conversion clips to white."""
-    values = np.asarray(image).astype(np.float32)
+    values = np.asarray(image)
+    if values.dtype.kind == "u":  # A table spares a large image several copies as floats.
+        full = _full_scale(values.max())
+        return Image.fromarray(_scaled(np.arange(full + 1), 0, full)[values])
+    values = values.astype(np.float32)
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     if image.mode == "F" and low >= 0 and high <= 1:
         low, high = 0, 1
     elif image.mode != "F" and low >= 0 and high <= 65535:
-        # Scanners put 8 to 12 bits in a 16-bit file, which the full scale would show as black.
-        low, high = 0, next(top for top in (255, 1023, 4095, 65535) if high <= top)
-    scaled = (np.nan_to_num(values, nan=low, posinf=high, neginf=low) - low) / (high - low or 1)
-    return Image.fromarray(np.rint(scaled * 255).astype(np.uint8))
+        low, high = 0, _full_scale(high)
+    return Image.fromarray(
+        _scaled(np.nan_to_num(values, nan=low, posinf=high, neginf=low), low, high)
+    )
+
+
+def _full_scale(brightest: float) -> int:
+    return next(full for full in _FULL_SCALES if brightest <= full)
+
+
+def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    shares = (values.astype(np.float32, copy=False) - low) / (high - low or 1)
+    return np.rint(shares * 255).astype(np.uint8)
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

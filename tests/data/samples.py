@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import struct
 import zlib
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cvqa.data.params import StreamParams
 from cvqa.data.stream import build_stream
 
 HEADER = "image,question,answer,task\n"
+DICOM = bytes(128) + b"DICM"
 
 
 def png(number):
@@ -22,6 +24,37 @@ def png(number):
     head = b"IHDR" + (1).to_bytes(4) * 2 + bytes([8, 2, 0, 0, 0])
     pixels = b"IDAT" + zlib.compress(b"\0" + number.to_bytes(3), level=0)
     return b"\x89PNG\r\n\x1a\n" + chunk(head) + chunk(pixels) + chunk(b"IEND")
+
+
+def tiff(samples, *, colour=True, planar=False, deflate=False, order="<"):
+    """A TIFF of an array (rows, columns, bands), in layouts that Pillow cannot write."""
+    height, width, bands = samples.shape
+    stored = samples.astype(samples.dtype.newbyteorder(order))
+    strips = [plane.tobytes() for plane in (stored.transpose(2, 0, 1) if planar else [stored])]
+    strips = [zlib.compress(strip) for strip in strips] if deflate else strips
+    sizes = [len(strip) for strip in strips]
+    tags = {
+        256: [width],
+        257: [height],
+        258: [8 * samples.itemsize] * bands,
+        259: [8 if deflate else 1],
+        262: [2 if colour else 1],
+        273: [8 + sum(sizes[:place]) for place in range(len(sizes))],
+        277: [bands],
+        279: sizes,
+        284: [2 if planar else 1],
+        338: [2] * (bands - 3) if colour else [0] * (bands - 1),
+        339: [3 if samples.dtype.kind == "f" else 1] * bands,
+    }
+    body, entries = b"".join(strips), []
+    for tag, values in tags.items():
+        if len(values) > 1:
+            entries.append(struct.pack(f"{order}HHII", tag, 4, len(values), 8 + len(body)))
+            body += struct.pack(f"{order}{len(values)}I", *values)
+        elif values:
+            entries.append(struct.pack(f"{order}HHII", tag, 4, 1, *values))
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(body))
+    return head + body + struct.pack(f"{order}H", len(entries)) + b"".join(entries) + bytes(4)
 
 
 def write(path, content):

@@ -12,7 +12,18 @@ from cvqa.data.image_files.names import ImageFinder
 from cvqa.data.params import source_paths
 from cvqa.data.parsing.records import BadRow
 from cvqa.storage.files import read_record
-from tests.data.samples import build, csv_text, params, png, table, write, write_images, write_table
+from tests.data.samples import (
+    DICOM,
+    HEADER,
+    build,
+    csv_text,
+    params,
+    png,
+    table,
+    write,
+    write_images,
+    write_table,
+)
 
 DECOMPOSED = unicodedata.normalize("NFD", "café.png")
 COCO = "val2014/COCO_val2014_000000000042.jpg"
@@ -21,6 +32,7 @@ COCO = "val2014/COCO_val2014_000000000042.jpg"
 @pytest.fixture
 def finder(tmp_path):
     names = ["top.png", "cats/1.png", "dogs/1.png", "dogs/2.png", "dogs/Big.JPG", DECOMPOSED]
+    names += ["My gate (1).png", "media/4e5f6a7b-shed.png"]
     write_images(tmp_path / "pics", [*names, COCO, "val2017/000000000007.jpg", "scan.dcm"])
     write(tmp_path / "private.png", png(99))
     return ImageFinder([tmp_path / "pics"])
@@ -38,6 +50,11 @@ def finder(tmp_path):
         ("C:/Users/me/Pictures/cats/1.png", "cats/1.png"),
         ("file:///home/me/caf%C3%A9.png", DECOMPOSED),
         ("42", COCO),
+        ("/data/upload/3/0a1b2c3d-top.png", "top.png"),
+        ("http://localhost:8080/data/upload/12/20240131-caf%C3%A9.png", DECOMPOSED),
+        ("/data/upload/3/0a1b2c3d-my_gate_1.png", "My gate (1).png"),
+        ("/data/upload/3/4e5f6a7b-shed.png", "media/4e5f6a7b-shed.png"),
+        ("/data/local-files/?d=pics%2Fcats%2F1.png", "cats/1.png"),
         ("COCO_val2014_000000000042", COCO),
         ("COCO_val2014_000000000007.jpg", "val2017/000000000007.jpg"),
     ],
@@ -51,7 +68,14 @@ def test_names_as_people_write_them(finder, tmp_path, name, file):
     [
         ("1.png", "could be .*cats.* or .*dogs"),
         ("cats/2.png", "is not in .*, though .*dogs/2.png is"),
-        ("top.jpg", "is not in"),
+        ("top.jpg", "is not in .*, though .*top.png is"),
+        ("top.dcm", "is not in .*, though .*top.png is"),
+        ("20240131-top.png", "is not in .*, though .*top.png is"),
+        (f"top_png.rf.{'0' * 32}.jpg", "is not in .*, though .*top.png is"),
+        ("shed.png", "is not in .*, though .*4e5f6a7b-shed.png is"),
+        ("/data/upload/3/99999999-shed.png", "is not in"),
+        ("/data/upload/3/0a1b2c3d-1.png", "could be .*cats.* or .*dogs"),
+        ("/data/local-files/?d=..%2Fprivate.png", "is not in"),
         ("private.png", "outside"),
         ("pics/../private.png", "outside"),
         ("pics/scan.dcm", "not a kind of image"),
@@ -69,6 +93,22 @@ def test_two_folders_in_the_data_do_not_collapse_into_one(finder, tmp_path):
     finder.find("day/top.png", tmp_path)
     with pytest.raises(BadRow, match="would both be"):
         finder.find("night/top.png", tmp_path)
+
+
+def test_two_uploads_of_one_name_do_not_collapse_into_one(finder, tmp_path):
+    finder.find("/data/upload/3/0a1b2c3d-top.png", tmp_path)
+    with pytest.raises(BadRow, match="would both be"):
+        finder.find("/data/upload/3/4e5f6a7b-top.png", tmp_path)
+
+
+@pytest.mark.parametrize("file", ["scan.dcm", "ward/scan.DCM", "scan", "1.2.840.7", "scan.png"])
+def test_dicom_is_named_as_the_cause_whatever_the_file_is_called(tmp_path, file):
+    write(tmp_path / "images" / file, DICOM)
+    name = file.rpartition("/")[2]
+    for written in {name, name.lower().removesuffix(".dcm")}:
+        path = write(tmp_path / "a.csv", f"{HEADER}{written},Which side?,left,side\n")
+        with pytest.raises(CvqaError, match=f"row 2: image '{written}' is a DICOM file.* as PNG"):
+            build(path, tmp_path / "out", ["side"], images=tmp_path / "images")
 
 
 def test_windows_paths_give_the_same_stream(tmp_path):

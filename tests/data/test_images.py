@@ -9,6 +9,7 @@ from PIL import Image, ImageCms
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
+from tests.data.samples import DICOM, tiff
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 RAMP = np.tile(np.linspace(0, 1, 64), (48, 1))
@@ -82,10 +83,82 @@ def test_a_deep_ramp_stays_a_ramp(kind, values):
     assert np.abs(pixels[..., 0] - RAMP * 255).max() <= 1
 
 
+def deep_png(samples):
+    def chunk(body):
+        return (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+
+    height, width, bands = samples.shape
+    head = struct.pack(">4sII5B", b"IHDR", width, height, 16, {2: 4, 3: 2, 4: 6}[bands], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    return b"\x89PNG\r\n\x1a\n" + chunk(head) + chunk(b"IDAT" + rows) + chunk(b"IEND")
+
+
+COLOUR_RAMP = np.dstack([RAMP, RAMP / 2, 1 - RAMP])
+DEEP_WRITERS = {
+    "png": deep_png,
+    "tiff": tiff,
+    "big-endian": lambda samples: tiff(samples, order=">"),
+    "deflated": lambda samples: tiff(samples, deflate=True, order=">"),
+    "planes": lambda samples: tiff(samples, planar=True),
+}
+
+
+@pytest.mark.parametrize("layout", DEEP_WRITERS)
+@pytest.mark.parametrize("full", [255, 1023, 4095, 65535])
+def test_deep_colour_is_scaled_as_greyscale_is(layout, full):
+    samples = np.rint(COLOUR_RAMP * full).astype(np.uint16)
+    with_alpha = (np.dstack([samples, np.full_like(RAMP, top, np.uint16)]) for top in (full, 65535))
+    for stored in (samples, *with_alpha):
+        pixels = np.asarray(load_image(DEEP_WRITERS[layout](stored)))
+        assert np.abs(pixels - COLOUR_RAMP * 255).max() <= 1
+
+
+def test_deep_grey_with_transparency_is_scaled_too():
+    samples = np.rint(np.dstack([RAMP * 4095, np.full_like(RAMP, 65535)])).astype(np.uint16)
+    samples[0, :, 1] = 0
+    pixels = np.asarray(load_image(deep_png(samples)))
+    assert (pixels[0] == 255).all()
+    assert np.abs(pixels[1:] - RAMP[1:, :, None] * 255).max() <= 1
+
+
+def test_colour_with_over_twelve_bits_keeps_its_high_bytes():
+    samples = np.random.default_rng(0).integers(0, 4096, (8, 8, 3), np.uint16)
+    samples[0, 0, 0] = 4096
+    for data in (deep_png(samples), tiff(samples), tiff(samples, planar=True, deflate=True)):
+        assert (np.asarray(load_image(data)) == samples >> 8).all()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (DICOM, "a DICOM file, which cvqa does not read. Save it as PNG"),
+        (tiff(np.ones((4, 4, 3), "u2"), colour=False), "a TIFF with 3 bands of 16-bit integers"),
+        (
+            tiff(np.ones((4, 4, 13), "f4"), colour=False),
+            "a TIFF with 13 bands of 32-bit floats",
+        ),
+        (tiff(np.ones((4, 4, 3), "f4")), "a TIFF with 3 bands of 32-bit floats.*gdal_translate"),
+        (tiff(np.ones((4, 4, 1), "f8"), colour=False), "a TIFF of 64-bit floats"),
+        (tiff(np.ones((4, 4, 3), "u2"), planar=True, deflate=True), "a TIFF .* read as black"),
+        (tiff(np.ones((4, 4, 3), "u1"))[:30], "a damaged TIFF"),
+        (bytes(344) + b"n+1\0", "a NIfTI volume"),
+        (b"%PDF-1.7", "a PDF"),
+        (b"<?xml version='1.0'?>\n<svg/>", "an SVG drawing"),
+        (b"<!DOCTYPE html><title>Not found</title><svg/>", "a web page"),
+        (b"version https://git-lfs.github.com/spec/v1", "a Git LFS pointer"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_a_file_that_is_not_read_is_called_what_it_is(data, cause, caplog):
+    with pytest.raises(CvqaError, match=f"^The image is {cause}"):
+        load_image(data)
+    assert not caplog.records
+
+
 def test_a_deep_scan_in_which_zero_is_white_is_not_a_negative():
-    tiff = encode(Image.fromarray((RAMP * 65535).astype(np.uint16)), "TIFF")
+    scan = encode(Image.fromarray((RAMP * 65535).astype(np.uint16)), "TIFF")
     black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
-    pixels = np.asarray(load_image(tiff.replace(black_is_zero, white_is_zero)))
+    pixels = np.asarray(load_image(scan.replace(black_is_zero, white_is_zero)))
     assert (pixels[0, 0, 0], pixels[0, -1, 0]) == (255, 0)
 
 

@@ -6,13 +6,22 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from cvqa.data.image_files.unread import why_not_listed
 from cvqa.data.parsing.records import BadRow, quote
-from cvqa.data.parsing.sources import IMAGE_SUFFIXES, image_files
+from cvqa.data.parsing.sources import DATA_SUFFIXES, IMAGE_SUFFIXES, image_files, other_files
 
 _COCO = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
+_ADDRESS = re.compile(r"[a-z]+://")
+# Label Studio puts eight characters and a hyphen before the name of a file uploaded to it.
+_UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?([0-9a-f]{8}-([^/]+))")
+_LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=(.+)")
+# That prefix, the ending that Roboflow gives a name, and a suffix.
+_ADDED = re.compile(r"^[0-9a-f]{8}-|_[a-z]+\.rf\.[0-9a-f]{32}|\.\w+(?:\.gz)?$")
+_SIDECARS = {*DATA_SUFFIXES, ".txt", ".xml"}
 
 
 def base_name(name: str) -> str:
@@ -39,6 +48,7 @@ class ImageFinder:
         # Some sets give every image one name, in a folder of its own.
         self._by_folder: dict[tuple[str, str], set[Path]] = defaultdict(set)
         self._written_in: dict[Path, str] = {}
+        self._uploaded_as: dict[Path, str] = {}
         for root in self._roots:
             for path in image_files(root):
                 key, folder = image_key(path.name), path.parent
@@ -50,9 +60,12 @@ class ImageFinder:
         """`beside` is the data file's folder, against which a relative name is tried first."""
         if name.startswith("file://"):
             name = unquote(name.removeprefix("file://"))
-        elif re.match(r"[a-z]+://", name):
-            cause = f"image {quote(name)} is an address; download it and give the file's name"
-            raise BadRow("missing image", cause)
+        file = None if _ADDRESS.match(name) else self._named(name, beside)
+        if file := file or self._as_label_studio_names_it(name, beside):
+            return file
+        raise self._refusal(name, beside)
+
+    def _named(self, name: str, beside: Path) -> Path | None:
         key = image_key(name)
         files = self._by_key[key]
         if (exact := beside / name) in files:
@@ -66,7 +79,7 @@ class ImageFinder:
         top = max(fits.values(), default=None)
         best = sorted(path for path, fit in fits.items() if fit == top)
         if not best:
-            raise BadRow("missing image", self._why_missing(name, beside))
+            return None
         file = self._the_one(name, best)
         if folders and self._written_in.setdefault(file, folders[-1]) != folders[-1]:
             cause = (
@@ -98,23 +111,75 @@ class ImageFinder:
         if _ends_with(whole, folders):
             return last == file, len(folders)
         # A path from another machine. Its folders must agree, or cats/1.jpg finds dogs/1.jpg.
-        others = {parts[-1] for parts in self._roots.values()} - {self._roots[root][-1]}
-        if _ends_with(folders, inside) and others.isdisjoint(folders[-len(inside) - 1 :]):
+        other_roots = {parts[-1] for parts in self._roots.values()} - {self._roots[root][-1]}
+        above = folders[: len(folders) - len(inside)]
+        if _ends_with(folders, inside) and other_roots.isdisjoint(above[-1:]):
             return last == file, len(inside)
         return None
 
-    def _why_missing(self, name: str, beside: Path) -> str:
-        roots = " or ".join(map(str, self._roots))
-        if os.path.isfile(beside / name):  # noqa: PTH113 (Path raises on over-long names)
-            if Path(name).suffix.lower() not in IMAGE_SUFFIXES:
-                return f"{quote(name)} is not a kind of image that cvqa reads; save it as PNG"
-            return (
-                f"image {quote(name)} is hidden, or outside {roots}; "
-                "give a folder that holds it as stream.images (--images)"
+    def _as_label_studio_names_it(self, name: str, beside: Path) -> Path | None:
+        if local := _LOCAL_FILE.fullmatch(name):
+            return self._named(unquote(local[1]), beside)
+        if not (upload := _UPLOAD.fullmatch(name)):
+            return None
+        stored, original = unquote(upload[1]), unquote(upload[2])
+        # The folder is a copy of Label Studio's own, or holds the files that were uploaded.
+        near = [path for path in self._near[_gist(stored)] if path in self._root_of]
+        files = [path for path in near if _fold(path.name) == _fold(stored)]
+        files = files or [path for path in near if _as_uploaded(path.name) == _fold(original)]
+        if not files:
+            return None
+        file = self._the_one(name, files)
+        if (other := self._uploaded_as.setdefault(file, stored)) != stored:
+            cause = (
+                f"the uploads {quote(stored)} and {quote(other)} would both be {file}; "
+                "give Label Studio's media/upload folder as stream.images (--images)"
             )
-        near = next(iter(self._by_key[image_key(name)]), None)
-        hint = f", though {near} is" if near and len(self._by_key[image_key(name)]) == 1 else ""
-        return f"image {quote(name)} is not in {roots}{hint}"
+            raise BadRow("ambiguous image", cause)
+        return file
+
+    @cached_property
+    def _near(self) -> dict[str, list[Path]]:
+        """Every file, image or not, by the gist of its name. Only a name not found needs this."""
+        near = defaultdict(list)
+        for path in [*self._root_of, *(f for root in self._roots for f in other_files(root))]:
+            near[_gist(path.name)].append(path)
+        return near
+
+    def _refusal(self, name: str, beside: Path) -> BadRow:
+        image, roots = f"image {quote(name)}", " or ".join(map(str, self._roots))
+        if _ADDRESS.match(name):
+            cause = f"{image} is an address; download it and give the file's name"
+            return BadRow("missing image", cause)
+        last = _parts(name)[-1]
+        if unread := self._unread.get(last):
+            return BadRow("unsupported image", f"{image} is {why_not_listed(unread)}.")
+        if os.path.isfile(beside / name):  # noqa: PTH113 (Path raises on over-long names)
+            return BadRow(
+                "missing image",
+                f"{image} is hidden, or outside {roots}; "
+                "give a folder that holds it as stream.images (--images)",
+            )
+        near = self._near[_gist(last)]
+        hint = f", though {near[0]} is" if len(near) == 1 else ""
+        return BadRow("missing image", f"{image} is not in {roots}{hint}")
+
+    @cached_property
+    def _unread(self) -> dict[str, Path]:
+        """Files that are there but are no images to cvqa, by name with and without the suffix."""
+        files = [f for near in self._near.values() for f in near if f not in self._root_of]
+        stems = {_fold(f.name).partition(".")[0]: f for f in files if f.suffix not in _SIDECARS}
+        return stems | {_fold(file.name): file for file in files}
+
+
+def _gist(name: str) -> str:
+    """The letters and digits of a name, without its suffix or what labelling tools add to it."""
+    return "".join(filter(str.isalnum, _ADDED.sub("", _fold(name))))
+
+
+def _as_uploaded(name: str) -> str:
+    """A file's name as Django, on which Label Studio is built, stores it."""
+    return re.sub(r"[^-\w.]", "", _fold(name).strip().replace(" ", "_"))
 
 
 def _fold(text: str) -> str:
