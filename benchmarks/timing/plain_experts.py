@@ -10,10 +10,10 @@ from torch import Tensor
 
 from cvqa.backbones.proposal import Proposal
 from cvqa.core.hashing import derive_seed
-from cvqa.experts.early_stopping import BestEpoch
+from cvqa.experts.checkpoint import BestEpoch
 from cvqa.experts.heads import Head, PretrainedHead
 from cvqa.experts.losses import softmax_loss, validation
-from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
+from cvqa.experts.optimizing import expert_regimen
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.pipeline.project.params import Params
 from timing.clock import Ledger
@@ -82,7 +82,8 @@ class PlainExperts:
     ) -> None:
         params, weights = self._params, [*lora, *head.parameters()]
         steps = (params.head_epochs + params.epochs) * math.ceil(len(train) / params.batch_size)
-        optimizer, schedule = adamw(lora, head, params, steps)
+        regimen = expert_regimen(lora, head, params)
+        optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
 
         def train_epoch(with_lora: bool) -> None:
             for batch in batches(
@@ -90,7 +91,7 @@ class PlainExperts:
             ):
                 optimizer.zero_grad()
                 softmax_loss(*self._forward(head, batch, with_lora)).backward()
-                torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
+                torch.nn.utils.clip_grad_norm_(weights, regimen.max_gradient_norm)
                 optimizer.step()
                 schedule.step()
 

@@ -8,13 +8,14 @@ from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.experts.heads import HEADS
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import validation
+from cvqa.experts.optimizing import expert_regimen
 
 
 def learn(method: Method, step: Step, label: str) -> None:
     _grow_head(method, step)
     method.enter(step)
     with method.training():
-        fit(_MethodLearner(method, step, label), method.params)
+        fit(_MethodLearner(method, step, label))
     method.finish()
 
 
@@ -33,7 +34,8 @@ class _MethodLearner(Learner):
 
     def __init__(self, method: Method, step: Step, label: str) -> None:
         self._method, self._step, self.label, self.head = method, step, label, method.head
-        self.body, self.changing = list(method.body().values()), list(method.changing())
+        self.regimen = expert_regimen(list(method.body().values()), method.head, method.params)
+        self.changing = list(method.changing())
         self.train_rows, self.has_validation = len(step.train), bool(step.val)
 
     def gradients(

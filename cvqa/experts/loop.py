@@ -1,29 +1,58 @@
-"""The one training loop of experts and baselines: the head alone, then all, with early stopping."""
+"""The one training loop: of experts, baselines and the multiple-choice mixture."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
+from torch.optim.lr_scheduler import LambdaLR
 
 from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
-from cvqa.experts.checkpoint import Checkpoint, Progress
-from cvqa.experts.early_stopping import BestEpoch
-from cvqa.experts.heads import Head
-from cvqa.experts.optimizing import MAX_GRADIENT_NORM, adamw
-from cvqa.experts.params import ExpertParams
+from cvqa.experts.checkpoint import BestEpoch, Checkpoint, Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regimen:
+    """How the weights are trained, whatever their loss is."""
+
+    optimizer: torch.optim.Optimizer
+    decay: Callable[[int, int], float]
+    """The share of the learning rate at step i of the n steps after the warm-up."""
+    max_warm_up: int
+    """The learning rate rises linearly for a tenth of the steps, or this many."""
+    max_gradient_norm: float
+    batch_size: int
+    epochs: int
+    head_epochs: int = 0
+    """In which the head learns alone, before the others."""
+    stop_on: str = "loss"
+    patience: float = math.inf
+    untrained_competes: bool = True
+    """Whether the starting weights are kept if no epoch beats them on the validation rows."""
+
+    def schedule(self, steps: int) -> LambdaLR:
+        warm_up = min(self.max_warm_up, steps // 10)
+
+        def share(step: int) -> float:
+            if step < warm_up:
+                return (step + 1) / (warm_up + 1)
+            return self.decay(step - warm_up, steps - warm_up)
+
+        return LambdaLR(self.optimizer, share)
 
 
 class Learner(ABC):
+    """What is trained, and on which rows."""
+
     label: str
-    head: Head
-    body: list[Tensor]
-    """The weights that train, besides the head's."""
+    regimen: Regimen
     changing: list[Tensor]
     """All that early stopping must take back."""
     train_rows: int
@@ -44,24 +73,22 @@ class Learner(ABC):
         return nullcontext()
 
 
-def fit(
-    learner: Learner, params: ExpertParams, checkpoint: Checkpoint | None = None
-) -> dict[str, Any]:
+def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
     """Leave the best epoch's weights in place, and return what each epoch scored."""
-    weights = [*learner.body, *learner.head.parameters()]
-    per_epoch = math.ceil(learner.train_rows / params.batch_size)
-    steps = (params.head_epochs + params.epochs) * per_epoch
-    optimizer, schedule = adamw(learner.body, learner.head, params, steps)
-    at = Progress(optimizer, schedule, best := BestEpoch(learner.changing, params.stop_on))
+    regimen = learner.regimen
+    per_epoch = math.ceil(learner.train_rows / regimen.batch_size)
+    steps = (regimen.head_epochs + regimen.epochs) * per_epoch
+    optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
+    at = Progress(optimizer, schedule, best := BestEpoch(learner.changing, regimen.stop_on))
 
     def train_until(end: int, head_only: bool) -> None:
         while at.step < end:
             if not (started := at.step % per_epoch):
                 at.order = torch.randperm(learner.train_rows)
-            batches = list(chunks(at.order.tolist(), params.batch_size))[started:]
+            batches = list(chunks(at.order.tolist(), regimen.batch_size))[started:]
             optimizer.zero_grad()
             for _ in learner.gradients(batches, head_only, lambda: at.step / steps):
-                if not torch.nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM).isfinite():
+                if not clip_grad_norm_(at.weights, regimen.max_gradient_norm).isfinite():
                     raise CvqaError(f"{learner.label} diverged: {learner.advice}")
                 optimizer.step()
                 optimizer.zero_grad()
@@ -77,19 +104,19 @@ def fit(
 
     if checkpoint and checkpoint.restore(at):
         print(f"{learner.label}: resuming at step {at.step} of {steps}.")
-    if learner.has_validation and params.head == "pretrained":  # Untrained, it competes too.
+    if learner.has_validation and regimen.untrained_competes:
         offer(0, head_only=True)
-    head_steps = params.head_epochs * per_epoch
+    head_steps = regimen.head_epochs * per_epoch
     slow_done = max(at.step - head_steps, 0)
     with progress_bar(learner.label, steps - head_steps, "step", initial=slow_done) as bar:
         with learner.head_alone():
             train_until(head_steps, head_only=True)
-        if not params.epochs:
+        if not regimen.epochs:
             offer(1, head_only=True)
-        for epoch in range(1, params.epochs + 1):
+        for epoch in range(1, regimen.epochs + 1):
             train_until(head_steps + epoch * per_epoch, head_only=False)
             offer(epoch, head_only=False)
-            if epoch - best.epoch >= params.patience:
+            if epoch - best.epoch >= regimen.patience:
                 break
     best.restore()
     return {"best_epoch": best.epoch, "validation": best.history}

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from cvqa.backbones.base import Backbone
 from cvqa.experts.heads import Head
+from cvqa.experts.loop import Regimen
 from cvqa.experts.params import ExpertParams
 from cvqa.storage.costs import peak_resident_bytes
-
-MAX_GRADIENT_NORM = 5.0
-_MAX_WARM_UP = 50
 
 
 def add_lora(backbone: Backbone, params: ExpertParams) -> Any:
@@ -37,19 +35,24 @@ def fresh_lora(backbone: Backbone, params: ExpertParams) -> Iterator[Any]:
         adapted.unload()
 
 
-def adamw(
-    body: Sequence[Tensor], head: Head, params: ExpertParams, steps: int
-) -> tuple[torch.optim.AdamW, torch.optim.lr_scheduler.LambdaLR]:
-    """AdamW, with a linear warm-up and then a linear decay to 0."""
+def expert_regimen(body: Sequence[Tensor], head: Head, params: ExpertParams) -> Regimen:
+    """AdamW with a linear decay to 0. `body` holds the weights that train, besides the head's."""
     groups: list[dict[str, Any]] = [{"params": body, "lr": params.learning_rate}]
     for name, weight in head.named_parameters():
         groups.append(
             {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
         )
-    optimizer = torch.optim.AdamW(groups, eps=1e-6, weight_decay=params.weight_decay)
-    warm_up = min(_MAX_WARM_UP, steps // 10)
-    return optimizer, torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
+    return Regimen(
+        optimizer=torch.optim.AdamW(groups, eps=1e-6, weight_decay=params.weight_decay),
+        decay=lambda step, steps: (steps - step) / steps,
+        max_warm_up=50,
+        max_gradient_norm=5.0,
+        batch_size=params.batch_size,
+        epochs=params.epochs,
+        head_epochs=params.head_epochs,
+        stop_on=params.stop_on,
+        patience=params.patience,
+        untrained_competes=params.head == "pretrained",
     )
 
 

@@ -13,7 +13,7 @@ from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.heads import HEADS, Head
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import make_loss, validation
-from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.optimizing import expert_regimen, fresh_lora
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.saving import save_expert
 from cvqa.experts.task import Task
@@ -35,7 +35,7 @@ def train_expert(
         head = HEADS[params.head](vocabulary, backbone).to(backbone.device)
         with fresh_lora(backbone, params) as adapted:
             with head.constrained():
-                history = fit(_ExpertLearner(backbone, head, task, params), params, checkpoint)
+                history = fit(_ExpertLearner(backbone, head, task, params), checkpoint)
             save_expert(folder, adapted, head, backbone.source, task.name, params.head, history)
 
 
@@ -47,8 +47,9 @@ class _ExpertLearner(Learner):
         self._train, self._val = task.rows("train"), task.rows("val")
         self.label = f"training {task.name}"
         self.train_rows, self.has_validation = len(self._train), bool(self._val)
-        self.body = [weight for weight in backbone.model.parameters() if weight.requires_grad]
-        self.changing = [*self.body, *head.parameters()]
+        body = [weight for weight in backbone.model.parameters() if weight.requires_grad]
+        self.regimen = expert_regimen(body, head, params)
+        self.changing = [*body, *head.parameters()]
         counts = head.vocabulary.counts(task.references[row] for row in self._train)
         self._loss = make_loss(params.loss, counts, params.margin)
 
