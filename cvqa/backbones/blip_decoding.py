@@ -1,5 +1,6 @@
 """BLIP's answer decoder, run a token at a time from several first tokens at once."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,20 @@ from cvqa.backbones.proposal import Proposal
 FEW_QUESTIONS = 4
 """With so few, a step's time goes into reading the weights, and more rows are nearly free."""
 _MAX_ANSWER_TOKENS = 20  # as in the stock `generate`
+# WordPiece cuts at every mark and forgets the spaces, so decoding puts one where nobody would.
+_STRAY_SPACES = re.compile(
+    r"""
+      (?<=\d)[ ]?[.:][ ](?=\d)           # 2.5, 10:30
+    | (?<=\d)[ ]?,[ ](?=\d{3}\b)         # 1,000, but not the list 1, 2
+    | (?<=\w)[ ]?['\u2019/_-][ ](?=\w)   # baker's, 1/2, t-shirt
+    | [ ][%+:;!?,.)\]\u00b0](?![ ]?\d)   # 50%, a+; 2 + 2 keeps its spaces
+    | (?<=\b[a-z])\.[ ](?=[a-z]\b)      # u.s.a.
+    | (?<=s)[ ]'$                        # bakers'
+    | [$\#(\[][ ]                        # $5, #1
+    | ^[-+.][ ](?=[\d$.])                # -5, .5
+    """,
+    re.VERBOSE,
+)
 
 
 class Decoding:
@@ -70,7 +85,7 @@ class Decoding:
                 break
             self._advance(position, ())
         found = [
-            Proposal(self._tokenizer.decode(ids, skip_special_tokens=True), ids[0], log_prob)
+            Proposal(answer_text(self._tokenizer, ids), ids[0], log_prob)
             for ids, log_prob in zip(self._answers, self._rest.tolist(), strict=True)
         ]
         return [found[first : first + self._count] for first in range(0, len(found), self._count)]
@@ -119,6 +134,12 @@ class Decoding:
     def _log_probs(self, features: Tensor) -> Tensor:
         with self._autocast():
             return self._decoder.cls.predictions.decoder(features).float().log_softmax(-1)
+
+
+def answer_text(tokenizer: Any, ids: Sequence[int]) -> str:
+    """Tokens as a person would write them: `2.5` and `baker's`, not `2. 5` and `baker ' s`."""
+    decoded = tokenizer.decode(ids, skip_special_tokens=True)
+    return _STRAY_SPACES.sub(lambda stray: stray[0].strip(), decoded)
 
 
 def embed_start(decoder: Any, batch: int) -> Tensor:

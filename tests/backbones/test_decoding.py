@@ -1,9 +1,12 @@
 """The shortcuts for a few questions against the decoding of many."""
 
+import string
+
 import pytest
 import torch
+from transformers import BertTokenizer
 
-from cvqa.backbones.blip_decoding import FEW_QUESTIONS
+from cvqa.backbones.blip_decoding import FEW_QUESTIONS, answer_text
 from tests.backbones.test_fast_path import QUESTIONS, cached_state, load, pictures
 
 
@@ -46,3 +49,17 @@ def test_answers_that_end_at_once(backbone, state, rows):
     decoding.start()
     torch.testing.assert_close(decoding.branch(1, rows), backbone.top(state)[rows])
     assert [(p.text, p.rest_log_prob) for [p] in decoding.finish()] == [("", 0)] * 3
+
+
+WRITTEN = [
+    *["2.5", "10:30", "50%", "baker's", "bakers'", "-5", "-0.5%", ".5", "1,000", "$4.99", "1/2"],
+    *["t-shirt", "n/a", "u.s.a.", "#1", "a+", "c++", "5:00 pm", "left (top)", "don't know"],
+    *["1, 2", "red, white", "2 + 2", "st. louis", "black & white", "3 4"],
+]
+
+
+def test_answers_are_spaced_as_people_write_them():
+    letters = string.ascii_lowercase + string.digits
+    tokens = ["[UNK]", *letters, *string.punctuation, *(f"##{letter}" for letter in letters)]
+    tokenizer = BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+    assert [answer_text(tokenizer, tokenizer(text)["input_ids"]) for text in WRITTEN] == WRITTEN

@@ -6,6 +6,7 @@ import torch
 import transformers
 from PIL import Image
 
+from cvqa.backbones.blip_decoding import answer_text
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.registry import BACKBONES, load_backbone
@@ -87,7 +88,7 @@ def check_generation(backbone):
             return_dict_in_generate=True,
         )
         rest = sum(logits.log_softmax(-1).max().item() for logits in stock.logits[1:])
-        expected = backbone.tokenizer.decode(stock.sequences[0, 1:], skip_special_tokens=True)
+        expected = answer_text(backbone.tokenizer, stock.sequences[0, 1:])
         assert proposed[0].text == expected
         assert proposed[0].rest_log_prob == pytest.approx(rest, abs=0.05)
         assert len({proposal.first_token for proposal in proposed}) == 3
