@@ -1,12 +1,11 @@
 """Fit each step's scaling, calibrator and abstention threshold on held-out rows."""
 
 from cvqa.pipeline.project.sections import read_section, read_tasks
-from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.calibration import Calibrations, calibrate_stream
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
-from cvqa.storage.files import write_record
 
 
 def main() -> None:
@@ -18,5 +17,4 @@ def main() -> None:
         read_section("aggregate", AggregateParams),
         read_section("abstain", AbstainParams),
     )
-    records = {task: step.to_json() for task, step in zip(tasks, steps, strict=True)}
-    write_record(layout.CALIBRATION, {"steps": records})
+    Calibrations(steps=dict(zip(tasks, steps, strict=True))).write(layout.CALIBRATION)

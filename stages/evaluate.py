@@ -4,18 +4,18 @@ from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
 from cvqa.pipeline.project.sections import read_section, read_tasks
-from cvqa.routing.calibration import Calibration
+from cvqa.routing.calibration import Calibrations
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
-from cvqa.storage.files import read_record, write_json
+from cvqa.storage.files import write_json
 from cvqa.storage.parquet import write_table
 
 
 def main() -> None:
-    tasks, steps = read_tasks(), read_record(layout.CALIBRATION)["steps"]
-    calibrations = [Calibration.from_json(steps[task]) for task in tasks]
+    tasks, steps = read_tasks(), Calibrations.read(layout.CALIBRATION).steps
+    calibrations = [steps[task] for task in tasks]
     predictions = predict_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],

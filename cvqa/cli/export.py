@@ -19,7 +19,7 @@ def export(
 ) -> None:
     """Check a model and copy it; with --with-backbone, so that it loads with no network."""
     from cvqa.core.units import show_bytes
-    from cvqa.serving.export import export_model
+    from cvqa.serving.saving import export_model
 
     export_model(
         model, out, with_backbone, {"backbone": backbone, "question_encoder": question_encoder}

@@ -6,11 +6,12 @@ docs/abstention.md has the argument.
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+from pydantic.dataclasses import dataclass
 
 from cvqa.core.errors import CvqaError
 from cvqa.metrics.columns import Floats, confidence_and_score, number_groups, same_length
@@ -25,23 +26,10 @@ _EXHAUSTIVE_IMAGES, _GRID_SIZE = 1000, 200
 class Threshold:
     """Answer when confidence >= `value`. If none could be certified, `reason` says why."""
 
-    value: float | None
+    value: Annotated[float, Field(ge=0, le=1)] | None
     rows: int
     images: int
     reason: str | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Self:
-        try:
-            value = None if record["value"] is None else float(record["value"])
-            if value is not None and not 0 <= value <= 1:
-                raise ValueError(f"{value} is not between 0 and 1")
-            return cls(value, int(record["rows"]), int(record["images"]), record["reason"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise CvqaError(f"A saved threshold is damaged: {error!r}") from error
 
 
 def choose_threshold(

@@ -1,8 +1,7 @@
 """What each step fits on held-out rows: its expert's scaling, a calibrator and a threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
 from cvqa.routing.tables import Floats, Rows, Tables
+from cvqa.storage.files import JsonFile
 
 _COSTS = (1, 10, 100)
 
@@ -38,24 +38,12 @@ class Calibration:
             return np.zeros(len(probability), bool)
         return probability < (np.inf if self.threshold.value is None else self.threshold.value)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "scaling": self.scaling.to_json(),
-            "calibrator": asdict(self.calibrator),
-            "threshold": self.threshold and self.threshold.to_json(),
-            "rows": self.rows,
-            "cost_thresholds": self.cost_thresholds,
-        }
 
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Self:
-        return cls(
-            Scaling.from_json(record["scaling"]),
-            Calibrator(**record["calibrator"]),
-            record["threshold"] and Threshold.from_json(record["threshold"]),
-            record["rows"],
-            record.get("cost_thresholds", {}),
-        )
+class Calibrations(JsonFile):
+    """calibration.json."""
+
+    steps: dict[str, Calibration]
+    """By the task that each step learned, in order."""
 
 
 def calibrate_stream(
@@ -73,8 +61,8 @@ def calibrate_stream(
     outcomes: list[list[Outcome]] = [[] for _ in routers]
     for first, task in enumerate(tasks):
         steps = range(first, len(tasks))
-        requests = [mixtures.routed(s, task, memories[s][0][task], params.top_k) for s in steps]
-        for step, outcome in zip(steps, mixtures.answer(task, requests), strict=True):
+        routed = [mixtures.routed(s, task, memories[s][0][task], params.top_k) for s in steps]
+        for step, outcome in zip(steps, mixtures.answer(task, routed), strict=True):
             outcomes[step].append(outcome)
     return [
         _calibrate_step(tables, *memory, found, scaling, routing.seed, params, abstain)
@@ -86,7 +74,7 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     """Fit on the validation rows of the expert's own task."""
     task, vocabulary = tables[expert], tables.vocabulary(expert)
     if task.retired:
-        return Scaling.from_json(task.retired["scaling"])
+        return Scaling(**task.retired["scaling"])
     if kind == "none" or not len(rows := task.rows("val")):
         return Scaling()
     logits = task.logits(expert, rows)

@@ -19,7 +19,7 @@ _ByExpert = dict[int, tuple[Rows, Floats]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RoutedRows:
     """Some of a task's rows, in ascending order, to answer with the experts of one step."""
 
     rows: Rows
@@ -27,7 +27,7 @@ class Request:
     """(rows, that step's experts)"""
 
     def within(self, rows: Rows) -> slice:
-        """The part that lies between the first and the last of `rows`."""
+        """The span that lies between the first and the last of `rows`."""
         return slice(*np.searchsorted(self.rows, [rows[0], rows[-1] + 1]))
 
 
@@ -58,25 +58,25 @@ class Mixtures:
     def weights(self, step: int, task: str, rows: Rows) -> Floats:
         return self._routers[step].weights(self._tables[task].inputs(self._inputs, rows))
 
-    def routed(self, step: int, task: str, rows: Rows, top_k: int) -> Request:
-        return Request(rows, keep_top(self.weights(step, task, rows), top_k))
+    def routed(self, step: int, task: str, rows: Rows, top_k: int) -> RoutedRows:
+        return RoutedRows(rows, keep_top(self.weights(step, task, rows), top_k))
 
-    def oracle(self, task: str, rows: Rows) -> Request:
+    def oracle(self, task: str, rows: Rows) -> RoutedRows:
         """The task's own expert, which only a caller who knew the task could choose."""
         native = [expert == task for expert in self.experts]
-        return Request(rows, np.tile(np.array(native, float), (len(rows), 1)))
+        return RoutedRows(rows, np.tile(np.array(native, float), (len(rows), 1)))
 
-    def answer(self, name: str, requests: Sequence[Request]) -> list[Outcome]:
+    def answer(self, name: str, parts: Sequence[RoutedRows]) -> list[Outcome]:
         """All at once, so that each cell is read once and each softmax is taken once."""
         task = self._tables[name]
-        outcomes = [Outcome([], *np.empty((2, len(request.rows)))) for request in requests]
-        for chunk, shares in self._shares(task, requests):
+        outcomes = [Outcome([], *np.empty((2, len(part.rows)))) for part in parts]
+        for chunk, shares in self._shares(task, parts):
             references = dict(zip(chunk.tolist(), task.column("answers", chunk), strict=True))
-            for request, outcome in zip(requests, outcomes, strict=True):
-                if not len(rows := request.rows[span := request.within(chunk)]):
+            for part, outcome in zip(parts, outcomes, strict=True):
+                if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
-                pooled = self._spaces[request.weights.shape[1] - 1].mix(
-                    request.weights[span],
+                pooled = self._spaces[part.weights.shape[1] - 1].mix(
+                    part.weights[span],
                     partial(_select, shares, rows),
                     [task.proposals[row] for row in rows.tolist()],
                 )
@@ -89,12 +89,12 @@ class Mixtures:
         return outcomes
 
     def _shares(
-        self, task: TaskTables, requests: Sequence[Request]
+        self, task: TaskTables, parts: Sequence[RoutedRows]
     ) -> Iterator[tuple[Rows, _ByExpert]]:
-        """Chunks of rows, with the probabilities of each expert that some request gives weight."""
+        """Chunks of rows, with the probabilities of each expert that some part gives weight."""
         asked = np.zeros((len(task.ids), len(self.experts)), bool)
-        for request in requests:
-            asked[request.rows, : request.weights.shape[1]] |= request.weights > 0
+        for part in parts:
+            asked[part.rows, : part.weights.shape[1]] |= part.weights > 0
         rows = np.flatnonzero(asked.any(axis=1))
         # Only one row group of each cell is in memory, however large the task.
         for group in np.unique(rows // ROW_GROUP):

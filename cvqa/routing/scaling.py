@@ -1,10 +1,12 @@
 """Temperature and vector scaling of one expert's logits (Guo et al., 2017), for soft targets."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self, get_args
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, FiniteFloat
+from pydantic.dataclasses import dataclass
 from scipy.optimize import brentq, minimize
 
 from cvqa.core.errors import CvqaError
@@ -27,20 +29,15 @@ class Scaling:
     """
 
     kind: ScalingKind = "none"
-    temperature: float = 1.0
+    temperature: Annotated[FiniteFloat, Field(gt=0)] = 1.0
     at_bound: bool = False
     rows: int = 0
-    scale: tuple[float, ...] = ()
-    bias: tuple[float, ...] = ()
+    scale: tuple[FiniteFloat, ...] = ()
+    bias: tuple[FiniteFloat, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.kind not in get_args(ScalingKind):
-            choices = ", ".join(get_args(ScalingKind))
-            raise CvqaError(f"Unknown scaling {self.kind!r}: choose one of {choices}.")
-        if not (0 < self.temperature < np.inf and np.isfinite(self.scale + self.bias).all()):
-            raise CvqaError("A scaling needs a positive temperature and finite scales and biases.")
         if len(self.scale) != len(self.bias):
-            raise CvqaError("A scaling needs as many scales as biases.")
+            raise ValueError("a scaling needs as many scales as biases")
 
     def apply(self, logits: ArrayLike) -> Floats:
         """Scaled logits, [..., V]. An entry of -inf stays -inf."""
@@ -54,23 +51,6 @@ class Scaling:
         present = ~np.isneginf(tempered)
         scaled = _log_softmax(tempered, present) * np.array(self.scale) + np.array(self.bias)
         return np.where(present, scaled, -np.inf)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"scale": list(self.scale), "bias": list(self.bias)}
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Self:
-        try:
-            return cls(
-                kind=record["kind"],
-                temperature=float(record["temperature"]),
-                at_bound=bool(record["at_bound"]),
-                rows=int(record["rows"]),
-                scale=tuple(map(float, record["scale"])),
-                bias=tuple(map(float, record["bias"])),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise CvqaError(f"A saved scaling is damaged: {error!r}") from error
 
 
 def fit_scaling(kind: ScalingKind, logits: ArrayLike, targets: ArrayLike) -> Scaling:

@@ -29,7 +29,7 @@ _FIELD_ADVICE = {
 
 
 @dataclass
-class Problem:
+class ErrorReply:
     """Why a request was refused."""
 
     detail: str
@@ -104,7 +104,7 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
 
 
 def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem} for status in statuses}
+    return {status: {"model": ErrorReply} for status in statuses}
 
 
 def _build_page() -> tuple[str, str]:

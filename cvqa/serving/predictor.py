@@ -16,13 +16,13 @@ from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.experts.heads import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
-from cvqa.routing.calibration import Calibration
+from cvqa.routing.calibration import Calibrations
 from cvqa.routing.pooling import AnswerSpace, keep_top
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import Answer, rank_alternatives
 from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
-from cvqa.storage.files import read_record, reading
+from cvqa.storage.files import reading
 
 _ALTERNATIVES = 4
 
@@ -35,9 +35,9 @@ class Predictor:
     ) -> None:
         self._manifest, self._tasks = manifest, list(manifest.tasks)
         self._router = Router.load(folder / ROUTER)
-        with reading(path := folder / CALIBRATION, KeyError):
-            steps = read_record(path)["steps"]
-            self._steps = [Calibration.from_json(steps[task]) for task in self._tasks]
+        steps = Calibrations.read(path := folder / CALIBRATION).steps
+        with reading(path, KeyError):
+            self._steps = [steps[task] for task in self._tasks]
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
             self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)

@@ -20,7 +20,7 @@ from cvqa.metrics import continual
 from cvqa.metrics.long_tail import main_answer, per_answer_weights
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
-from cvqa.routing.calibration import Calibration
+from cvqa.routing.calibration import Calibrations
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -48,9 +48,9 @@ def load(path):
 
 
 def our_answers(project):
-    steps = read_record(project / layout.CALIBRATION)["steps"]
+    steps = Calibrations.read(project / layout.CALIBRATION).steps
     routers = [Router.load(project / layout.router_file(task)) for task in TASKS]
-    calibrations = [Calibration.from_json(steps[task]) for task in TASKS]
+    calibrations = [steps[task] for task in TASKS]
     inputs = ["question", "fused"]
     return predict_stream(Tables(project), routers, calibrations, inputs, 3, HELD_OUT)
 

@@ -1,10 +1,8 @@
-import json
-
 import numpy as np
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.routing.abstention import Threshold, choose_threshold, images_needed
+from cvqa.routing.abstention import choose_threshold, images_needed
 
 
 def calibrated(images, questions=1, seed=0):
@@ -82,15 +80,6 @@ def test_the_stated_number_of_images_is_what_a_perfect_model_needs(risk, delta):
     assert (short.value, short.rows, short.images) == (None, 4 * (needed - 1), needed - 1)
     assert f"at least {needed} images" in short.reason
     assert "Too few" in perfect(0).reason
-
-
-def test_json_round_trip():
-    for threshold in (choose_threshold(*calibrated(n), 0.3, 0.1) for n in (5, 400)):
-        record = json.loads(json.dumps(threshold.to_json(), allow_nan=False))
-        assert Threshold.from_json(record) == threshold
-    for damaged in ({}, record | {"value": 7}):
-        with pytest.raises(CvqaError, match="damaged"):
-            Threshold.from_json(damaged)
 
 
 @pytest.mark.parametrize(("risk", "delta", "name"), [(0, 0.1, "risk"), (0.1, 1, "delta")])

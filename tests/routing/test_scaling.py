@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
 from cvqa.core.errors import CvqaError
-from cvqa.routing.scaling import MAX_TEMPERATURE, MIN_TEMPERATURE, Scaling, fit_scaling
+from cvqa.routing.scaling import MAX_TEMPERATURE, MIN_TEMPERATURE, fit_scaling
 
 
 def calibrated(rows, answers, seed=0):
@@ -93,13 +91,8 @@ def test_a_row_with_no_columns_stays_so():
     assert np.isneginf(scaling.apply([-np.inf, -np.inf])).all()
 
 
-def test_json_round_trip():
+def test_a_scaling_refuses_logits_of_another_width():
     scaling = fit_scaling("vector", *calibrated(30, 4))
-    record = json.loads(json.dumps(scaling.to_json(), allow_nan=False))
-    assert Scaling.from_json(record) == scaling
-    for damage in ({"temperature": 0}, {"bias": [1]}, {"scale": None}, {"kind": "matrix"}):
-        with pytest.raises(CvqaError, match="scaling"):
-            Scaling.from_json(record | damage)
     with pytest.raises(CvqaError, match="for 4 answers, not 5"):
         scaling.apply(np.zeros((1, 5)))
 

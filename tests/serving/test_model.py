@@ -16,7 +16,6 @@ from cvqa import CvqaError
 from cvqa.backbones.blip import Blip
 from cvqa.data.images import load_image
 from cvqa.experts.runner import ExpertRunner
-from cvqa.routing.abstention import Threshold
 from cvqa.routing.pooling import keep_top
 from cvqa.serving.answer import rank_alternatives
 from cvqa.serving.inputs import image_file
@@ -163,7 +162,7 @@ def test_a_threshold_splits_the_answers(smoke_project, model_copy, pairs):
     ordered = np.sort(probability)
     threshold = ordered[(gap := np.diff(ordered).argmax()) : gap + 2].mean()
     manifest, record = read_manifest(model_copy), read_record(model_copy / "calibration.json")
-    record["steps"]["count"]["threshold"] = Threshold(threshold, 9, 9).to_json()
+    record["steps"]["count"]["threshold"] = {"value": threshold, "rows": 9, "images": 9}
     write_record(model_copy / "calibration.json", record)
     seal(model_copy, manifest.model_copy(update={"risk": 0.2}))
     answers = cvqa.load(model_copy, device="cpu").ask_many(pairs)
