@@ -27,6 +27,7 @@ stream:
   list_separator: '|'             # What parts several answers or options in one cell
   task_from: auto                 # auto, column, file, wording, image_map, supercategory or object_group
   wording: null                   # Task to the words that open its questions; null uses VQACL's ten tasks
+  trust_question_type: true       # Take any question_type column for VQA v2's, when tasks come from wording
   image_map: null                 # File that gives each image a domain or a COCO category
   novel:                          # VQACL's novel-composition test
     group: null                   # Object group (1 to 5) kept out of training; needs image_map

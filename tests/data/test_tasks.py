@@ -4,10 +4,13 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.dataset import load_dataset
 from cvqa.data.params import StreamParams
 from cvqa.data.tasks.discover import find_tasks
 from cvqa.data.tasks.labels import SAFE_ID, task_id
-from tests.data.samples import csv_text, params, read, sizes, table, write, write_table
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import PARAMS_FILE, read_section
+from tests.data.samples import content, csv_text, params, read, sizes, table, write, write_table
 
 
 def asking(*questions):
@@ -52,7 +55,7 @@ def test_spellings_of_a_label_are_merged_or_pointed_out(tmp_path):
     rows = table(["Color", "color", "color", "color."], images=1)
     dataset = read(write(tmp_path / "a.csv", csv_text(rows)))
     assert sizes(dataset) == {"color": 3, task_id("color."): 1}
-    assert dataset.log.warnings == [
+    assert dataset.log.warnings[:2] == [
         "The labels 'color' (2 rows), 'Color' (1 row) were read as one task, color.",
         "The labels 'color' and 'color.' were read as two tasks.",
     ]
@@ -113,6 +116,43 @@ def test_without_a_task_column_the_longest_opening_decides(tmp_path):
     assert sizes(read(path, wording={"how": ["how"], "rest": [""]})) == {"how": 2, "rest": 4}
     with pytest.raises(CvqaError, match="to both a and b"):
         read(path, wording={"a": ["is"], "b": ["Is"]})
+
+
+def typed(**types):
+    questions = {"how": "How many pins?", "what": "What colour is it?", "odd": "What's this?"}
+    return csv_text(
+        [
+            {"image": "a.png", "question": questions[name], "answer": "x", "question_type": kind}
+            for name, kind in types.items()
+        ]
+    )
+
+
+@pytest.mark.parametrize(("how", "what"), [("How", "What"), ("how", "what is"), ("number", "look")])
+def test_question_types_that_are_not_vqas_leave_the_tasks_to_the_wording(tmp_path, how, what):
+    dataset = read(write(tmp_path / "a.csv", typed(how=how, what=what)))
+    assert sizes(dataset) == {"count": 1, "color": 1}
+    assert "question_type" not in dataset.log.warnings[0]
+
+
+def test_a_table_copied_from_vqa_keeps_its_published_tasks(tmp_path):
+    path = write(tmp_path / "a.csv", typed(how="how many", what="what", odd="none of the above"))
+    dataset = read(path)
+    assert sizes(dataset) == {"recognition": 1, "count": 1, "subcategory": 1}
+    assert "as its column 'question_type' gives them" in dataset.log.warnings[0]
+
+
+def test_a_project_from_before_the_setting_keeps_its_tasks_and_is_told(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "a.csv", typed(how="How", what="What"))
+    write(PARAMS_FILE, "stream:\n  data: a.csv\n  tasks: [recognition]\n")
+    for _ in ("as it was", "upgraded"):
+        older = read_section("stream", StreamParams)
+        dataset = load_dataset(older, older.tasks, tmp_path, open_images=False)
+        assert content(dataset) == [("recognition", "a.png", "What colour is it?", ["x"])]
+        assert "gives 2 rows another task" in dataset.log.warnings[0]
+        update_params(PARAMS_FILE, {}, complete=True)
+    assert "trust_question_type: true" in PARAMS_FILE.read_text()
 
 
 def test_found_tasks_keep_their_order_and_leave_out_small_ones(tmp_path, capsys):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from cvqa.data.image_files.names import image_key
 from cvqa.data.params import StreamParams, TaskRule
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile
-from cvqa.data.parsing.records import BadRow, Log, Record
+from cvqa.data.parsing.records import BadRow, Log, Record, count
 from cvqa.data.tasks import published
 from cvqa.data.tasks.labels import fold
 
@@ -49,7 +49,7 @@ class Rules:
             case "wording" if self.params.wording:
                 return _by_openings(self.params.wording), list(self.params.wording)
             case "wording":
-                return _by_vqa_type, published.VQACL_TASKS
+                return partial(_by_vqa_type, self._goes_by_type(file)), published.VQACL_TASKS
             case "image_map":
                 return lambda record: self._look_up(self.domains, record), published.DOMAINS
             case "supercategory":
@@ -71,11 +71,32 @@ class Rules:
         if source.partition_task or named:
             return "file"
         if file.format != "vqa_v2":
+            basis = "the opening words of its questions"
+            if self._goes_by_type(file):
+                basis += f", as its column {file.columns['question_type']} gives them"
             self.log.warn(
-                f"{source.path.name} has no task column, so its tasks come from the opening words "
-                "of its questions. To choose, set stream.columns.task or stream.task_from."
+                f"{source.path.name} has no task column, so its tasks come from {basis}. "
+                "To choose, set stream.columns.task or stream.task_from."
             )
         return "wording"
+
+    def _goes_by_type(self, file: DataFile) -> bool:
+        """Whether the file's question types stand in for the opening words of its questions."""
+        if "question_type" not in file.columns:
+            return False
+        if (file.format in FORMATS and FORMATS[file.format].vqa_v2) or _has_vqa_types(file):
+            return True
+        if not self.params.trust_question_type:
+            return False
+        moved = sum(_vqa_task(True, row) != _vqa_task(False, row) for row in file.records)
+        if moved:
+            self.log.warn(
+                f"In {file.source.path.name}, the column {file.columns['question_type']} gives "
+                f"{count(moved, 'row')} another task than their opening words do, or none. To go "
+                "by the words, set stream.trust_question_type=false, and list the tasks that "
+                "`cvqa check` then finds."
+            )
+        return bool(moved)
 
     @cached_property
     def domains(self) -> dict[str, str]:
@@ -152,10 +173,27 @@ def _by_openings(wording: dict[str, list[str]]) -> Rule:
 _vqa_type = _opening_matcher(list(published.VQACL_TASK_OF_TYPE))
 
 
-def _by_vqa_type(record: Record) -> str:
+def _has_vqa_types(file: DataFile) -> bool:
+    """VQA v2's type is the longest listed opening. Other sets give the first word, or a topic."""
+    types = published.VQACL_TASK_OF_TYPE
+    stated = [
+        (kind, record.question)
+        for record in file.records
+        if (kind := (record.question_type or "").lower()) in types
+    ]
+    longer = {kind: tuple(f"{k} " for k in types if k.startswith(f"{kind} ")) for kind in types}
+    cut_short = sum(question.lower().startswith(longer[kind]) for kind, question in stated)
+    return any(" " in kind for kind, _ in stated) and cut_short <= len(stated) / 100
+
+
+def _vqa_task(by_type: bool, record: Record) -> str | None:
     kind = (record.question_type or "").lower()
-    if kind not in published.VQACL_TASK_OF_TYPE:
+    if not by_type or kind not in published.VQACL_TASK_OF_TYPE:
         kind = _vqa_type(record.question) or published.UNTYPED
-    if task := published.VQACL_TASK_OF_TYPE[kind]:
+    return published.VQACL_TASK_OF_TYPE[kind]
+
+
+def _by_vqa_type(by_type: bool, record: Record) -> str:
+    if task := _vqa_task(by_type, record):
         return task
-    raise NoTask(f"question type {kind!r} is in none of the ten tasks")
+    raise NoTask("question type 'how' is in none of the ten tasks")

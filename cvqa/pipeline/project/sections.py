@@ -11,6 +11,8 @@ from cvqa.core.section import Block, validate
 from cvqa.storage.files import reading
 
 PARAMS_FILE = Path("params.yaml")
+# What a params.yaml that predates a key meant by its silence, where that is not the default.
+_WHEN_ABSENT = {"stream": {"trust_question_type": True}}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -18,6 +20,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         values = YAML(typ="safe", pure=True).load(path) or {}
     if not isinstance(values, dict):
         raise CvqaError(f"{path} must hold `key: value` pairs.")
+    for name, older in _WHEN_ABSENT.items():
+        if path.name == PARAMS_FILE.name and isinstance(values.get(name), dict):
+            values[name] = older | values[name]
     return values
 
 
