@@ -12,11 +12,13 @@ from cvqa.choice.data_params import OWN_SETTINGS, ChoiceDataParams, Use
 from cvqa.core.errors import CvqaError
 from cvqa.data.choices.params import AnswerForm
 from cvqa.data.choices.reading import read_choice_file
+from cvqa.data.corrections import Corrections
 from cvqa.data.dataset import holds_vqa_v2, name_images, reject_repeated_ids, with_scenes
 from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.reading import DataFile, read_files
 from cvqa.data.parsing.records import BadRow, Log, Record
+from cvqa.data.repeats import find_repeats
 from cvqa.data.tasks.grouping import TaskRecords
 from cvqa.data.tasks.labels import fold, task_id
 from cvqa.data.tasks.rules import NoTask, Rules
@@ -66,6 +68,8 @@ def load_sets(
         by_format = defaultdict(list)
         for file in _read(reading, params.answer_as, log, unpack_to):
             by_format[file.format].append(file)
+        unsorted = [r for files in by_format.values() for file in files for r in file.records]
+        corrections = Corrections({"": unsorted}, stream, log)
         taken = set(params.sets)
         for files in by_format.values():
             name = _name(files) if stream.data else "scenes"
@@ -75,6 +79,8 @@ def load_sets(
             found = QuestionSet(name, "both", files, [], generated=not stream.data)
             _prepare(found, reading, log, open_images)
             sets.append(found)
+        corrections.apply(among_options=True)
+        corrections.report({found.name: found.records for found in sets})
     for name, further in sorted(params.sets.items()):
         reading = further.reading(stream)
         if further.use == "test":
@@ -88,6 +94,8 @@ def load_sets(
             message = re.sub(setting, f"choice_data.sets.{name}.", str(error))
             raise CvqaError(f"choice_data.sets.{name}: {message}") from None
         sets.append(found)
+    for found in sets:
+        find_repeats({found.name: found.records}, "auto", log)
     return sets
 
 

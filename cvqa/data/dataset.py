@@ -5,11 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from cvqa.data.corrections import Corrections
 from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile, read_files
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
+from cvqa.data.repeats import Repeats, find_repeats
 from cvqa.data.tasks.grouping import TaskRecords, group_by_task, withhold_novel_group
 from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE
 from cvqa.data.tasks.splits import assign_splits, describe_shared, shared_images, why_unusable
@@ -26,6 +28,8 @@ class Dataset:
     absent: str | None  # says which wanted tasks the data lacks
     overlap: str | None  # says that splits share images, unless that was allowed
     unusable: dict[str, str]  # task id to the reason
+    corrections: Corrections
+    repeats: Repeats
 
     @property
     def records(self) -> list[Record]:
@@ -75,6 +79,7 @@ def load_dataset(
             "stand. For multiple choice, use --preset cogr."
         )
     tasks = group_by_task(files, params, log)
+    corrections = Corrections(_by_task(tasks), params, log)
     absent = None
     if wanted is not None:
         absent = _account_for_others(tasks, wanted, log)
@@ -84,11 +89,14 @@ def load_dataset(
         attach_images(records, log)
     else:
         name_images(records)
+    corrections.apply()
     for task in tasks.values():
         task.drop_rejected()
         reject_repeated_ids(task, log)
     cut = assign_splits(tasks, params, log)
     withhold_novel_group(tasks, params, log)
+    corrections.report(_by_task(tasks))
+    repeats = find_repeats(_by_task(tasks), params.scoring, log)
 
     shared = shared_images(tasks)
     if shared and params.allow_shared_images:
@@ -105,6 +113,8 @@ def load_dataset(
         absent=absent,
         overlap=describe_shared(shared) if shared and not params.allow_shared_images else None,
         unusable={name: reason for name, reason in reasons.items() if reason},
+        corrections=corrections,
+        repeats=repeats,
     )
 
 
@@ -116,6 +126,10 @@ def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:
     else:  # With bad rows mended, a task might be large enough.
         found += dataset.unusable.values()
     return [message for message in found if message]
+
+
+def _by_task(tasks: dict[str, TaskRecords]) -> dict[str, list[Record]]:
+    return {name: task.records for name, task in tasks.items()}
 
 
 def _is_quiz(file: DataFile) -> bool:

@@ -46,6 +46,8 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         },
         "answer_overlap": _overlap(known),
         "shared_images": dataset.shared_images,
+        **dataset.repeats.describe(),
+        **dataset.corrections.describe(),
         "left_out": dict(log.left_out),
         "warnings": log.warnings,
         "bad_rows": [asdict(problem) for problem in log.sorted_problems()],

@@ -8,6 +8,7 @@ from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey import RARE_BELOW
 
 _PAIRS_SHOWN = 5
+_CONTRADICTIONS_SHOWN = 20
 _LEGEND = f"""\
 answers   distinct training answers
 covered   test questions with an answer that the task's training rows have
@@ -29,6 +30,7 @@ def format_survey(survey: dict[str, Any]) -> str:
         [opening, *column_lines(survey["files"])],
         [_table(details), "", _LEGEND] if details else [],
         ["Tasks whose answers overlap most:", *overlap] if overlap else [],
+        _contradictions(survey["contradictions"]),
         _as_choices(survey["choice"]) if "choice" in survey else [],
     ]
     return with_verdict(survey, blocks)
@@ -53,6 +55,19 @@ def with_verdict(
         notes += ["  {file}, {unit} {row}: {cause}".format(**row) for row in survey["bad_rows"]]
     verdict = [ready if survey["ready"] else "Not ready to learn.", *survey["obstacles"]]
     return "\n\n".join("\n".join(block) for block in [*blocks, notes, verdict] if block)
+
+
+def _contradictions(found: list[dict[str, Any]]) -> list[str]:
+    lines = ["Rows that disagree:"] if found else []
+    for question in found[:_CONTRADICTIONS_SHOWN]:
+        lines.append(f"  {quote(question['question'])} about {quote(question['image'])}")
+        lines += [
+            f"    {row['file']}, {row['unit']} {row['row']}: {quote('|'.join(row['answers']))}"
+            for row in question["rows"]
+        ]
+    if len(found) > _CONTRADICTIONS_SHOWN:
+        lines.append(f"  and {len(found) - _CONTRADICTIONS_SHOWN:,} more, which --json lists")
+    return lines
 
 
 def _as_choices(choice: dict[str, Any]) -> list[str]:

@@ -28,6 +28,11 @@ def base_name(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[2]
 
 
+def folder_names(name: str) -> list[str]:
+    """The folders in a name, without case."""
+    return _parts(name)[:-1]
+
+
 def image_key(name: str) -> str:
     """The name without folder, case or suffix; for a COCO image, its id."""
     stem, dot, suffix = _fold(base_name(name)).rpartition(".")
@@ -72,7 +77,7 @@ class ImageFinder:
             return exact
         if named := [exact for root in self._roots if (exact := root / name) in files]:
             return self._the_one(name, named)
-        folders = _parts(name)[:-1]
+        folders = folder_names(name)
         if folders:
             files = self._by_folder[key, folders[-1]] | self._by_folder[key, ""]
         fits = {path: fit for path in files if (fit := self._fit(name, path))}

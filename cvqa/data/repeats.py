@@ -1,0 +1,110 @@
+"""Rows that ask one question about one image again, and those whose answers then disagree."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from cvqa.data.parsing.records import Log, Record, count, quote
+from cvqa.metrics.params import Scoring, task_choice
+from cvqa.metrics.rules import ScoringRule, choose_rule, strictest
+
+Item = TypeVar("Item")
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Repeats:
+    rows: int  # besides the first row of each question
+    contradictions: list[list[Record]]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "repeated_rows": self.rows,
+            "contradictions": [
+                {
+                    "image": group[0].image_name,
+                    "question": group[0].question,
+                    "rows": [
+                        {
+                            "file": str(r.source.path),
+                            "unit": r.unit,
+                            "row": r.row,
+                            "answers": r.answers,
+                        }
+                        for r in group
+                    ],
+                }
+                for group in self.contradictions
+            ],
+        }
+
+
+def find_repeats(tasks: Mapping[str, list[Record]], scoring: Scoring, log: Log) -> Repeats:
+    """Warn of repeats, which are kept. Tasks are searched together: a model is told no task."""
+    first: dict[tuple[str, ...], tuple[str, Record]] = {}
+    groups: dict[tuple[str, ...], list[tuple[str, Record]]] = {}
+    for name, records in tasks.items():
+        for record in records:
+            asked = (record.image, question_key(record.question), *sorted(record.options or ()))
+            if (earlier := first.setdefault(asked, (name, record)))[1] is not record:
+                groups.setdefault(asked, [earlier]).append((name, record))
+
+    @cache
+    def rule(name: str) -> ScoringRule:
+        return choose_rule(task_choice(scoring, name), (row.answers for row in tasks[name]))
+
+    repeated, contradictions = [], []
+    # By name, so that the warnings do not depend on the order of the rows.
+    for group in sorted(groups.values(), key=lambda group: min(_subject(r) for _, r in group)):
+        key = strictest(rule(name) for name, _ in group).key
+        repeated.append(records := [record for _, record in group])
+        if not set.intersection(*(_commonest(record, key) for record in records)):
+            contradictions.append(records)
+    repeats = Repeats(sum(map(len, repeated)) - len(repeated), contradictions)
+    if repeated:
+        log.warn(
+            f"Rows that repeat another row's image and question: {repeats.rows:,}, such as "
+            f"{_question(repeated[0])}. Each is kept, so such a question counts more than once "
+            "in training and in scores."
+        )
+    if contradictions:
+        log.warn(
+            f"Repeated rows disagree on the answer to {count(len(contradictions), 'question')}: "
+            f"{listed(contradictions, _disagreement)}. `cvqa check` gives their rows. Mend them, "
+            "or put the right answers in a file and name it in stream.corrections."
+        )
+    return repeats
+
+
+def question_key(question: str) -> str:
+    """Equal for questions that differ only in case, spacing or a closing mark."""
+    return " ".join(question.casefold().split()).rstrip("?. ")
+
+
+def listed(items: Sequence[Item], show: Callable[[Item], str]) -> str:
+    """The first few items, for a warning."""
+    more = f"; and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
+    return "; ".join(map(show, items[:_SHOWN])) + more
+
+
+def _commonest(record: Record, key: Callable[[str], str]) -> set[str]:
+    votes = Counter(map(key, record.answers))
+    most = max(votes.values())
+    return {answer for answer in votes if votes[answer] == most}
+
+
+def _subject(record: Record) -> tuple[str, str]:
+    return record.image_name, record.question
+
+
+def _question(group: list[Record]) -> str:
+    image, question = min(map(_subject, group))
+    return f"{quote(question, 60)} about {quote(image, 40)}"
+
+
+def _disagreement(group: list[Record]) -> str:
+    answers = sorted({min(_commonest(record, str)) for record in group})
+    return f"{_question(group)} ({' or '.join(quote(answer, 30) for answer in answers[:_SHOWN])})"
