@@ -3,19 +3,41 @@
 from pathlib import Path
 
 from cvqa.report import drawing
-from cvqa.report.comparison_tables import SWEEP_STEM
-from cvqa.report.dvc_plot import ACCURACY_MATRIX
+from cvqa.report.chapters import (
+    accuracy,
+    baselines,
+    confidence,
+    examples,
+    long_tail,
+    record,
+    routing,
+    studies,
+)
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
 from cvqa.report.parts import Report
-from cvqa.report.publishing import publish
-from cvqa.report.sections import find_sections
+from cvqa.report.publishing import TEMPLATES, publish
 from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings
 from cvqa.storage import layout
-from cvqa.storage.files import write_json
+from cvqa.storage.files import write_text
 
 PLOT_TEMPLATE = layout.REPORTS / "accuracy_matrix.vl.json"
+"""A heat map for `dvc plots show`, none of whose own templates can draw a matrix of values.
+
+It is copied into the project with each report, so that it never lags behind an upgrade of cvqa.
+"""
+_CHAPTERS = (
+    accuracy.chapter,
+    baselines.chapter,
+    long_tail.chapter,
+    confidence.chapter,
+    routing.chapter,
+    confidence.withholding_chapter,
+    studies.chapter,
+    examples.chapter,
+    record.chapter,
+)
 _SHORT_FORM = (
     *("methods", "tasks", "comparison", "comparison_variants"),
     *("long_tail", "abstention", "claims"),
@@ -30,11 +52,11 @@ def write_report(root: Path, params: ReportedParams) -> None:
             f"{params.backbone.name} on {tasks}; {evidence.size}.",
             find_verdicts(evidence),
             find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
-            find_sections(evidence),
+            [chapter(evidence) for chapter in _CHAPTERS],
         )
         publish(root, report, params.report.figure_formats, _is_short)
-    write_json(root / PLOT_TEMPLATE, ACCURACY_MATRIX)
+    write_text(root / PLOT_TEMPLATE, (TEMPLATES / PLOT_TEMPLATE.name).read_text(encoding="utf-8"))
 
 
 def _is_short(table: str) -> bool:
-    return table in _SHORT_FORM or table.startswith(SWEEP_STEM)
+    return table in _SHORT_FORM or table.startswith(baselines.SWEEP_STEM)

@@ -16,6 +16,8 @@ from cvqa.metrics.calibration import expected_calibration_error, reliability_bin
 
 # Okabe and Ito's colours. Series also differ in marker, dash or fill, so they survive grey print.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
+UNIT_BINS = np.linspace(0, 1, 21).tolist()
+"""The edges of a histogram of values between 0 and 1."""
 
 _STYLE = {
     "axes.spines.right": False,

@@ -15,6 +15,9 @@ from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
 
+RIGHT = 0.5
+"""The least VQA score of an answer that is called right."""
+
 
 class Evidence:
     def __init__(self, root: Path, params: ReportedParams) -> None:

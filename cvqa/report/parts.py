@@ -1,13 +1,14 @@
 """What any report is made of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from cvqa.report.drawing import Chart
-from cvqa.report.table import Table
+from cvqa.report.table import Number, Table
 
 Tone = Literal["good", "unclear", "bad"]
+Part = Table | Chart
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,11 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A table or a chart. A folded table is hidden until the reader opens it."""
+class Chapter:
+    """An empty one is left out of the page."""
 
-    table: Table | None = None
-    chart: Chart | None = None
-    folded: bool = False
-
-
-@dataclass(frozen=True)
-class Section:
     title: str
-    parts: list[Part] = field(default_factory=list)
+    parts: Sequence[Part] = ()
     examples: Sequence[Any] = ()
 
 
@@ -40,4 +34,11 @@ class Report:
     """The model and the data, in one sentence."""
     verdicts: Sequence[Verdict]
     warnings: Sequence[str]
-    sections: Sequence[Section]
+    chapters: Sequence[Chapter]
+
+
+def tone_of(lead: Number | None) -> Tone:
+    """A lead counts, for or against, only if its interval excludes 0."""
+    if lead is None or not lead.excludes_zero:
+        return "unclear"
+    return "good" if lead.value > 0 else "bad"

@@ -1,15 +1,20 @@
 """Writing a report: the page, its figures and tables as files, and the short form."""
 
+import base64
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from cvqa.report.formats import FORMATS
-from cvqa.report.markdown import results_markdown
-from cvqa.report.page import render_page
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from cvqa.core.escaping import markdown_text
+from cvqa.report.drawing import Chart
+from cvqa.report.formats import FORMATS, markdown
 from cvqa.report.parts import Report
+from cvqa.report.table import Table
 from cvqa.storage import layout
 from cvqa.storage.files import atomic, write_text
 
+TEMPLATES = Path(__file__).with_name("templates")
 PAGE = layout.REPORTS / "index.html"
 FIGURES = layout.REPORTS / "figures"
 TABLES = layout.REPORTS / "tables"
@@ -19,9 +24,9 @@ def publish(
     root: Path, report: Report, formats: Sequence[str], is_short: Callable[[str], bool]
 ) -> None:
     """Call it inside `drawing.style()`. `is_short` picks the short form's tables by name."""
-    parts = [part for section in report.sections for part in section.parts]
-    figures = {part.chart.name: part.chart.render(formats) for part in parts if part.chart}
-    tables = [part.table for part in parts if part.table]
+    parts = [part for chapter in report.chapters for part in chapter.parts]
+    figures = {part.name: part.render(formats) for part in parts if isinstance(part, Chart)}
+    tables = [part for part in parts if isinstance(part, Table)]
     _write_folder(
         root / FIGURES,
         {f"{name}.{kind}": files[kind] for name, files in figures.items() for kind in formats},
@@ -30,11 +35,35 @@ def publish(
         root / TABLES,
         {f"{t.name}.{kind}": write(t).encode() for t in tables for kind, write in FORMATS.items()},
     )
-    short = [table for table in tables if is_short(table.name)]
-    write_text(root / layout.RESULTS, results_markdown(report.verdicts, report.warnings, short))
-    write_text(
-        root / PAGE, render_page(report, {name: files["svg"] for name, files in figures.items()})
+    write_text(root / layout.RESULTS, _short_form(report, [t for t in tables if is_short(t.name)]))
+    write_text(root / PAGE, _page(report, {name: files["svg"] for name, files in figures.items()}))
+
+
+def _page(report: Report, images: Mapping[str, bytes]) -> str:
+    """`images` holds each chart's SVG, by its name."""
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["chart"] = lambda part: isinstance(part, Chart)
+    chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
+    page = environment.get_template("page.html")
+    return page.render(vars(report), chapters=chapters, images=images)
+
+
+def _short_form(report: Report, tables: Sequence[Table]) -> str:
+    """In Markdown, for a terminal or a pull request."""
+    parts = ["# Results\n", "Ranges are 95% intervals, resampled by image.\n"]
+    for verdict in report.verdicts:
+        text = markdown_text(f"{verdict.answer}. {verdict.reasons}")
+        parts.append(f"**{verdict.question}** {text}\n")
+    if report.warnings:
+        parts += ["## Warnings\n", "".join(f"- {markdown_text(w)}\n" for w in report.warnings)]
+    return "\n".join([*parts, *map(markdown, tables)])
 
 
 def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

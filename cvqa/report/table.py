@@ -63,6 +63,8 @@ class Table:
     caption: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    folded: bool = False
+    """On the page, it is hidden until the reader opens it."""
 
     @property
     def numeric(self) -> list[bool]:

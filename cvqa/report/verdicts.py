@@ -5,7 +5,7 @@ from typing import Any
 
 from cvqa.analysis.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Verdict
+from cvqa.report.parts import Verdict, tone_of
 from cvqa.report.table import Number, with_interval
 
 # How far ECE may lie above that of a calibrated model.
@@ -44,12 +44,13 @@ def judge_accuracy(
     elif metrics["common"]["micro_accuracy"] > metrics["micro_accuracy"]:
         floor = metrics["common"]["micro_accuracy"]
         reasons += f" But each task's most common answer alone would score {floor:.1f}."
-    question = f"Is it better than {name}?"
-    if lead is None or not lead.excludes_zero:
-        return Verdict(question, "No clear difference", "unclear", reasons)
-    if lead.value > 0:
-        return Verdict(question, f"Yes, by {lead.value:.1f} points", "good", reasons)
-    return Verdict(question, f"No, it is {-lead.value:.1f} points worse", "bad", reasons)
+    gap, tone = f"{abs(lead.value) if lead else 0:.1f} points", tone_of(lead)
+    answers = {
+        "good": f"Yes, by {gap}",
+        "unclear": "No clear difference",
+        "bad": f"No, it is {gap} worse",
+    }
+    return Verdict(f"Is it better than {name}?", answers[tone], tone, reasons)
 
 
 def judge_baselines(baselines: Mapping[str, Baseline], memory: int) -> Verdict | None:

@@ -10,8 +10,9 @@ from cvqa.storage.archive import Archive, retirement_notes
 from cvqa.storage.files import read_record
 from cvqa.storage.parquet import read_notes, read_table
 
-_FEW_QUESTIONS, _SMALL_TEST_SET = 30, 200
-_MISROUTED_POINTS = 10
+TINY_BACKBONE = "The backbone is a tiny random model: the figures only show that the pipeline runs."
+SMALL_TEST_SET = 200
+_FEW_QUESTIONS, _MISROUTED_POINTS = 30, 10
 
 
 def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
@@ -27,10 +28,10 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
 
 def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterator[str]:
     if backbone in TINY_MODELS:
-        yield "The backbone is a tiny random model: the figures only show that the pipeline runs."
+        yield TINY_BACKBONE
     if stream["generated"]:
         yield "The data is generated, with simulated annotators."
-    if _saw_the_data(stream, backbone):
+    if saw_the_data(stream, backbone):
         yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
     yield from stream["warnings"]
     for reason, count in stream["left_out"].items():
@@ -53,7 +54,7 @@ def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> I
 
 
 def task_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    if (total := sum(found["questions"] for found in tasks.values())) < _SMALL_TEST_SET:
+    if (total := sum(found["questions"] for found in tasks.values())) < SMALL_TEST_SET:
         yield f"The test set is tiny ({total}), so only large differences mean anything."
     if few := [task for task, found in tasks.items() if found["questions"] < _FEW_QUESTIONS]:
         yield (
@@ -82,7 +83,7 @@ def _about_calibration(
     threshold = list(steps.values())[-1]["threshold"]
     if threshold and threshold["reason"]:
         yield f"The model abstains on every question. {threshold['reason']}"
-    elif threshold and (stream["shared_images"] or _saw_the_data(stream, backbone)):
+    elif threshold and (stream["shared_images"] or saw_the_data(stream, backbone)):
         yield (
             "The abstention guarantee may not hold on new images: its threshold was chosen on "
             "images that the model may have trained on."
@@ -107,5 +108,6 @@ def _stale_routers(root: Path, tasks: list[str]) -> Iterator[str]:
             )
 
 
-def _saw_the_data(stream: Mapping[str, Any], backbone: str) -> bool:
-    return bool(stream["vqa_v2"]) and "blip-vqa" in backbone.lower()
+def saw_the_data(summary: Mapping[str, Any], backbone: str) -> bool:
+    """Whether the backbone is known to have trained on this stream or set of questions."""
+    return bool(summary["vqa_v2"]) and "blip-vqa" in backbone.lower()

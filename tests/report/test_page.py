@@ -15,11 +15,11 @@ from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.report.chapters.confidence import abstention
+from cvqa.report.chapters.examples import find_examples
 from cvqa.report.evidence import Evidence
-from cvqa.report.examples import find_examples
 from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
-from cvqa.report.result_tables import abstention
 from cvqa.report.warnings import find_warnings
 from cvqa.storage import layout
 from cvqa.storage.files import read_record, write_json, write_record

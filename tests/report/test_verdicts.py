@@ -1,6 +1,6 @@
 import pytest
 
-from cvqa.report.examples import choose
+from cvqa.report.chapters.examples import choose
 from cvqa.report.table import Number
 from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting
 from cvqa.report.warnings import task_warnings

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import pyarrow as pa
+
 from cvqa.choice.studies.results import PLAIN, ChoiceResults
 from cvqa.choice.summary import parts_by
 from cvqa.report import drawing
 from cvqa.report.choice import charts, tables
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
-from cvqa.report.parts import Part, Report, Section, Verdict
+from cvqa.report.parts import Chapter, Report, Verdict, tone_of
 from cvqa.report.publishing import publish
 from cvqa.report.table import Number
 from cvqa.storage import layout
@@ -17,46 +19,46 @@ from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
 
 _RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "cosine": "cosine"}
+_ANSWERS = {"good": "Yes", "unclear": "Not measurably", "bad": "No, it hurt"}
 
 
 def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
-    metrics, data = (
-        read_json(root / layout.CHOICE_METRICS),
-        read_record(root / layout.CHOICE_SUMMARY),
-    )
-    predictions, results = (
-        read_table(root / layout.CHOICE_PREDICTIONS),
-        ChoiceResults.read(root / layout.CHOICE_STUDIES),
-    )
+    metrics = read_json(root / layout.CHOICE_METRICS)
+    data = read_record(root / layout.CHOICE_SUMMARY)
+    predictions = read_table(root / layout.CHOICE_PREDICTIONS)
+    results = ChoiceResults.read(root / layout.CHOICE_STUDIES)
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
     with drawing.style():
-        by_category = [tables.categories(name, found) for name, found in sets.items()]
-        accuracy = [tables.sets(metrics), *(table for table in by_category if table.rows[1:])]
-        routes = [
-            charts.experts_by_category(*pair) for pair in parts_by("set", predictions).items()
-        ]
-        studies = [
-            tables.study(name, study, key, len(results.seeds), author)
-            for key in sets
-            for name, study in results.studies.items()
-        ]
-        sections = [
-            Section("Accuracy", list(map(Part, accuracy))),
-            Section("Confidence", [Part(chart=charts.reliability(predictions))]),
-            Section("Routing", [Part(chart=chart) for chart in routes]),
-            Section("Studies", list(map(Part, studies))),
-            Section("Cues", [Part(tables.cues(metrics))]),
-        ]
         report = Report(
             f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
             [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
             [*caveats(data, metrics, backbone), *data["warnings"], *left_out],
-            [section for section in sections if section.parts],
+            _chapters(metrics, predictions, results),
         )
         publish(
             root, report, params.figure_formats, lambda name: name.startswith(("sets", "study"))
         )
+
+
+def _chapters(
+    metrics: tables.Found, predictions: pa.Table, results: ChoiceResults
+) -> list[Chapter]:
+    by_category = [tables.categories(name, found) for name, found in metrics["sets"].items()]
+    accuracy = [tables.sets(metrics), *(table for table in by_category if table.rows[1:])]
+    routes = [charts.experts_by_category(*pair) for pair in parts_by("set", predictions).items()]
+    studies = [
+        tables.study(name, study, key, len(results.seeds), metrics["cues"]["author"])
+        for key in metrics["sets"]
+        for name, study in results.studies.items()
+    ]
+    return [
+        Chapter("Accuracy", accuracy),
+        Chapter("Confidence", [charts.reliability(predictions)]),
+        Chapter("Routing", routes),
+        Chapter("Studies", studies),
+        Chapter("Cues", [tables.cues(metrics)]),
+    ]
 
 
 def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterator[Verdict]:
@@ -79,8 +81,5 @@ def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterato
 
 
 def judge(question: str, lead: Number, reasons: str) -> Verdict:
-    if not lead.excludes_zero:
-        return Verdict(question, "Not measurably", "unclear", reasons)
-    if lead.value > 0:
-        return Verdict(question, "Yes", "good", reasons)
-    return Verdict(question, "No, it hurt", "bad", reasons)
+    tone = tone_of(lead)
+    return Verdict(question, _ANSWERS[tone], tone, reasons)

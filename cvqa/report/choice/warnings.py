@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
-
-_SMALL_TEST_SET = 200
+from cvqa.report.warnings import SMALL_TEST_SET, TINY_BACKBONE, saw_the_data
 
 
 def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) -> Iterator[str]:
     if backbone in TINY_MODELS:
-        yield "The backbone is a tiny random model: the figures only show that the pipeline runs."
+        yield TINY_BACKBONE
     for name, found in data["sets"].items():
         if found["generated"]:
             yield f"The questions of {name} are generated."
@@ -19,13 +18,13 @@ def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) 
                 f"Options in {name} are derived from its other answers, so its figures cannot be "
                 "compared with published ones."
             )
-        if found["vqa_v2"] and "blip-vqa" in backbone.lower():
+        if saw_the_data(found, backbone):
             yield f"BLIP-VQA was trained on VQA v2, so figures on {name} are optimistic."
-        if 0 < found["test"] < _SMALL_TEST_SET:
+        if 0 < found["test"] < SMALL_TEST_SET:
             yield f"{name} has {found['test']} test questions: only large differences count."
         if found["test"] and not found["val"]:
             yield f"Confidence was calibrated on other sets than {name}, and may not hold there."
-    if (rows := sum(found["val"] for found in data["sets"].values())) < _SMALL_TEST_SET:
+    if (rows := sum(found["val"] for found in data["sets"].values())) < SMALL_TEST_SET:
         yield f"Only {rows} validation questions chose the epoch and calibrated the probabilities."
     if data["shared_images"]:
         yield "The splits share images, so the figures are optimistic."

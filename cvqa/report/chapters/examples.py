@@ -13,8 +13,8 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction
 from cvqa.data.images import load_image
 from cvqa.data.rows import read_image_paths
-from cvqa.report.evidence import Evidence
-from cvqa.report.result_charts import RIGHT
+from cvqa.report.evidence import RIGHT, Evidence
+from cvqa.report.parts import Chapter
 from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -44,6 +44,10 @@ class Example:
     @property
     def references(self) -> list[tuple[str, int]]:
         return Counter(self.row["answers"]).most_common()
+
+
+def chapter(evidence: Evidence) -> Chapter:
+    return Chapter("Examples", examples=find_examples(evidence))
 
 
 def find_examples(evidence: Evidence) -> list[Example]:

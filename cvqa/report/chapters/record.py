@@ -8,6 +8,7 @@ from typing import Any
 
 from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.report.evidence import Evidence
+from cvqa.report.parts import Chapter
 from cvqa.report.table import Cell, Table, number
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes
@@ -15,7 +16,11 @@ from cvqa.storage.parquet import read_notes
 _LIBRARIES = ("cvqa", "dvc", "matplotlib", "numpy", "peft", "torch", "transformers")
 
 
-def data(evidence: Evidence) -> Table:
+def chapter(evidence: Evidence) -> Chapter:
+    return Chapter("Record", [_data(evidence), _versions(evidence), _parameters(evidence)])
+
+
+def _data(evidence: Evidence) -> Table:
     counts = {"Train": "train", "Validation": "val", "Test": "test", "Images": "images"}
     found = evidence.stream["tasks"]
     rows: list[list[Cell]] = [
@@ -26,7 +31,7 @@ def data(evidence: Evidence) -> Table:
     return Table("data", "Data", caption, ["Task", "Label", *counts], rows)
 
 
-def versions(evidence: Evidence) -> Table:
+def _versions(evidence: Evidence) -> Table:
     params, first = evidence.params, evidence.tasks[0]
     models = {
         f"Backbone {params.backbone.name}": layout.features_file(first),
@@ -38,11 +43,13 @@ def versions(evidence: Evidence) -> Table:
     return Table("versions", "Versions", caption, ["Part", "Version"], rows)
 
 
-def parameters(evidence: Evidence) -> Table:
+def _parameters(evidence: Evidence) -> Table:
     values = evidence.params.model_dump(mode="json")
     values["baselines"] = _baselines_that_ran(evidence.params.baselines)
     caption = "From params.yaml, with defaults filled in."
-    return Table("parameters", "Parameters", caption, ["Key", "Value"], list(_flatten(values)))
+    return Table(
+        "parameters", "Parameters", caption, ["Key", "Value"], list(_flatten(values)), folded=True
+    )
 
 
 def _baselines_that_ran(params: BaselineParams) -> dict[str, Any]:

@@ -12,15 +12,22 @@ from matplotlib.ticker import NullLocator
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import Details
 from cvqa.metrics.long_tail import GROUPS, group_members
-from cvqa.report.comparison_tables import cells, headers, labelled
+from cvqa.report.chapters.baselines import cells, headers, labelled
 from cvqa.report.drawing import BLUE, ORANGE, Chart, shortened
+from cvqa.report.evidence import Evidence
+from cvqa.report.parts import Chapter
 from cvqa.report.table import Cell, Table, number
 
 _FILLS = dict(zip(GROUPS, (BLUE, "#BBBBBB", ORANGE), strict=True))
 _MOST_COLUMNS, _FLOOR = 5, 0.6  # A bar of one row must rise above the floor of a log axis.
 
 
-def accuracy(details: Details) -> Table:
+def chapter(evidence: Evidence) -> Chapter:
+    details = evidence.comparison
+    return Chapter("Long tail", [_accuracy(details), _distribution(details), _tasks(details)])
+
+
+def _accuracy(details: Details) -> Table:
     keys = [*(f"{group}_accuracy" for group in GROUPS), "per_answer_accuracy"]
     rows = [
         [label, *cells(found, keys)] for label, found in labelled(details, list(details.baselines))
@@ -37,7 +44,7 @@ def accuracy(details: Details) -> Table:
     return Table("long_tail", "Long tail", caption, ["Method", *headers(keys)], rows)
 
 
-def tasks(details: Details) -> Table:
+def _tasks(details: Details) -> Table:
     kinds = {"answers": "count", "questions": "count", "accuracy": "percent"}
     shown = [(part, group) for part in kinds for group in GROUPS]
     rows: list[list[Cell]] = [
@@ -49,10 +56,10 @@ def tasks(details: Details) -> Table:
         f"{_rule(details.thresholds)}"
     )
     columns = ["Task", *(f"{group.title()} {part}" for part, group in shown)]
-    return Table("long_tail_tasks", "Long tail by task", caption, columns, rows)
+    return Table("long_tail_tasks", "Long tail by task", caption, columns, rows, folded=True)
 
 
-def distribution(details: Details) -> Chart:
+def _distribution(details: Details) -> Chart:
     limits, count = details.thresholds, len(details.answers)
     lines = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / lines)

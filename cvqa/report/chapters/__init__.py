@@ -1,0 +1,1 @@
+"""The chapters of a continual project's report, each with its tables and figures."""

@@ -1,0 +1,86 @@
+"""How often the model is right: overall, on each task, and after each step."""
+
+from cvqa.analysis.evaluation.summary import accuracy_matrix
+from cvqa.report.drawing import Chart, heat_map
+from cvqa.report.evidence import Evidence
+from cvqa.report.parts import Chapter, Part
+from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval
+from cvqa.routing.tables import Floats
+
+_MODES = {
+    "hard": "Hard routing (top 1)",
+    "oracle": "Oracle routing (told the task)",
+    "untrained": "Untrained backbone",
+    "common": "Each task's most common answer",
+}
+
+
+def chapter(evidence: Evidence) -> Chapter:
+    matrix = 100 * accuracy_matrix(evidence.predictions, evidence.tasks)
+    parts: list[Part] = [
+        _methods(evidence),
+        _matrix_chart(matrix, evidence.tasks),
+        _matrix_table(matrix, evidence.tasks),
+        _tasks(evidence),
+    ]
+    return Chapter("Accuracy", parts)
+
+
+def _methods(evidence: Evidence) -> Table:
+    metrics, keys = evidence.metrics, ("micro_accuracy", "macro_accuracy", "forgetting", "ece")
+    rows: list[list[Cell]] = [["cvqa", *(number(metrics[key], key) for key in keys), None]]
+    for mode, name in _MODES.items():
+        if mode in metrics:
+            lead = with_interval(evidence.lead_over(mode), signed=True)
+            rows.append([name, *(number(metrics[mode].get(key), key) for key in keys), lead])
+    caption = (
+        f"VQA accuracy in percent, on {evidence.size}. ECE runs from 0 to 1. The lead is cvqa's "
+        "accuracy minus the row's, with its 95% interval."
+    )
+    columns = ["Method", *(METRIC_NAMES[key] for key in keys), "Lead of cvqa"]
+    return Table("methods", "Accuracy", caption, columns, rows)
+
+
+def _matrix_chart(matrix: Floats, tasks: list[str]) -> Chart:
+    figure = heat_map(
+        matrix, tasks, rows="After learning", columns="Tested on", scale="Accuracy (%)"
+    )
+    caption = "Accuracy on each task after each step. Read down a column to see what it lost."
+    return Chart("accuracy_matrix", caption, figure)
+
+
+def _matrix_table(matrix: Floats, tasks: list[str]) -> Table:
+    rows: list[list[Cell]] = [
+        [tasks[step], *(number(float(v)) if at <= step else None for at, v in enumerate(row))]
+        for step, row in enumerate(matrix)
+    ]
+    caption = "Accuracy on each task, after learning the task of the row."
+    return Table(
+        "accuracy_matrix", "Accuracy matrix", caption, ["After", *tasks], rows, folded=True
+    )
+
+
+def _tasks(evidence: Evidence) -> Table:
+    columns = {
+        "Questions": ("questions", "count"),
+        "cvqa": ("accuracy", "percent"),
+        "Hard": ("hard_accuracy", "percent"),
+        "Oracle": ("oracle_accuracy", "percent"),
+        "Untrained": ("untrained_accuracy", "percent"),
+        "Common": ("common_accuracy", "percent"),
+        "Forgetting": ("forgetting", "percent"),
+        "ECE": ("ece", "ece"),
+        "Task-ID": ("task_id_accuracy", "percent"),
+        "In vocabulary": ("vocabulary_coverage", "percent"),
+    }
+    if "untrained" not in evidence.metrics:
+        del columns["Untrained"]
+    rows: list[list[Cell]] = [
+        [task, *(number(found[key], kind) for key, kind in columns.values())]
+        for task, found in evidence.metrics["tasks"].items()
+    ]
+    caption = (
+        "Final accuracy. Task-ID is how often the router's first choice is the task's own expert; "
+        "in vocabulary, how often that expert's vocabulary holds a reference answer."
+    )
+    return Table("tasks", "By task", caption, ["Task", *columns], rows)

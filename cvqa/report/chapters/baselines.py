@@ -1,0 +1,249 @@
+"""The project's model beside the baselines."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from cvqa.analysis.comparison.results import HEADLINE, BaselineRecord, Details, Scores, Spending
+from cvqa.analysis.comparison.sweeps import Sweep, arrange
+from cvqa.metrics.columns import Floats
+from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, panels, shortened
+from cvqa.report.evidence import Evidence
+from cvqa.report.parts import Chapter, Part
+from cvqa.report.table import METRIC_NAMES, Cell, Number, Table, number, with_interval
+
+_OURS = "cvqa"
+SWEEP_STEM = "comparison_sweep"
+_COLUMN_NAMES = METRIC_NAMES | {
+    "ece_before_calibrator": "ECE before the calibrator",
+    "head_accuracy": "Head accuracy",
+    "middle_accuracy": "Middle accuracy",
+    "tail_accuracy": "Tail accuracy",
+    "per_answer_accuracy": "Per-answer accuracy",
+    "lead_of_cvqa": "Lead of cvqa",
+}
+_SHOWN = (*HEADLINE, "tail_accuracy", "lead_of_cvqa")
+_GIGABYTE = 1e9
+_DRAWN = ("micro_accuracy", "tail_accuracy", "forgetting", "ece")
+
+
+def chapter(evidence: Evidence) -> Chapter:
+    details, params = evidence.comparison, evidence.params
+    if not (spending := details.our_spending):
+        return Chapter("Baselines")
+    groups = arrange({name: found.run for name, found in details.baselines.items()})
+    parts: list[Part] = [
+        _comparison_table(details, groups.plain, evidence.size),
+        _comparison_chart(details, [*groups.plain, *groups.variants]),
+        _tasks(details),
+        _calibration(details, evidence.calibration_rows),
+    ]
+    if groups.variants:
+        parts.append(_variants(details, groups.variants))
+    for sweep in groups.sweeps:
+        parts += [_sweep_table(details, sweep), _sweep_chart(details, sweep)]
+    parts.append(_cost(details, spending, params.expert.head, params.router.buffer))
+    return Chapter("Baselines", parts)
+
+
+def _comparison_table(details: Details, names: Sequence[str], size: str) -> Table:
+    rows = [[label, *cells(found, _SHOWN)] for label, found in labelled(details, names)]
+    rows[0][-1] = None
+    caption = (
+        f"VQA accuracy in percent, on the same {size}, with 95% intervals. The lead is cvqa's "
+        f"accuracy minus the row's, paired. {_tail_rule(details)}"
+    )
+    if not all(details.baselines[name].run.continual for name in names):
+        caption += " Joint training sees all tasks at once, so it has nothing to forget."
+    caption += " Noise raises ECE and forgetting, so their intervals lean high."
+    return Table("comparison", "Baselines", caption, ["Method", *headers(_SHOWN)], rows)
+
+
+def _comparison_chart(details: Details, names: Sequence[str]) -> Chart:
+    rows = labelled(details, names)
+    rivals = {name for name in names if details.baselines[name].run.continual}
+    rows.sort(key=lambda row: -_ends([row[1]], "micro_accuracy")[0, 0])
+    inks = [
+        ORANGE if found is details.ours else BLUE if label in rivals else GREY
+        for label, found in rows
+    ]
+    metrics, places = _defined(details), np.arange(len(rows))
+    figure, row = panels(len(metrics), 2.4, 0.8 + 0.22 * len(rows), sharey=True)
+    for axes, metric in zip(row, metrics, strict=True):
+        value, low, high = _ends([found for _, found in rows], metric)
+        axes.hlines(places, low, high, colors=inks, linewidth=1.2)
+        fills = ["white" if ink == GREY else ink for ink in inks]
+        axes.scatter(value, places, 22, fills, edgecolors=inks, zorder=3)
+        axes.axvline(value[inks.index(ORANGE)], color=ORANGE, linestyle="--", linewidth=0.8)
+        axes.set_title(_COLUMN_NAMES[metric])
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.grid(axis="y", color="0.92")
+        axes.set_axisbelow(True)
+        axes.tick_params(axis="y", length=0)
+    row[0].set_yticks(places, [shortened(label, 32) for label, _ in rows])
+    row[0].set_ylim(len(rows) - 0.5, -0.5)
+    caption = (
+        "Each method with its 95% interval, by accuracy. The dashed line is cvqa; open dots are "
+        "not continual learners. Intervals may overlap where the paired lead is clear. "
+        f"{_tail_rule(details)}"
+    )
+    return Chart("comparison", caption, figure)
+
+
+def _tasks(details: Details) -> Table:
+    rows: list[list[Cell]] = [
+        [label, *map(number, found.tasks.values())]
+        for label, found in labelled(details, list(details.baselines))
+    ]
+    caption, columns = "Final accuracy on each task.", ["Method", *details.ours.tasks]
+    return Table("comparison_tasks", "Baselines by task", caption, columns, rows, folded=True)
+
+
+def _calibration(details: Details, our_rows: int) -> Table:
+    keys = ("ece_before_calibrator", "ece")
+    rows: list[list[Cell]] = [[_OURS, number(our_rows, "count"), *cells(details.ours, keys)]]
+    rows += [
+        [_label_of(details, name), number(found.calibration_rows, "count"), *cells(found, keys)]
+        for name, found in details.baselines.items()
+    ]
+    caption = (
+        "Each method's calibrator is fitted as cvqa's is: on the last task's reserved rows, and "
+        "on as many earlier ones as its memory allows. With no rows, it changes nothing."
+    )
+    columns = ["Method", "Held-out rows", *headers(keys)]
+    return Table(
+        "comparison_calibration",
+        "Calibration of the baselines",
+        caption,
+        columns,
+        rows,
+        folded=True,
+    )
+
+
+def _variants(details: Details, names: Sequence[str]) -> Table:
+    rows: list[list[Cell]] = [
+        [_label_of(details, name), _changes(found.run), *cells(found, _SHOWN)]
+        for name in names
+        for found in [details.baselines[name]]
+    ]
+    caption = f"Methods with other settings. {_tail_rule(details)}"
+    columns = ["Variant", "Changes", *headers(_SHOWN)]
+    return Table("comparison_variants", "Variants", caption, columns, rows)
+
+
+def _sweep_table(details: Details, swept: Sweep) -> Table:
+    rows: list[list[Cell]] = [
+        [_value_text(value), _label_of(details, name), *cells(details.baselines[name], _SHOWN)]
+        for value, name in swept.points.items()
+    ]
+    title = f"Sweep of {swept.method}.{swept.setting}"
+    caption = f"Only this setting changes. {_tail_rule(details)}"
+    return Table(_file_stem(swept), title, caption, [swept.setting, "Name", *headers(_SHOWN)], rows)
+
+
+def _sweep_chart(details: Details, swept: Sweep) -> Chart:
+    found = [details.baselines[name] for name in swept.points.values()]
+    metrics, places = _defined(details), np.arange(len(found))
+    figure, row = panels(len(metrics), 2.4, 2.6)
+    for axes, metric in zip(row, metrics, strict=True):
+        value, low, high = _ends(found, metric)
+        axes.plot(places, value, "o-", color=BLUE, label=swept.method)
+        axes.vlines(places, low, high, color=BLUE, linewidth=1)
+        axes.axhline(_ends([details.ours], metric)[0, 0], color=ORANGE, linestyle="--", label=_OURS)
+        axes.set_xticks(places, [*map(_value_text, swept.points)], size=8 if len(found) < 7 else 6)
+        axes.set(title=_COLUMN_NAMES[metric], xlabel=swept.setting)
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    caption = (
+        f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Values are drawn at even "
+        f"steps, and cvqa keeps its own settings. {_tail_rule(details)}"
+    )
+    return Chart(_file_stem(swept), caption, figure)
+
+
+def _cost(details: Details, ours: Spending, head: str, memory: int) -> Table:
+    rows: list[list[Cell]] = [
+        [_OURS, "adapters", head, "yes", number(memory, "count"), *_spent(ours)]
+    ]
+    for name, found in details.baselines.items():
+        run = found.run
+        setting = [run.train, run.head, "yes" if run.replays else "no", number(run.memory, "count")]
+        rows.append([_label_of(details, name), *setting, *_spent(run)])
+    caption = (
+        "cvqa's figures are for all its experts, without the tables and routers; only its routers "
+        "replay. Memory includes the calibrator's share. Time leaves out the shared features, and "
+        "is blank if this machine has no record of it. A baseline's includes one more pass over "
+        "its rows at each step, as it cannot start from those features. Peak memory is that of the "
+        "whole process, backbone included."
+    )
+    columns = [
+        *("Method", "Trains", "Head", "Replays", "Memory (rows)"),
+        *("Trained parameters", "Time (s)", "Peak memory (GB)"),
+    ]
+    return Table("comparison_cost", "Cost", caption, columns, rows)
+
+
+def labelled(details: Details, names: Sequence[str]) -> list[tuple[str, Scores]]:
+    """Our model, the untrained backbone if it gives answers, and these baselines."""
+    untrained = [("Untrained backbone", details.untrained)] if details.untrained else []
+    named = [(_label_of(details, name), details.baselines[name]) for name in names]
+    return [(_OURS, details.ours), *untrained, *named]
+
+
+def headers(keys: Sequence[str]) -> list[str]:
+    return [_COLUMN_NAMES[key] for key in keys]
+
+
+def cells(found: Scores, keys: Sequence[str]) -> list[Cell]:
+    return [_cell(found, key) for key in keys]
+
+
+def _cell(found: Scores, key: str) -> Number | None:
+    kind = "ece" if key.startswith("ece") else "percent"
+    return with_interval(found.metrics[key], kind, signed=key == "lead_of_cvqa")
+
+
+def _label_of(details: Details, name: str) -> str:
+    return name if details.baselines[name].run.continual else f"{name} (not continual)"
+
+
+def _tail_rule(details: Details) -> str:
+    return f"A tail answer has under {details.thresholds.tail_below:,} training rows in its task."
+
+
+def _file_stem(swept: Sweep) -> str:
+    return f"{SWEEP_STEM}_{swept.method}_{swept.setting}"
+
+
+def _value_text(value: float) -> str:
+    return f"{value:.10g}"
+
+
+def _changes(run: BaselineRecord) -> str:
+    texts = (
+        f"{key} = {value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in run.changed.items()
+    )
+    return f"{run.method}: {', '.join(texts) or 'nothing'}"
+
+
+def _spent(spending: Spending) -> list[Cell]:
+    peak = spending.peak_bytes
+    return [
+        number(spending.trained_parameters, "count"),
+        number(spending.seconds),
+        None if peak is None else Number(peak / _GIGABYTE, 2),
+    ]
+
+
+def _defined(details: Details) -> list[str]:
+    return [metric for metric in _DRAWN if details.ours.metrics[metric]]
+
+
+def _ends(rows: Sequence[Scores], metric: str) -> Floats:
+    """Values, lows and highs, (3, rows). What is undefined is NaN, and so is not drawn."""
+    found = (row.metrics[metric] for row in rows)
+    return np.array([(e.value, e.low, e.high) if e else (None,) * 3 for e in found], float).T
