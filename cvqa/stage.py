@@ -13,7 +13,8 @@ if __name__ == "__main__":
     # and again at exit, would take a fifth of a short stage.
     gc.set_threshold(200_000)
     try:
-        run_stage(*sys.argv[1:])
+        # A dvc.yaml of format 1 puts a task in single quotes, which cmd.exe passes on.
+        run_stage(*(argument.strip("'") for argument in sys.argv[1:]))
         gc.freeze()
     except Exception as error:
         if not (message := explain(error)):

@@ -1,16 +1,17 @@
-"""Check every parameter, and fingerprint each stage's code and source files."""
+"""Check every parameter, put the experts in safety, and write what each stage depends on."""
 
 from pathlib import Path
 from typing import Any
 
 from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
+from cvqa.pipeline.keeping.stash import present_experts, stash_experts
 from cvqa.pipeline.project.inputs import stage_inputs
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.pipelines import DVC_FILE, pipeline_of
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.storage import layout
-from cvqa.storage.files import sweep_partial, write_record
+from cvqa.storage.files import remove, sweep_partial, write_record
 
 
 def main() -> None:
@@ -24,10 +25,32 @@ def main() -> None:
     for folder in (Path("data"), layout.REPORTS):
         sweep_partial(folder)
     inputs = stage_inputs(params)
-    if baseline := inputs.pop("baseline", None):
-        plan_baselines(params, baseline | {"tasks": params.stream.tasks})
+    if params.pipeline == "continual":
+        stash_experts(params)
+        clear_removed(params)
+        plan_experts(params, inputs.pop("expert"))
+        plan_baselines(params, inputs.pop("baseline") | {"tasks": params.stream.tasks})
     for stage, own in inputs.items():
         write_record(layout.INPUTS / f"{stage}.json", own)
+
+
+def clear_removed(params: Params) -> None:
+    """DVC leaves the outputs of a stage that is gone, in folders on which other stages depend."""
+    for task in set(present_experts()) - set(params.stream.tasks):
+        remove(layout.EXPERTS / task)
+    for path in layout.ROUTERS.glob("*.safetensors"):
+        if path.stem not in params.stream.tasks:
+            remove(path)
+    for path in layout.BASELINES.glob("*/run.json"):
+        if path.parent.name not in params.baselines.methods:
+            remove(path.parent)
+
+
+def plan_experts(params: Params, shared: dict[str, Any]) -> None:
+    for task in params.stream.tasks:
+        write_record(layout.expert_inputs(task), shared | {"retrain": params.retrain.get(task)})
+    # In a dvc.yaml of format 1, every expert depends on this one file.
+    write_record(layout.INPUTS / "expert.json", shared | {"retrain": params.retrain})
 
 
 def plan_baselines(params: Params, shared: dict[str, Any]) -> None:

@@ -3,17 +3,16 @@
 from contextlib import suppress
 
 from cvqa.core.errors import CvqaError
-from cvqa.core.hashing import digest, file_digest
+from cvqa.core.hashing import file_digest
+from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.project.sections import read_section
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.step import Step
 from cvqa.routing.training import train_router
-from cvqa.storage import layout
-from cvqa.storage.archive import Archive, is_retired
+from cvqa.storage import kinds, layout
 from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import read_notes
-from cvqa.storage.store import store_path
 
 
 def main(task: str) -> None:
@@ -22,11 +21,10 @@ def main(task: str) -> None:
     router = None
     # A stage cannot depend on the one before it in a list, so earlier routers come from the store.
     for name, expected in zip(notes["seen"], hashes, strict=True):
-        if is_retired(name):  # The rows that it learned from are gone.
-            router = Router.load(Archive(name).router)
+        if finished := task_source(name).finished_router():
+            router = Router.load(finished)
             continue
-        key = digest(code_key(__file__), params.model_dump(), expected)
-        stored = store_path("routers", f"{key}.safetensors")
+        stored = kinds.ROUTERS.entry(code_key(__file__), params.model_dump(), expected).path
         with suppress(CvqaError):
             router = Router.load(stored)
             continue

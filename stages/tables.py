@@ -2,13 +2,12 @@
 
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.cells import CellWork
+from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
-from cvqa.storage.archive import Archive, is_retired
-from cvqa.storage.files import copy
+from cvqa.storage.files import keep_only
 from cvqa.storage.parquet import read_notes
-from cvqa.storage.reuse import collect, keep_only, reuse
 
 
 def main() -> None:
@@ -24,7 +23,7 @@ def main() -> None:
             workers.run(work.prepare, sorted({(task,) for _, task in missing}), "States", "task")
         workers.run(work.fill, missing, "Tables", "cell")
     for expert, task in missing:
-        collect(layout.cell_file(expert, task), work.key(expert, task))
+        work.entry(expert, task).deliver(layout.cell_file(expert, task))
     keep_only(layout.TABLES, tasks)
     for expert in tasks:
         keep_only(layout.TABLES / expert, [f"{task}.parquet" for task in tasks])
@@ -32,8 +31,6 @@ def main() -> None:
 
 
 def found(expert: str, task: str, work: CellWork) -> bool:
-    path, kept = layout.cell_file(expert, task), Archive(task).cell(expert)
-    if is_retired(task) and kept.exists() and read_notes(kept)["expert"] == work.experts[expert]:
-        copy(kept, path)
+    if task_source(task).restore_cell(expert, work.experts[expert]):
         return True
-    return reuse(path, work.key(expert, task))
+    return work.entry(expert, task).restore(layout.cell_file(expert, task))

@@ -1,6 +1,5 @@
 """The trunk's output in the store: a file an image, and shards of questions."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from cvqa.backbones.prefetch import ahead
 from cvqa.core.batching import chunks
 from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
-from cvqa.storage.fingerprint import code_key
-from cvqa.storage.store import store_path
+from cvqa.storage import kinds
 
 
 class FeatureCache:
@@ -25,16 +23,11 @@ class FeatureCache:
     ) -> None:
         self.backbone, self.image_paths, self.pass_rows = backbone, image_paths, pass_rows
         params = backbone.params
-        image_key = digest(
-            code_key(__file__),
-            code_key(inspect.getfile(type(backbone))),
-            [type(backbone).__name__, backbone.source.revision],
+        self._image_settings = digest(
+            backbone.source.weights,
             [params.resolution, params.lanczos_size, backbone.frozen_image_layers],
             [backbone.device.type, str(backbone.precision)],
         )
-        question_key = digest(image_key, backbone.frozen_joint_layers, backbone.max_tokens)
-        self.image_folder = store_path("images", image_key[:16])
-        self.question_folder = store_path("questions", question_key[:16])
         # One image fills a CPU, and alone its bits cannot depend on which others were missing.
         usual = (1, 32) if backbone.device.type == "cpu" else (64, 128)
         self.image_batch, self.question_batch = (min(size, pass_rows or size) for size in usual)
@@ -98,11 +91,12 @@ class FeatureCache:
                 bar.update(len(batch))
 
     def _image_file(self, image: str) -> Path:
-        return self.image_folder / image[:2] / f"{image}.safetensors"
+        return kinds.IMAGE_STATES.entry(self._image_settings, image).path
 
     def _shards(self, images: Sequence[str], questions: Sequence[str]) -> dict[Path, Sequence[int]]:
-        named = {
-            digest([(images[row], questions[row]) for row in rows]): rows
-            for rows in shards.shard_rows(images, questions)
-        }
-        return {self.question_folder / f"{name}.safetensors": rows for name, rows in named.items()}
+        settings = self._image_settings, self.backbone.frozen_joint_layers, self.backbone.max_tokens
+        files = {}
+        for rows in shards.shard_rows(images, questions):
+            asked = [(images[row], questions[row]) for row in rows]
+            files[kinds.QUESTION_STATES.entry(settings, asked).path] = rows
+        return files

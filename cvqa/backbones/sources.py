@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
-from cvqa.core.hashing import digest, file_digest
+from cvqa.core.hashing import digest
+from cvqa.storage.memo import hash_files
 
 TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-bert", "tiny-siglip")
 _MODEL_FILES = (".json", ".txt", ".safetensors", ".bin")
@@ -16,6 +18,16 @@ class Source:
 
     name: str
     revision: str
+
+    @property
+    def weights(self) -> str:
+        """The same for the same weights, wherever they lie."""
+        return self.name if self.name in TINY_MODELS else self.revision
+
+
+def backbone_identity(source: Source, params: BackboneParams) -> list[object]:
+    """All that decides what a backbone computes. A setting added later leaves it as it is."""
+    return [source.weights, params.model_dump(exclude={"name", "revision"}, exclude_defaults=True)]
 
 
 def is_folder(name: str) -> bool:
@@ -31,8 +43,10 @@ def pin(name: str, revision: str | None) -> Source:
     if name in TINY_MODELS:
         return Source(name, "random")
     if is_folder(name):
-        files = {path.name: file_digest(path) for path in model_files(Path(name))}
-        return Source(name, digest(files))
+        hashes = hash_files(model_files(Path(name)))
+        if errors := [found for found in hashes.values() if isinstance(found, OSError)]:
+            raise errors[0]
+        return Source(name, digest({path.name: found for path, found in hashes.items()}))
     return Source(name, hub_file(name, revision, "config.json").parent.name)
 
 

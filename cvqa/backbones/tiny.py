@@ -10,9 +10,8 @@ import torch
 import transformers
 
 from cvqa.core.hashing import derive_seed
+from cvqa.storage import kinds
 from cvqa.storage.files import atomic, write_json
-from cvqa.storage.fingerprint import code_key
-from cvqa.storage.store import store_path
 
 _LETTERS = string.ascii_lowercase + string.digits
 _WORDS = "what which where how many is are there the of color shape yes no red blue left right"
@@ -35,7 +34,7 @@ _VISION = {**_LAYERS, "image_size": 32, "patch_size": 16}
 
 def tiny_folder(name: str) -> Path:
     """The model as an ordinary checkpoint folder, so that it loads as real weights do."""
-    folder = store_path("tiny", code_key(__file__)[:16], name)
+    folder = kinds.TINY_MODELS.entry(name).path
     if not folder.is_dir():
         # Another process may finish the same folder first.
         with suppress(FileExistsError), atomic(folder) as scratch:

@@ -8,7 +8,7 @@ from cvqa.backbones.base import Backbone
 from cvqa.backbones.cache import FeatureCache
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
-from cvqa.backbones.sources import Source
+from cvqa.backbones.sources import Source, backbone_identity
 from cvqa.data.rows import read_image_paths
 
 
@@ -23,8 +23,7 @@ class Workbench:
 
     @property
     def identity(self) -> list[object]:
-        """All that decides what the backbone computes."""
-        return [self.source.revision, self.params.model_dump(exclude={"revision"})]
+        return backbone_identity(self.source, self.params)
 
     @cached_property
     def backbone(self) -> Backbone:

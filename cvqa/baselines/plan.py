@@ -11,7 +11,7 @@ from cvqa.experts.params import ExpertParams, HeadName
 
 class Plan(Section):
     method: str
-    code: str
+    version: int | str
     settings: dict[str, Any]
     changed: dict[str, Any]
     head: HeadName | None

@@ -9,6 +9,14 @@ from cvqa.experts.params import ExpertParams
 from cvqa.routing.params import RouterParams
 from cvqa.storage.fingerprint import code_key
 
+VERSIONS = {
+    **dict.fromkeys(("joint", "naive", "ewc", "mas", "er", "der", "derpp", "gem", "cvs"), 1),
+    **dict.fromkeys(("vqacl", "dualprompt", "inflora", "ldam", "gcl", "er_ldam", "er_gcl"), 1),
+    "clt": 1,
+}
+"""Raised when one method's numbers change. A method that is still being written is not listed, and
+runs again whenever its code is edited."""
+
 
 def plan_baseline(
     name: str,
@@ -22,10 +30,11 @@ def plan_baseline(
     settings = entry.settings.model_dump()
     if entry.overrides.memory is not None:
         router = router.model_copy(update={"buffer": entry.overrides.memory})
+    source = Path(__file__).with_name(f"{entry.method}.py")
     whole = baselines.train == "backbone"
     return {
         "method": entry.method,
-        "code": code_key(str(Path(__file__).with_name(f"{entry.method}.py"))),
+        "version": VERSIONS.get(entry.method) or code_key(str(source)),
         "settings": settings,
         "changed": entry.changed,
         "head": entry.overrides.head,

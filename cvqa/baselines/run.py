@@ -19,14 +19,13 @@ from cvqa.baselines.method import Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
+from cvqa.experts.contents import task_digest
 from cvqa.experts.optimizing import add_lora, peak_bytes
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.storage import kinds
 from cvqa.storage.costs import Cost
-from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import matrix_column, read_table
-from cvqa.storage.reuse import stored_table
-from cvqa.storage.store import store_path
 
 
 class Run:
@@ -44,11 +43,11 @@ class Run:
         self._files, self._open_cache, kind = files, open_cache, plan.method_class
         self._replay_rows = plan.replay_rows if kind.replays else 0
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
-        self._data = {name: [name, *map(file_digest, files[name])] for name in self.names}
-        answer_list = list(map(file_digest, self.params.files))
+        self._data = {name: [name, task_digest(*files[name])] for name in self.names}
         key = digest(
-            [code_key(__file__), plan.code, plan.method, plan.settings, plan.trains_backbone],
-            [plan.backbone.model_dump(), self.params.model_dump(), answer_list, self._replay_rows],
+            [plan.method, plan.version, plan.settings, plan.trains_backbone, self._replay_rows],
+            [block.model_dump(exclude_defaults=True) for block in (plan.backbone, self.params)],
+            list(map(file_digest, self.params.files)),
         )
         self._keys = [key := digest(key, [self._data[n] for n in group]) for group in self._groups]
         self._tasks: dict[str, Task] = {}
@@ -94,8 +93,8 @@ class Run:
         }
 
     def answers(self, step: int, name: str, split: str) -> pa.Table:
-        key = digest(self._keys[step], self._data[name], split)
-        return stored_table(key, lambda: answer(self.method_after(step), self._task(name), split))
+        entry = kinds.BASELINE_ANSWERS.entry(self._checkpoint(step).stem, self._data[name], split)
+        return entry.table(lambda: answer(self.method_after(step), self._task(name), split))
 
     def method_after(self, step: int) -> Method:
         notes = self._learned(step)
@@ -176,4 +175,4 @@ class Run:
         return self._tasks[name]
 
     def _checkpoint(self, step: int) -> Path:
-        return store_path("baselines", f"{self._keys[step]}.safetensors")
+        return kinds.BASELINES.entry(self._keys[step]).path

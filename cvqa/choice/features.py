@@ -7,16 +7,13 @@ import pyarrow as pa
 from PIL import Image
 from torch import Tensor
 
-from cvqa.backbones import registry
 from cvqa.backbones.trunk import encode_images
 from cvqa.backbones.workbench import Workbench
 from cvqa.choice.likelihood import read_questions
 from cvqa.core.batching import chunks
-from cvqa.core.hashing import digest
 from cvqa.core.progress import track
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage import kinds
 from cvqa.storage.parquet import matrix_column
-from cvqa.storage.reuse import stored_table
 
 _SHARD_ROWS = 256
 _GREY = (128, 128, 128)
@@ -24,7 +21,6 @@ _GREY = (128, 128, 128)
 
 def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False) -> pa.Table:
     """In the order of `rows`. If `blind`, every image is plain grey."""
-    shared = [code_key(__file__), code_key(registry.__file__), bench.identity, blind]
 
     @cache
     def grey() -> Tensor:
@@ -48,7 +44,8 @@ def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False)
     shards, parts = _shards(rows), []
     for shard in track(shards, "Reading options", "shard"):
         given = rows.select(["image", "question", "options"]).take(shard).to_pydict()
-        parts.append(stored_table(digest(shared, given), partial(compute, *given.values())))
+        entry = kinds.OPTION_FEATURES.entry(bench.identity, blind, given)
+        parts.append(entry.table(partial(compute, *given.values())))
     table = pa.concat_tables(parts).take(np.argsort(np.concatenate(shards)))
     return table.add_column(0, "id", rows["id"])
 

@@ -21,7 +21,7 @@ def cache(
 ) -> None:
     """Show the size of the store, or prune it. What is deleted is computed again if needed."""
     from cvqa.core.units import show_bytes
-    from cvqa.storage.pruning import KINDS, entries, prune
+    from cvqa.storage.pruning import FOLDERS, entries, prune
     from cvqa.storage.store import store_path
 
     pruning = older_than is not None or max_size is not None
@@ -40,4 +40,4 @@ def cache(
         typer.echo(f"Freed {show_bytes(freed)}.")
     typer.echo(f"{show_bytes(sizes.total()):>9}  {store_path()}")
     for kind, size in sizes.most_common():
-        typer.echo(f"{show_bytes(size):>9}  {kind}: {KINDS[kind]}")
+        typer.echo(f"{show_bytes(size):>9}  {kind}: {FOLDERS[kind]}")

@@ -8,6 +8,7 @@ import typer
 from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
+from cvqa.cli.experts import retrain, status
 from cvqa.cli.export import export
 from cvqa.cli.predict import predict
 from cvqa.cli.project import init, preset, retire, upgrade
@@ -26,6 +27,8 @@ for command in (
     init,
     preset,
     upgrade,
+    status,
+    retrain,
     retire,
     check,
     download,

@@ -3,7 +3,7 @@
 import difflib
 from typing import TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from cvqa.core.errors import CvqaError
@@ -15,6 +15,12 @@ class Section(BaseModel):
     """Typed, immutable parameters, in which an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _emptied(cls, values: object) -> object:
+        """YAML reads a block whose keys were all deleted as null."""
+        return {} if values is None else values
 
 
 def validate(block: type[Block], values: object, name: str = "") -> Block:
@@ -48,4 +54,6 @@ def _explain(block: type[BaseModel], details: ErrorDetails) -> tuple[str, str]:
             return ".".join([*keys, part]), f"unknown key{hint}"
     if details["type"] == "value_error":
         return ".".join(keys), details["msg"].removeprefix("Value error, ")
+    if details["type"] == "model_type":
+        return ".".join(keys), f"it must hold `key: value` pairs, not {details['input']!r}"
     return ".".join(keys), f"{details['msg']}, not {details['input']!r}"

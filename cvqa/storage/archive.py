@@ -44,7 +44,3 @@ class Archive:
 def retirement_notes(task: str, root: Path = Path()) -> dict[str, Any] | None:
     """What stands in for a retired task's dropped rows. None for any other task."""
     return read_notes(root / layout.task_file(task)).get("retired")
-
-
-def is_retired(task: str) -> bool:
-    return retirement_notes(task) is not None

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from cvqa.core.errors import CvqaError
-from cvqa.core.hashing import folder_digest
+from cvqa.storage import kinds
 from cvqa.storage.files import read_record, write_record
+from cvqa.storage.layout import expert_digest
 from cvqa.storage.store import store_path
 
 
@@ -44,4 +45,4 @@ def expert_cost(folder: Path) -> Cost | None:
 
 
 def _cost_file(folder: Path) -> Path:
-    return store_path("costs", f"{folder_digest(folder)}.json")
+    return store_path(kinds.COSTS.folder, f"{expert_digest(folder)}.json")

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,11 @@ from pydantic import BaseModel
 
 from cvqa.core.errors import CvqaError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# File clocks are coarse: a file written just now could change again and keep its times.
+_SETTLED_SECONDS = 2
+_REPLACED = ".replaced.partial"
 # Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
 _NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 
@@ -27,9 +32,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        if scratch.is_dir() and path.is_dir():
-            shutil.rmtree(path)
-        os.replace(scratch, path)
+        if scratch.is_dir():
+            _replace_folder(scratch, path)
+        else:
+            os.replace(scratch, path)
     except Exception as error:
         if not isinstance(error, CvqaError) and _NO_ROOM.search(str(error)):
             raise CvqaError(
@@ -42,8 +48,30 @@ def atomic(path: Path) -> Iterator[Path]:
             remove(scratch)
 
 
+def _replace_folder(new: Path, path: Path) -> None:
+    """A folder cannot be renamed over another, so the old one stands aside until the new is in."""
+    old = path.with_name(f".{path.name}{_REPLACED}")
+    try:
+        if path.is_dir():
+            remove(old)
+            os.replace(path, old)
+        os.replace(new, path)
+    finally:
+        _settle(old)
+
+
+def _settle(old: Path) -> None:
+    path = old.with_name(old.name[1:].removesuffix(_REPLACED))
+    if path.exists():
+        remove(old)
+    elif old.exists():
+        os.replace(old, path)
+
+
 def sweep_partial(folder: Path) -> None:
-    """Remove what killed processes left half written, in `folder` and the folders just in it."""
+    """Clear up after killed processes, in `folder` and the folders just in it."""
+    for path in (*folder.glob(f".*{_REPLACED}"), *folder.glob(f"*/.*{_REPLACED}")):
+        _settle(path)
     for path in (*folder.glob(".*-*.partial"), *folder.glob("*/.*-*.partial")):
         writer = path.name[1:].partition("-")[0]
         if writer.isdecimal() and not psutil.pid_exists(int(writer)):
@@ -55,6 +83,25 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def keep_only(folder: Path, names: Iterable[str]) -> None:
+    """Clear what removed tasks left in a folder that DVC does not wipe."""
+    wanted = set(names)
+    for path in folder.iterdir():
+        if path.name not in wanted:
+            remove(path)
+
+
+def settled_stamp(path: Path) -> str | None:
+    """Text that changes whenever the file does. None if the file is too new for that to hold."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    if time.time() - max(stat.st_ctime, stat.st_mtime) < _SETTLED_SECONDS:
+        return None
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {str(path.absolute())!a}"
 
 
 def copy(source: Path, target: Path) -> None:

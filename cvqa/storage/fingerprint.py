@@ -1,7 +1,7 @@
 """What a piece of code's results depend on: the cvqa modules and libraries that it imports.
 
-DVC cannot see imports or installed packages, and the store must not serve what older code
-computed. Both use these fingerprints.
+DVC cannot see imports or installed packages, so cheap stages depend on these fingerprints. Costly
+results depend on the versions in `cvqa.storage.kinds` instead.
 """
 
 import ast

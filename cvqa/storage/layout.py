@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+from cvqa.core.hashing import folder_digest
+
+LOCK = Path("dvc.lock")
+STASH = Path(".dvc/tmp/cvqa")
 INPUTS = Path("data/inputs")
 STREAM = Path("data/stream")
 FEATURES = Path("data/features")
 EMBEDDINGS = Path("data/embeddings")
 EXPERTS = Path("data/experts")
+PROVENANCE = "provenance.json"
 TABLES = Path("data/tables")
 STEPS = Path("data/steps")
 ROUTERS = Path("data/routers")
@@ -50,6 +55,11 @@ def embeddings_file(task: str) -> Path:
     return EMBEDDINGS / f"{task}.parquet"
 
 
+def expert_digest(folder: Path) -> str:
+    """Names an expert by what it computes, whenever and with whatever it was trained."""
+    return folder_digest(folder, without=PROVENANCE)
+
+
 def cell_file(expert: str, task: str) -> Path:
     return TABLES / expert / f"{task}.parquet"
 
@@ -60,6 +70,10 @@ def step_file(task: str) -> Path:
 
 def router_file(task: str) -> Path:
     return ROUTERS / f"{task}.safetensors"
+
+
+def expert_inputs(task: str) -> Path:
+    return INPUTS / "experts" / f"{task}.json"
 
 
 def baseline_inputs(name: str) -> Path:

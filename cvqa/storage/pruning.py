@@ -10,9 +10,9 @@ from pathlib import Path
 from cvqa.storage.store import store_path
 
 # Only these folders are ever touched, whatever else CVQA_CACHE may hold.
-KINDS = {
-    "images": "the trunk's states of images",
-    "questions": "the trunk's states of questions",
+FOLDERS = {
+    "images": "the frozen layers' states of images",
+    "questions": "the frozen layers' states of questions",
     "tables": "features, cells and other tables",
     "experts": "trained experts",
     "checkpoints": "experts in training",
@@ -28,7 +28,7 @@ _DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredFile:
     kind: str
     path: Path
     size: int
@@ -36,13 +36,13 @@ class Entry:
     """When it was last written, or read if the file system records that."""
 
 
-def entries() -> Iterator[Entry]:
-    for kind in KINDS:
+def entries() -> Iterator[StoredFile]:
+    for kind in FOLDERS:
         for folder, _, names in os.walk(store_path(kind)):
             for name in names:
                 with suppress(FileNotFoundError):  # A run may be using the store.
                     stat = (path := Path(folder, name)).lstat()
-                    yield Entry(kind, path, stat.st_size, max(stat.st_atime, stat.st_mtime))
+                    yield StoredFile(kind, path, stat.st_size, max(stat.st_atime, stat.st_mtime))
 
 
 def prune(*, days: float | None, most_bytes: float | None, cues: bool) -> int:

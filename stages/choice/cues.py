@@ -10,8 +10,8 @@ from cvqa.data.rows import read_image_paths
 from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
+from cvqa.storage.files import keep_only
 from cvqa.storage.parquet import read_table
-from cvqa.storage.reuse import keep_only
 
 
 def main() -> None:

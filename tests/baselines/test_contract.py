@@ -1,6 +1,7 @@
 """What every method owes the comparison. One added to params.py is tested here at once."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from cvqa.baselines.batch import examples
 from cvqa.baselines.params import METHODS
 from cvqa.core.errors import CvqaError
 from cvqa.metrics.accuracy import vqa_score
-from cvqa.storage import layout
+from cvqa.storage import kinds, layout
 from tests.baselines.support import TASKS, make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -22,9 +23,11 @@ def forget_steps(in_smoke_project, tmp_path_factory, monkeypatch):
     """Hides the stored steps and answers from here on, but not the trunk's states."""
 
     def forget():
-        folder = tmp_path_factory.mktemp("steps")
-        for module in ("cvqa.baselines.run", "cvqa.storage.reuse"):
-            monkeypatch.setattr(f"{module}.store_path", folder.joinpath)
+        folder = str(tmp_path_factory.mktemp("steps"))
+        for name in ("BASELINES", "BASELINE_ANSWERS"):
+            monkeypatch.setattr(
+                kinds, name, dataclasses.replace(getattr(kinds, name), folder=folder)
+            )
 
     return forget
 

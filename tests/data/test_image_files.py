@@ -11,6 +11,7 @@ from cvqa.data.image_files import check as image_check
 from cvqa.data.image_files.names import ImageFinder
 from cvqa.data.params import source_paths
 from cvqa.data.parsing.records import BadRow
+from cvqa.storage import memo
 from cvqa.storage.files import read_record
 from tests.data.samples import (
     DICOM,
@@ -145,11 +146,11 @@ def test_a_wrong_image_folder_gives_one_message(tmp_path):
 
 def test_sound_images_are_remembered_until_they_change(tmp_path, monkeypatch):
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
-    monkeypatch.setattr(image_check, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr("cvqa.storage.files._SETTLED_SECONDS", -1)
     decoded, hashed = [], []
-    digest = image_check._hash
+    digest = memo._hash
     monkeypatch.setattr(images, "load_image", decoded.append)
-    monkeypatch.setattr(image_check, "_hash", lambda path: hashed.append(path) or digest(path))
+    monkeypatch.setattr(memo, "_hash", lambda path: hashed.append(path) or digest(path))
     one, two = write(tmp_path / "1.png", png(1)), write(tmp_path / "2.png", png(2))
     first = dict(image_check.verify([one, two]))
     assert dict(image_check.verify([one, two])) == first

@@ -21,8 +21,7 @@ from cvqa.experts.training import train_expert
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.accuracy import vqa_score
 from cvqa.metrics.rules import OFFICIAL
-from cvqa.pipeline.jobs.tasks import open_task
-from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.files import copy

@@ -42,6 +42,7 @@ def test_an_estimate_by_hand():
 def test_a_small_disk_is_refused_before_any_image_is_encoded(project, change, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     shutil.rmtree(layout.TABLES)
+    change("retrain.color=now")
     for stage in (["expert", "color"], ["tables"]):
         with pytest.raises(CvqaError, match="needs about"):
             run_stage(*stage)

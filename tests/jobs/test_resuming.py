@@ -16,8 +16,7 @@ from cvqa.core.hashing import folder_digest
 from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.training import train_expert
-from cvqa.pipeline.jobs.tasks import open_task
-from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 from cvqa.pipeline.project.sections import read_section
 from cvqa.pipeline.project.stages import run_pipeline, run_stage
 from cvqa.storage import layout
@@ -124,7 +123,13 @@ def test_every_cut_file_of_the_store_and_a_flipped_bit_in_a_cell_are_repaired(pr
     expected = outputs(project)
 
     def again():
-        for folder in (layout.FEATURES, layout.EMBEDDINGS, layout.TABLES):
+        for folder in (
+            layout.FEATURES,
+            layout.EMBEDDINGS,
+            layout.TABLES,
+            layout.EXPERTS,
+            layout.STASH,
+        ):
             shutil.rmtree(folder)
         run_pipeline(project, "features", "evaluate")
         return outputs(project)
@@ -136,11 +141,11 @@ def test_every_cut_file_of_the_store_and_a_flipped_bit_in_a_cell_are_repaired(pr
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     assert again() == expected
 
-    content = bytearray((cell := layout.cell_file("color", "count")).read_bytes())
-    content[len(content) // 2] ^= 1
-    cell.write_bytes(content)
-    run_stage("tables")
-    assert outputs(project) == expected
+    intact = (cell := layout.cell_file("color", "count")).read_bytes()
+    for place in (0, 5, len(intact) // 2, len(intact) - 200, len(intact) - 6):
+        cell.write_bytes(intact[:place] + bytes([intact[place] ^ 1]) + intact[place + 1 :])
+        run_stage("tables")
+        assert cell.read_bytes() == intact
 
 
 def test_an_image_changed_under_its_name_is_refused_until_the_stream_is_built_again(project):

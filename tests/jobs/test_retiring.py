@@ -10,8 +10,6 @@ import pandas as pd
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.params import read_params
 from cvqa.pipeline.project.params_file import update_params
@@ -22,24 +20,13 @@ from cvqa.report.warnings import find_warnings
 from cvqa.storage import layout
 from cvqa.storage.files import read_json
 from cvqa.storage.parquet import read_notes, read_table, write_table
+from tests.jobs.support import SOURCES, write_sources
 
 pytestmark = pytest.mark.xdist_group("retiring")
-
-FILES = ["source/exist/exist.jsonl", "source/color/color.jsonl", "source/count/count.jsonl"]
 
 
 def change(project, *settings):
     update_params(project / "params.yaml", resolve([], list(settings)))
-
-
-def write_sources(project):
-    """Each task has a file with no task column, and images of its own."""
-    for seed, name in enumerate(FILES):
-        path = project / name
-        table = write_scenes(ScenesParams(images=30, size=32, seed=seed), path.parent)
-        rows = pd.read_json(table, lines=True, dtype=False).query("task == @path.stem")
-        rows.drop(columns=["task", "domain"]).to_json(path, orient="records", lines=True)
-        table.unlink()
 
 
 @pytest.fixture(
@@ -50,7 +37,7 @@ def runs(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("retiring")
     write_sources(kept := root / "kept")
     settings = [
-        f"stream={{data: {FILES}, tasks: [exist, color]}}",
+        f"stream={{data: {SOURCES}, tasks: [exist, color]}}",
         f"backbone.adapted_layers={request.param}",
         "router={buffer: 20, min_steps: 20}",
         "aggregate.scaling=temperature",
@@ -123,7 +110,7 @@ def test_a_new_task_cannot_test_on_an_image_that_a_retired_one_trained_on(runs, 
         runs[0] / "source/color/images", project / "source/count/images", dirs_exist_ok=True
     )
     run_pipeline(project, last="stream")
-    rows = pd.read_json(path := project / FILES[2], lines=True, dtype=False)
+    rows = pd.read_json(path := project / SOURCES[2], lines=True, dtype=False)
     rows["split"] = [["train", "val", "test"][int(name[-5]) % 3] for name in rows["image"]]
     rows.to_json(path, orient="records", lines=True)
     with pytest.raises(CvqaError, match="in another split than they were in a retired task"):

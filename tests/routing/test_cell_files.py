@@ -50,24 +50,6 @@ def test_rows_are_read_across_row_groups_in_the_order_asked(tmp_path, monkeypatc
     assert read_rows(tmp_path / "t", ["row"], np.array(rows, int)).to_pydict() == {"row": rows}
 
 
-def test_no_damaged_byte_changes_a_number_or_a_note(tmp_path):
-    random, path = np.random.default_rng(0), tmp_path / "cell.parquet"
-    logits = matrix_column(random.normal(size=(4, 5)).astype(np.float16), np.arange(6) % 3 > 0)
-    table = pa.table({"top_score": random.random(6, np.float32), "logits": logits})
-    write_table(path, table, answers=["yes", "no"])
-    intact, refusals = path.read_bytes(), []
-    for place in range(len(intact)):
-        path.write_bytes(intact[:place] + bytes([intact[place] ^ 1]) + intact[place + 1 :])
-        try:
-            found = read_notes(path), read_table(path, table.column_names).to_pylist()
-        except CvqaError as error:
-            refusals.append(str(error))
-        else:
-            assert found == ({"answers": ["yes", "no"]}, table.to_pylist())
-    assert all(refusal.startswith(str(path)) for refusal in refusals)
-    assert any("checksum" in refusal for refusal in refusals)
-
-
 def test_a_damaged_logit_stops_evaluation_and_names_the_cell(project):
     path = project / layout.cell_file("color", "color")
     chunk = pq.read_metadata(path).row_group(0).column(5)

@@ -20,9 +20,8 @@ from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage import kinds
 from cvqa.storage.parquet import column_matrix, matrix_column, read_table, write_table
-from cvqa.storage.store import store_path
 
 Vectors = dict[str, NDArray[np.float16]]
 
@@ -34,8 +33,7 @@ class JointSpace:
 
     def __init__(self, source: Source, device: torch.device, precision: torch.dtype) -> None:
         self._source, self._device, self._precision = source, device, precision
-        key = digest(code_key(__file__), source.revision, device.type, str(precision))
-        self._folder = store_path("joint", key[:16])
+        self._folder = kinds.CUE_EMBEDDINGS.entry(source.weights, device.type, str(precision)).path
         self._known: dict[str, Vectors] = {}
 
     def texts(self, texts: Iterable[str]) -> Vectors:

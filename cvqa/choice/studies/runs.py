@@ -18,10 +18,9 @@ from cvqa.choice.studies.plans import Variant
 from cvqa.choice.training import Trainer
 from cvqa.choice.words import Words
 from cvqa.core.hashing import digest, file_digest
-from cvqa.storage import layout
+from cvqa.storage import kinds, layout
 from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import read_table
-from cvqa.storage.reuse import stored_table
 
 
 class Runs:
@@ -42,14 +41,14 @@ class Runs:
     def predictions(self, variant: Variant, seed: int) -> pa.Table:
         params = self._params.model_copy(update={**variant.changes, "seed": seed})
         cues = layout.OTHER_PROMPT_CUES if variant.other_prompt else layout.TRAINING_CUES
-        key = digest(
+        entry = kinds.CHOICE_STUDIES.entry(
             self._key,
             params.model_dump(),
             file_digest(cues),
             variant.blind,
             variant.cues_at_inference,
         )
-        return stored_table(key, lambda: self._run(variant, params, cues))
+        return entry.table(lambda: self._run(variant, params, cues))
 
     def _run(self, variant: Variant, params: MixtureParams, cues: Path) -> pa.Table:
         features = self._blind if variant.blind else read_table(layout.CHOICE_FEATURES)

@@ -9,7 +9,6 @@ from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.storage import layout
-from cvqa.storage.archive import is_retired
 from cvqa.storage.parquet import read_table
 
 
@@ -20,8 +19,7 @@ def announce(
     tasks = read_tasks()
     due = {(e, t) for e in tasks for t in tasks if e in experts or t in experts} | set(cells)
     involved = sorted({task for _, task in due})
-    live = [task for task in involved if not is_retired(task)]
-    [lacking] = workers.run(work.lacking_states, [(live,)], "Counting", "job")
+    [lacking] = workers.run(work.lacking_states, [(involved,)], "Counting", "job")
     proposals = read_section("features", FeatureParams).proposals
     [rates] = workers.run(work.rates, [(involved, proposals)], "Measuring", "job")
     sizes = {t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in tasks}

@@ -5,20 +5,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from cvqa.core.hashing import digest, file_digest, folder_digest
 from cvqa.experts.cells import compute_cell
+from cvqa.experts.contents import task_digest
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import read_vocabulary
-from cvqa.pipeline.jobs.tasks import open_task
-from cvqa.pipeline.jobs.work import Work
+from cvqa.pipeline.jobs.work import Work, open_task
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.top_logits import keep_top_logits
-from cvqa.storage import layout
-from cvqa.storage.fingerprint import code_key
-from cvqa.storage.reuse import store_table
+from cvqa.storage import kinds, layout
+from cvqa.storage.store import StoreEntry
 
 
 class CellWork(Work):
@@ -26,27 +24,26 @@ class CellWork(Work):
         super().__init__(revision)
         self._params = read_section("expert", ExpertParams)
         self._sizes = read_section("tables", TableParams)
-        self.experts = {name: folder_digest(layout.EXPERTS / name) for name in read_tasks()}
-        self._rows = {
-            name: [file_digest(layout.task_file(name)), file_digest(layout.features_file(name))]
-            for name in self.experts
-        }
+        self.experts = {name: layout.expert_digest(layout.EXPERTS / name) for name in read_tasks()}
+        self._contents: dict[str, str] = {}
         self._open: Task | None = None
 
-    def key(self, expert: str, task: str) -> str:
+    def entry(self, expert: str, task: str) -> StoreEntry:
+        if task not in self._contents:
+            self._contents[task] = task_digest(layout.task_file(task), layout.features_file(task))
         settings = [
-            self._params.reserved_share,
-            self._params.use_proposals,
-            self._sizes.model_dump(),
+            self.bench.identity,
+            [self._params.reserved_share, self._params.takes_proposals],
+            self._sizes.model_dump(exclude_defaults=True),
         ]
-        return digest(code_key(__file__), settings, self.experts[expert], self._rows[task])
+        return kinds.CELLS.entry(self.experts[expert], self._contents[task], settings)
 
     def prepare(self, task: str) -> None:
         """Run the trunk if the store lacks its states, so that several workers do not each."""
         self._task(task)
 
     def fill(self, expert: str, task: str) -> None:
-        store_table(self.key(expert, task), self._compute(expert, task), **self._notes(expert))
+        self.entry(expert, task).write_table(self._compute(expert, task), **self._notes(expert))
 
     def _compute(self, expert: str, task: str) -> pa.Table:
         loaded, top = (

@@ -1,64 +1,53 @@
-"""The job of an `expert` stage. Its result is one zip file, whose checksums reveal damage."""
+"""The job of an `expert` stage: training one expert, and leaving it in the store."""
 
 import tempfile
-import zipfile
 from pathlib import Path
 
-from cvqa.core.hashing import digest, file_digest
+from cvqa.backbones.sources import Source
 from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.optimizing import peak_bytes
-from cvqa.experts.params import ExpertParams
 from cvqa.experts.training import train_expert
-from cvqa.pipeline.jobs.tasks import open_task
-from cvqa.pipeline.jobs.work import Work
-from cvqa.pipeline.project.sections import read_section
-from cvqa.storage import layout
+from cvqa.pipeline.jobs.announcing import announce
+from cvqa.pipeline.jobs.work import Work, open_task
+from cvqa.pipeline.jobs.workers import Workers
+from cvqa.pipeline.keeping.deciding import due_experts
+from cvqa.pipeline.keeping.packing import pack
+from cvqa.pipeline.keeping.provenance import wanted_expert
+from cvqa.pipeline.project.params import Params, read_params
+from cvqa.storage import kinds, layout
 from cvqa.storage.costs import Cost, record_expert_cost
-from cvqa.storage.files import atomic, reading, remove
-from cvqa.storage.fingerprint import code_key
-from cvqa.storage.store import store_path
+from cvqa.storage.files import remove
+from cvqa.storage.parquet import read_table
 
 
 class ExpertWork(Work):
-    def __init__(self, revision: str) -> None:
-        super().__init__(revision)
-        self._params = read_section("expert", ExpertParams)
-
-    def is_stored(self, task: str) -> bool:
-        try:
-            with zipfile.ZipFile(self._stored(task)) as packed:
-                return packed.testzip() is None
-        except (OSError, EOFError, zipfile.BadZipFile):
-            return False
-
     def train(self, task: str) -> None:
-        stored, bench = self._stored(task), self.bench
-        opened = open_task(task, bench, self._params)
-        checkpoint = Checkpoint(
-            store_path("checkpoints", f"{stored.stem}.safetensors"),
-            self.compute.checkpoint_seconds,
-        )
+        params, bench = read_params(), self.bench
+        wanted = wanted_expert(task, layout.task_file(task), bench.source, params)
+        opened = open_task(task, bench, params.expert)
+        saved = kinds.CHECKPOINTS.entry(wanted.entry.key).path
+        checkpoint = Checkpoint(saved, self.compute.checkpoint_seconds)
         with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
-            train_expert(
-                bench.backbone, opened, self._params, folder := Path(scratch, task), checkpoint
-            )
+            folder = Path(scratch, task)
+            train_expert(bench.backbone, opened, params.expert, folder, checkpoint)
             record_expert_cost(folder, Cost(checkpoint.elapsed, peak_bytes(opened.device)))
-            with atomic(stored) as file, zipfile.ZipFile(file, "w") as packed:
-                for path in sorted(folder.iterdir()):
-                    packed.write(path, path.name)
+            (provenance := wanted.of_trained(folder)).write(folder / layout.PROVENANCE)
+            pack(folder, provenance, wanted.entry.path)
         remove(checkpoint.path)
 
-    def unpack(self, task: str, folder: Path) -> None:
-        with atomic(folder) as scratch:
-            with reading(stored := self._stored(task), zipfile.BadZipFile):
-                packed = zipfile.ZipFile(stored)
-            with packed:
-                packed.extractall(scratch)
 
-    def _stored(self, task: str) -> Path:
-        files = [layout.task_file(task), layout.features_file(task), *self._params.files]
-        contents = list(map(file_digest, files))
-        key = digest(
-            code_key(__file__), self.bench.identity, self._params.model_dump(), task, contents
-        )
-        return store_path("experts", f"{key}.zip")
+def train_due(task: str, backbone: Source, params: Params) -> None:
+    """DVC runs one stage at a time, so with Ray this also trains the other experts that are due."""
+    work = ExpertWork(backbone.revision)
+    due = {decision.task: decision for decision in due_experts(backbone, params)}
+    chosen = list(due) if params.compute.ray else [task]
+    for other in chosen:
+        if other != task:
+            print(due[other].describe())
+    # The largest first, so that none is left running alone at the end.
+    chosen.sort(key=lambda name: -len(read_table(layout.task_file(name), ["id"])))
+    with Workers() as workers:
+        # With the states at hand, `features` has announced this, or it takes little room.
+        if any(*workers.run(work.lacking_states, [([task],)], "Counting", "job")):
+            announce(work, workers, due)
+        workers.run(work.train, [(name,) for name in chosen], "Experts", "expert")

@@ -12,9 +12,11 @@ from cvqa.core.batching import chunks
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork
 from cvqa.pipeline.jobs.workers import Workers
+from cvqa.pipeline.keeping.deciding import due_experts
+from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
-from cvqa.storage.reuse import collect, is_stored, reuse, store_table
 
 _IMAGES_IN_A_JOB, _TEXTS_IN_A_JOB = 256, 4096
 
@@ -29,9 +31,10 @@ def write_features(names: list[str], work: FeatureWork, workers: Workers) -> Non
             ([images[r] for r in part], [questions[r] for r in part]) for part in places[task]
         ]
     if missing := [
-        shard for own in shards.values() for shard in own if not is_stored(work.key(shard))
+        shard for own in shards.values() for shard in own if not work.entry(shard).has_table()
     ]:
-        announce(work, workers, tasks)
+        experts = [due.task for due in due_experts(work.bench.source, read_params())]
+        announce(work, workers, experts, [(e, t) for e in read_tasks() for t in tasks])
         [unseen] = workers.run(work.missing_images, [(missing,)], "Looking for images", "job")
         workers.run(
             work.fill_images,
@@ -57,7 +60,9 @@ def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) ->
         for t, rows in tasks.items()
     }
     shards = {task: list(chunks(own, _TEXTS_IN_A_JOB)) for task, own in texts.items()}
-    jobs = [(shard,) for own in shards.values() for shard in own if not is_stored(work.key(shard))]
+    jobs = [
+        (shard,) for own in shards.values() for shard in own if not work.entry(shard).has_table()
+    ]
     workers.run(work.fill_shard, jobs, "Router embeddings", "shard")
     for task, rows in tasks.items():
         table = pa.concat_tables(map(work.shard_table, shards[task]))
@@ -77,10 +82,10 @@ def _lacking(
 ) -> dict[str, pa.Table]:
     """The rows of the tasks whose file neither the workspace nor the store holds."""
     rows = {task: read_table(layout.task_file(task), ["id", *columns]) for task in tasks}
-    return {t: own for t, own in rows.items() if not reuse(file(t), work.key(own.to_pydict()))}
+    return {t: own for t, own in rows.items() if not work.entry(own.to_pydict()).restore(file(t))}
 
 
 def _finish(path: Path, rows: pa.Table, table: pa.Table, work: FeatureWork | EmbeddingWork) -> None:
-    key = work.key(rows.to_pydict())
-    store_table(key, table.add_column(0, "id", rows["id"]), revision=work.revision)
-    collect(path, key)
+    entry = work.entry(rows.to_pydict())
+    entry.write_table(table.add_column(0, "id", rows["id"]), revision=work.revision)
+    entry.deliver(path)

@@ -5,15 +5,14 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from cvqa.backbones import cache, question_encoder, registry, untrained
+from cvqa.backbones import question_encoder, untrained
 from cvqa.backbones.params import FeatureParams
 from cvqa.backbones.sources import Source
-from cvqa.core.hashing import digest
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.project.sections import read_section
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage import kinds
 from cvqa.storage.parquet import matrix_column
-from cvqa.storage.reuse import stored_table
+from cvqa.storage.store import StoreEntry
 
 Shard = tuple[list[str], list[str]]
 """Some questions' images, and their texts."""
@@ -24,10 +23,8 @@ class FeatureWork(Work):
         super().__init__(revision)
         self._proposals = read_section("features", FeatureParams).proposals
 
-    def key(self, rows: object) -> str:
-        # Not this file's fingerprint: editing the question encoder must not retrain experts.
-        code = [code_key(module.__file__) for module in (cache, registry, untrained)]
-        return digest(code, self.bench.identity, self._proposals, rows)
+    def entry(self, rows: object) -> StoreEntry:
+        return kinds.FEATURES.entry(self.bench.identity, self._proposals, rows)
 
     def missing_images(self, shards: Sequence[Shard]) -> list[str]:
         """A shard whose states are stored has no use for its images."""
@@ -41,8 +38,8 @@ class FeatureWork(Work):
         self.shard_table(shard)
 
     def shard_table(self, shard: Shard) -> pa.Table:
-        return stored_table(
-            self.key(shard), lambda: untrained.describe(self.bench.cache, *shard, self._proposals)
+        return self.entry(shard).table(
+            lambda: untrained.describe(self.bench.cache, *shard, self._proposals)
         )
 
 
@@ -52,10 +49,10 @@ class EmbeddingWork(Work):
     def __init__(self, revision: str) -> None:
         super().__init__(revision)
         self._params = read_section("features", FeatureParams)
+        self._source = Source(self._params.question_encoder, revision)
 
-    def key(self, rows: object) -> str:
-        pooling = self._params.question_pooling
-        return digest(code_key(question_encoder.__file__), self.revision, pooling, rows)
+    def entry(self, rows: object) -> StoreEntry:
+        return kinds.EMBEDDINGS.entry(self._source.weights, self._params.question_pooling, rows)
 
     def fill_shard(self, questions: Sequence[str]) -> None:
         self.shard_table(questions)
@@ -64,10 +61,9 @@ class EmbeddingWork(Work):
         def compute() -> pa.Table:
             return pa.table({"question": matrix_column(self._encoder.embed(questions))})
 
-        return stored_table(self.key(questions), compute)
+        return self.entry(questions).table(compute)
 
     @cached_property
     def _encoder(self) -> question_encoder.QuestionEncoder:
-        source = Source(self._params.question_encoder, self.revision)
         pooling = self._params.question_pooling
-        return question_encoder.QuestionEncoder(source, pooling, self.compute.device)
+        return question_encoder.QuestionEncoder(self._source, pooling, self.compute.device)

@@ -7,9 +7,12 @@ from random import Random
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source
 from cvqa.backbones.workbench import Workbench
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.task import Task
 from cvqa.pipeline.jobs.estimate import Rates
 from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.jobs.probe import probe
+from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
@@ -27,6 +30,11 @@ def open_workbench(
     return Workbench(source, params, images, compute.device, compute.pass_rows)
 
 
+def open_task(name: str, bench: Workbench, params: ExpertParams) -> Task:
+    rows, features = read_table(layout.task_file(name)), read_table(layout.features_file(name))
+    return Task(name, rows, features, task_source(name).states(bench), params)
+
+
 class Work:
     """Its jobs are methods that leave their results in the store, and can safely be repeated."""
 
@@ -36,13 +44,7 @@ class Work:
 
     def lacking_states(self, tasks: Sequence[str]) -> tuple[int, int]:
         """How many of these tasks' images and questions the trunk must still encode."""
-        unseen: list[str] = []
-        for task in tasks:
-            images, questions = (
-                read_table(layout.task_file(task), ["image", "question"]).to_pydict().values()
-            )
-            shards = self.bench.cache.missing_shards(images, questions)
-            unseen += [images[row] for rows in shards.values() for row in rows]
+        unseen = [i for task in tasks for i in task_source(task).unencoded_images(self.bench)]
         return len(self.bench.cache.missing_images(unseen)), len(unseen)
 
     def rates(self, tasks: Sequence[str], proposals: int) -> Rates:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.studies.params import StudyParams
@@ -50,6 +50,17 @@ class Params(Section):
     compute: ComputeParams = Field(
         ComputeParams(), description="Where and how the work runs; changing it reruns nothing"
     )
+    pins: dict[str, str] = Field(
+        {}, description="The commit of each hub model whose revision is open; the first run sets it"
+    )
+    retrain: dict[str, str] = Field(
+        {}, description="When `cvqa retrain` last asked for each task's expert"
+    )
+
+    @field_validator("pins", "retrain", mode="before")
+    @classmethod
+    def _emptied_map(cls, values: object) -> object:
+        return {} if values is None else values
 
     @property
     def reported(self) -> ReportedParams:

@@ -17,6 +17,7 @@ from cvqa.storage.files import reading, write_text
 
 _HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
 _COMMENT_COLUMN = 34
+_MAPS = {"pins", "retrain"}
 
 
 def write_params(path: Path, params: Params) -> None:
@@ -37,15 +38,16 @@ def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False
     params, yaml, text = updated_params(path, overlay), _yaml(), io.StringIO()
     with reading(path):
         source = path.read_text(encoding="utf-8-sig")
-    if complete:
-        present = read_yaml(path)
-        absent = [block for name, block in _sections(params).items() if name not in present]
-        source = "\n".join([source.rstrip("\n") + "\n", *absent])
-    document = yaml.load(source)
+    present = read_yaml(path)
+    absent = [
+        text
+        for name, text in _sections(params).items()
+        if name not in present and (complete or name in overlay.keys() & _MAPS)
+    ]
+    document = yaml.load("\n".join([source.rstrip("\n") + "\n", *absent]))
     merge(document, overlay)
     if complete:
-        for name in document.keys() - {"pipeline"}:
-            _add_missing(document[name], getattr(params, name))
+        _add_missing(document, params)
     yaml.dump(document, text)
     write_text(path, text.getvalue())
 
@@ -55,8 +57,12 @@ def _sections(params: Params) -> dict[str, str]:
     used, texts = {"pipeline", *blocks_used(params.pipeline)}, {}
     for name, field in Params.model_fields.items():
         if (value := getattr(params, name)) != field.default or name in used:
-            nested = isinstance(value, BaseModel)
-            body = [f"{name}:", *_block(value, "  ")] if nested else [f"{name}: {value}"]
+            if isinstance(value, dict):
+                body = [f"{name}:", *(f"  {_inline(k)}: {_inline(v)}" for k, v in value.items())]
+            elif isinstance(value, BaseModel):
+                body = [f"{name}:", *_block(value, "  ")]
+            else:
+                body = [f"{name}: {value}"]
             texts[name] = "\n".join([f"# {field.description}", *body, ""])
     return texts
 
@@ -64,13 +70,15 @@ def _sections(params: Params) -> dict[str, str]:
 def _add_missing(document: CommentedMap, section: BaseModel) -> None:
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
-        if name not in document:
+        if name in document and isinstance(value, BaseModel):
+            if document[name] is None:
+                document[name] = CommentedMap()
+            _add_missing(document[name], value)
+        elif name not in document and not isinstance(section, Params):
             plain = section.model_dump()[name]
             # At the top, since the last key carries the comment that opens the next block.
             comment = None if isinstance(plain, list | dict) else field.description
             document.insert(0, name, plain, comment)
-        elif isinstance(value, BaseModel):
-            _add_missing(document[name], value)
 
 
 def _block(section: BaseModel, indent: str) -> list[str]:

@@ -1,6 +1,7 @@
 """What the rest of the stream must keep to, once a task is retired."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -20,10 +21,25 @@ def check_files(archive: Archive) -> None:
 
 def check_gone(params: StreamParams, archives: Sequence[Archive]) -> None:
     """Only a path that held retired tasks, and no other task of the stream, may be gone."""
-    held = {path: tasks for own in archives for path, tasks in own.record["sources"].items()}
+    held: dict[Path, list[str]] = {}
+    for archive in archives:
+        for name, tasks in archive.record["sources"].items():
+            # The data may have moved since, so the entry that ends most like it stands for it.
+            shared = {path: _common_ending(path, Path(name)) for path in params.data_paths}
+            for path, length in shared.items():
+                if 0 < length == max(shared.values()):
+                    held.setdefault(path, []).extend(tasks)
     for path in params.find_sources().gone:
-        if not set(held.get(path.as_posix(), params.live_tasks)).isdisjoint(params.live_tasks):
-            raise CvqaError(f"{path} is missing or empty, and did not hold retired tasks alone.")
+        if not set(held.get(path, params.live_tasks)).isdisjoint(params.live_tasks):
+            raise CvqaError(
+                f"{path} is missing or empty, and did not hold retired tasks alone. Bring it back, "
+                "or take it off stream.data."
+            )
+
+
+def _common_ending(first: Path, second: Path) -> int:
+    pairs = zip(reversed(first.parts), reversed(second.parts), strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def count_shared_images(archives: Sequence[Archive], task_files: Sequence[Path]) -> int:

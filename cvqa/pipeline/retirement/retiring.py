@@ -20,7 +20,7 @@ from cvqa.data.parsing.reading import read_files
 from cvqa.data.parsing.records import Log
 from cvqa.data.rows import read_rule
 from cvqa.data.tasks.grouping import group_by_task
-from cvqa.pipeline.jobs.tasks import open_task
+from cvqa.pipeline.jobs.task_sources import TaskSource
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.params_file import update_params, updated_params
@@ -29,7 +29,7 @@ from cvqa.pipeline.retirement.settings import fixed_settings
 from cvqa.pipeline.retirement.states import write_states
 from cvqa.routing.buffer import replayed_rows
 from cvqa.routing.tables import Tables
-from cvqa.storage import layout
+from cvqa.storage import kinds, layout
 from cvqa.storage.archive import Archive
 from cvqa.storage.files import atomic, copy, read_record, write_record
 from cvqa.storage.parquet import read_notes, read_table, write_table
@@ -60,7 +60,7 @@ def write_archive(task: str, params: Params) -> Archive:
     summary = read_record(layout.STREAM / "summary.json")
     with atomic(Archive(task).folder) as scratch:
         archive = Archive(task, scratch)
-        _keep_rows(archive, ids, params, _stand_ins(task, tables))
+        _keep_rows(archive, ids, _stand_ins(task, tables))
         for expert in params.stream.tasks:
             _keep(layout.cell_file(expert, task), archive.cell(expert), ids)
         _keep(layout.features_file(task), archive.features, ids)
@@ -77,6 +77,7 @@ def write_archive(task: str, params: Params) -> Archive:
             },
             "sources": _sources(task, params.stream),
             "kept": len(ids),
+            "versions": kinds.QUESTION_STATES.versions,
             "shard_rows": SHARD_ROWS,
             "files": {path.relative_to(scratch).as_posix(): file_digest(path) for path in files},
         }
@@ -111,7 +112,7 @@ def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
     }
 
 
-def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str, Any]) -> None:
+def _keep_rows(archive: Archive, ids: pa.Array, notes: dict[str, Any]) -> None:
     rows = read_table(layout.task_file(archive.task))
     places = pc.indices_nonzero(pc.is_in(rows["id"], ids)).to_pylist()
     kept = rows.take(places)
@@ -124,7 +125,7 @@ def _keep_rows(archive: Archive, ids: pa.Array, params: Params, notes: dict[str,
     rule = read_rule(layout.task_file(archive.task))
     write_table(archive.rows, kept, retired=notes, scoring=rule.name)
     bench = open_workbench(read_notes(layout.features_file(archive.task))["revision"])
-    states = open_task(archive.task, bench, params.expert).states
+    states = TaskSource(archive.task).states(bench)
     write_states(archive, states, places, kept["image"].to_pylist())
 
 

@@ -4,7 +4,8 @@
 # Each command runs the file of that name in cvqa's stages/ folder.
 stages:
   # DVC cannot see imports or installed packages. This takes a moment on every run, and changes
-  # data/inputs/<stage>.json only when that stage's code or source files have changed.
+  # data/inputs/<stage>.json only when that stage's source files have changed, or its code. For
+  # features, experts, tables and baselines, only the version of their results counts as code.
   inputs:
     cmd: python -m cvqa.stage inputs
     always_changed: true
@@ -39,9 +40,9 @@ stages:
   expert:
     foreach: ${stream.tasks}
     do:
-      cmd: python -m cvqa.stage expert '${item}'
+      cmd: python -m cvqa.stage expert "${item}"
       deps:
-        - data/inputs/expert.json
+        - data/inputs/experts/${item}.json
         - data/stream/tasks/${item}.parquet
         - data/features/${item}.parquet
       params:
@@ -80,7 +81,7 @@ stages:
   router:
     foreach: ${stream.tasks}
     do:
-      cmd: python -m cvqa.stage router '${item}'
+      cmd: python -m cvqa.stage router "${item}"
       deps:
         - data/inputs/router.json
         - data/steps/${item}.parquet
@@ -171,7 +172,7 @@ stages:
   baseline:
     foreach: ${baselines.methods}
     do:
-      cmd: python -m cvqa.stage baseline '${item}'
+      cmd: python -m cvqa.stage baseline "${item}"
       deps:
         - data/inputs/baselines/${item}.json
         - data/stream/tasks

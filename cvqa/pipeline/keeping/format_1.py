@@ -1,0 +1,55 @@
+"""The provenance of an expert of format 1, which recorded none, worked out from dvc.lock."""
+
+from pathlib import Path
+
+from cvqa.backbones.sources import Source
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import file_digest
+from cvqa.core.section import validate
+from cvqa.pipeline.keeping.provenance import Provenance, expert_settings, rows_digest
+from cvqa.pipeline.project.inputs import files_digest
+from cvqa.pipeline.project.lock import LockedStage, read_lock
+from cvqa.pipeline.project.params import Params
+from cvqa.storage import kinds, layout
+from cvqa.storage.files import read_record, reading
+from cvqa.storage.parquet import read_table
+
+_CHANGED = "changed since"
+
+
+def infer_provenance(task: str, params: Params) -> Provenance:
+    """What cannot be found out is taken to be as it is now, so that the expert is kept."""
+    folder, rows = layout.EXPERTS / task, layout.task_file(task)
+    with reading(path := folder / "expert.json", KeyError):
+        weights = Source(**read_record(path)["base"]).weights
+    if locked := read_lock().get(f"expert@{task}"):
+        if not locked.made(folder):
+            raise CvqaError(f"{folder} differs from what {layout.LOCK} records.")
+        blocks = {name: locked.params.get(name) for name in ("backbone", "expert")}
+        params = validate(Params, blocks | {"features": _features(task, locked, params)})
+    found = locked.find(rows) if locked else rows
+    return Provenance(
+        task=task,
+        rows=None if not rows.exists() else rows_digest(found) if found else _CHANGED,
+        settings=expert_settings(params, weights, _answer_list(task, locked, params)),
+        versions=dict.fromkeys(kinds.EXPERTS.versions, 1),
+        files=layout.expert_digest(folder),
+    )
+
+
+def _features(task: str, locked: LockedStage, params: Params) -> dict[str, int]:
+    """The stage of an expert depends on the number of proposals only through its features."""
+    path = locked.find(layout.features_file(task))
+    count = len(read_table(path, ["proposals"])["proposals"][0]) if path else 0
+    return {"proposals": count or params.features.proposals}
+
+
+def _answer_list(task: str, locked: LockedStage | None, params: Params) -> str | None:
+    if not (files := params.expert.files):
+        return None
+    if not files[0].is_file():
+        return _CHANGED
+    names: list[Path] = [layout.INPUTS / "expert.json", layout.expert_inputs(task)]
+    records = [found for name in names if locked and (found := locked.find(name))]
+    same = all(read_record(record)["files"] == files_digest(files) for record in records)
+    return file_digest(files[0]) if same else _CHANGED

@@ -1,0 +1,48 @@
+"""`cvqa status` and `cvqa retrain`, in the project that is the working directory."""
+
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.keeping.deciding import Decision, decide
+from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.pins import Pins
+from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.pipeline.retirement.stream import build_with_retired
+
+
+def next_run() -> list[Decision]:
+    """What `dvc repro` would do about each expert. It reads the data, and changes no file."""
+    params = read_params()
+    if params.pipeline == "choice":
+        return []
+    check_retired(params)
+    backbone = Pins().backbone()
+    with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
+        build_with_retired(params.stream, stream := Path(scratch))
+        return [decide(task, backbone, params, stream) for task in params.stream.tasks]
+
+
+def request_retraining(tasks: list[str] | None) -> list[str]:
+    """Note the request in params.yaml, where DVC and Git see it. None asks for every live task."""
+    params = read_params()
+    if params.pipeline == "choice":
+        raise CvqaError(
+            "a multiple-choice project has no expert for each task. `dvc repro --force "
+            "--downstream mixture` trains its mixture again."
+        )
+    tasks = params.stream.live_tasks if tasks is None else list(dict.fromkeys(tasks))
+    for task in tasks:
+        if task not in params.stream.tasks:
+            known = ", ".join(params.stream.tasks)
+            raise CvqaError(f"there is no task {task!r}. stream.tasks lists: {known}.")
+        if task in params.stream.retired:
+            raise CvqaError(f"{task} is retired, so the rows that it learned from are gone.")
+    if not tasks:
+        raise CvqaError("every task is retired, so none can be trained again.")
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    update_params(PARAMS_FILE, {"retrain": dict.fromkeys(tasks, now)})
+    return tasks

@@ -1,0 +1,34 @@
+"""Every kind of result that the store holds, and its version.
+
+Neither code nor library versions are part of a costly result's key, so an upgrade recomputes
+nothing. Whoever changes the numbers of a kind raises its version here; tests/golden fails until
+they do. That kind and those that build on it are then computed again, except for experts, which
+are kept until their owner runs `cvqa retrain`. Commit 2dd6813 made version 1 of each.
+"""
+
+from cvqa.storage.store import Kind
+
+IMAGE_STATES = Kind("image states", "images", ".safetensors", version=1)
+QUESTION_STATES = Kind("question states", "questions", ".safetensors", 1, IMAGE_STATES)
+FEATURES = Kind("features", "tables", ".parquet", 1, QUESTION_STATES)
+EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=1)
+EXPERTS = Kind("experts", "experts", ".zip", 1, FEATURES)
+CELLS = Kind("cells", "tables", ".parquet", 1, FEATURES)
+BASELINES = Kind("baselines", "baselines", ".safetensors", 1, EXPERTS)
+OPTION_FEATURES = Kind("option features", "tables", ".parquet", 1, QUESTION_STATES)
+CUE_EMBEDDINGS = Kind("cue embeddings", "joint", "", version=1)
+TINY_MODELS = Kind("tiny models", "tiny", "", version=1)
+
+# These take their key from another entry.
+CHECKPOINTS = Kind("checkpoints", "checkpoints", ".safetensors")
+BASELINE_ANSWERS = Kind("baselines' answers", "tables", ".parquet")
+
+# These are cheap, so a fingerprint of their code is among their inputs.
+ROUTERS = Kind("routers", "routers", ".safetensors")
+CHOICE_STUDIES = Kind("choice studies", "tables", ".parquet")
+SOUND_IMAGES = Kind("sound images", "sound-images", ".sqlite")
+
+# These are facts, which no version changes.
+REPLIES = Kind("replies", "cues", ".json")
+COSTS = Kind("costs", "costs", ".json")
+FILE_HASHES = Kind("file hashes", "hashes", ".sqlite")
