@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing import limits
+from cvqa.data.readers import excel
 from tests.data.samples import HEADER, content, csv_text, problems, read, write
 
 ANSWERS = ["None", "NA", "null", "007", "2", "3.5", "table, chair", 'a "sign"', "café", "v2.0"]
@@ -50,6 +51,13 @@ SAVED = {
     "blank-rows.csv": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
     "title.csv": "Questions, spring\nby image;task\n\n" + CLEAN,
     "header-again.csv": CLEAN.replace("pics/5", HEADER + "pics/5"),
+    "joined.csv": CLEAN.replace("pics/5", "\ufeff" + HEADER + "pics/5").encode("utf-8-sig"),
+    "joined-quoted.csv": "".join(
+        "\ufeff" + csv_text(part, quoting=csv.QUOTE_ALL) for part in (ROWS[:5], ROWS[5:])
+    ).encode("utf-16-le"),
+    "joined-reordered.csv": csv_text(ROWS[:5])
+    + csv_text([{key.title(): row[key] for key in reversed(row)} for row in ROWS[5:]]),
+    "joined.jsonl": LINES.replace("\n", "\n\ufeff"),
     "trailing-separator.csv": CLEAN.replace("\n", ",\n"),
     "windows-paths.csv": CLEAN.replace("pics/", "pics\\"),
     "retyped.csv": CLEAN.replace(",2,", ",2.0,"),
@@ -70,6 +78,10 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_text_files_as_people_save_them(tmp_path, name):
     assert content(read(write(tmp_path / name, SAVED[name]))) == EXPECTED
+
+
+def warnings(path, **values):
+    return "\n".join(read(path, **values).log.warnings)
 
 
 def test_parquet(tmp_path):
@@ -107,6 +119,73 @@ def test_cells_that_a_workbook_retyped(tmp_path):
     assert [record.answers for record in dataset.records] == [["10:30"], ["50%"], ["true"]]
     assert "stored as the date" in problems(dataset)[5]
     assert "spreadsheet error #REF!" in problems(dataset)[6]
+
+
+ACCOUNTING = r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)'
+SHOWN = [
+    (2.5, "0.00", "2.50"),
+    (2, "0.0", "2.0"),
+    (2.675, "0.00", "2.68"),
+    (2.5, "0", "3"),
+    (-0.001, "0.00", "0.00"),
+    (0.5, "#.0#", ".5"),
+    (1234567, "#,##0", "1,234,567"),
+    (-4.99, '"$"#,##0.00', "-$4.99"),
+    (4.5, r"#,##0.00\ [$€-407]", "4.50 €"),
+    (4.5, "£0.00", "£4.50"),
+    (-1200, "#,##0_);[Red](#,##0)", "(1,200)"),
+    (1200, ACCOUNTING, "$1,200.00"),
+    (3, "+0;-0;0", "+3"),
+    (0, '"yes";;"no"', "no"),
+    (0.12345, "0%", "12%"),
+    (0.5, "0.0%", "50.0%"),
+    (12, r"0\%", "12%"),
+    (1.5, 'General" kg"', "1.5 kg"),
+    (0.5, "# ?/?", "1/2"),
+    (2.3333, r"#\ ??/??", "2 1/3"),
+    (1.5, "?/8", "12/8"),
+    (datetime.time(15, 30), "h:mm AM/PM", "3:30 PM"),
+    (datetime.time(0, 5), r"[$-409]h:mm\ AM/PM;@", "12:05 AM"),
+    (datetime.time(9, 5, 7), "hh:mm:ss", "09:05:07"),
+]
+
+
+def formatted_workbook(path, cells, column="C"):
+    def fill(sheet):
+        for number, (value, code, *_) in enumerate(cells, 2):
+            sheet[f"{column}{number}"], sheet[f"{column}{number}"].number_format = value, code
+
+    return workbook(path, [list(ROWS[0]), *[list(ROWS[0].values())] * len(cells)], fill)
+
+
+def test_answers_are_read_as_their_format_shows_them(tmp_path):
+    dataset = read(formatted_workbook(tmp_path / "a.xlsx", SHOWN))
+    assert [record.answers for record in dataset.records] == [[text] for *_, text in SHOWN]
+
+
+def test_a_format_that_cannot_be_shown_is_named(tmp_path):
+    cells = [(5551234, "000-0000"), (1500, "0.0,"), (7, '[<10]"few";0'), (1200, "0.00E+00")]
+    path = formatted_workbook(tmp_path / "a.xlsx", cells)
+    assert [record.answers for record in read(path).records] == [[str(n)] for n, _ in cells]
+    assert "(cells C2, C3, C4, C5)" in warnings(path)
+
+
+def test_the_name_of_an_image_keeps_only_leading_zeros(tmp_path):
+    path = formatted_workbook(tmp_path / "a.xlsx", [(1042, "#,##0"), (42, "0000")], column="A")
+    assert [record.image_name for record in read(path).records] == ["1042", "0042"]
+
+
+def test_empty_formatted_cells_cost_nothing(tmp_path, monkeypatch):
+    def format_last_column(sheet):
+        for number in range(1, 12):
+            sheet[f"XFD{number}"].number_format = "0.00"
+
+    rows = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+    path = workbook(tmp_path / "a.xlsx", rows, format_last_column)
+    looked_at, value = [], excel._value
+    monkeypatch.setattr(excel, "_value", lambda cell: looked_at.append(cell) or value(cell))
+    assert content(read(path)) == EXPECTED
+    assert max(cell.column for cell in looked_at) == 4
 
 
 def test_questions_on_two_sheets_are_ambiguous(tmp_path):
@@ -168,6 +247,8 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, name, start
         ("answer,answers", "a,b|c", ["b", "c"]),
         ("answer", "red|blue", ["red|blue"]),
         ("answer", "[unclear]", ["[unclear]"]),
+        ("answer", '"[2031, 2034]"', ["[2031, 2034]"]),
+        ("answer", "\"['red', 'dark red']\"", ["red", "dark red"]),
         ("answer", '"Stop" sign', ['"Stop" sign']),
     ],
 )
@@ -180,6 +261,104 @@ def test_a_likely_separator_of_answers_is_pointed_out(tmp_path):
     path = write(tmp_path / "a.csv", "image,question,answers\na.png,What?,red;blue\n")
     assert any("stream.list_separator to ';'" in line for line in read(path).log.warnings)
     assert read(path, list_separator=";").records[0].answers == ["red", "blue"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.parquet"])
+def test_brackets_among_plain_answers_are_part_of_the_answer(tmp_path, name):
+    answers = ['["a", "b"]', "[1990, 1994]", "7", "[1.50]", "[]"]
+    rows = [ROWS[0] | {"answer": answer} for answer in answers]
+    path = write(tmp_path / name, csv_text(rows) if name == "a.csv" else rows)
+    if name == "a.parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    assert [record.answers for record in read(path).records] == [[text] for text in answers]
+    assert "set stream.columns.answers to 'answer'" in warnings(path)
+
+
+def test_a_column_of_lists_is_split_with_a_warning(tmp_path):
+    rows = [ROWS[0] | {"answer": answers} for answers in (["red", "dark red"], ["it's blue"])]
+    path = write(tmp_path / "a.csv", pd.DataFrame(rows).to_csv())
+    assert [record.answers for record in read(path).records] == [row["answer"] for row in rows]
+    assert "each was read as several answers" in warnings(path)
+
+
+def test_alternatives_between_hashes_are_split_on_request(tmp_path):
+    text = "image|question|answer\ns0|Which bone?|shin#tibia\ns1|Which bone?|rib\n"
+    path = write(tmp_path / "a.txt", text)
+    assert "stream.columns.answers to 'answer' and stream.list_separator to '#'" in warnings(path)
+    split = {"columns": {"answers": "answer"}, "list_separator": "#"}
+    assert [r.answers for r in read(path, **split).records] == [["shin", "tibia"], ["rib"]]
+    assert "one answer" not in warnings(path, **split)
+
+
+def test_a_number_that_is_turned_back_is_pointed_out(tmp_path):
+    assert "'2.0' was read as '2'" in warnings(write(tmp_path / "a.csv", SAVED["retyped.csv"]))
+    assert "was read as" not in warnings(write(tmp_path / "a.csv", CLEAN))
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+def test_a_separator_in_a_question_is_noticed_under_an_unnamed_column(tmp_path, mark):
+    lines = ["image,question,answer,", "a.png,Left, or right?,left,", "b.png,What?,cup,"]
+    dataset = read(write(tmp_path / "a.csv", "\n".join(lines).replace(",", mark)))
+    assert [record.answers for record in dataset.records] == [["cup"]]
+    assert "has 4 cells but the header has 3" in problems(dataset)[2]
+
+
+def test_rows_above_the_header_are_pointed_out(tmp_path):
+    path = write(tmp_path / "sorted.csv", "A title\na.png,What?,cup,t\n" + CLEAN)
+    assert content(read(path)) == EXPECTED
+    assert "is row 3, so what is above it was not read (row 2)" in warnings(path)
+
+
+def test_cells_that_may_have_shifted_are_pointed_out(tmp_path):
+    noted = write(tmp_path / "a.csv", "image,question,answer,\na.png,What?,cup,check this\n")
+    assert read(noted).records[0].answers == ["cup"]
+    assert "after its last named column, which were not read (row 2)" in warnings(noted)
+    cut = write(tmp_path / "b.csv", "image,question,answer,note\na.png,Left, or right?,left,\n")
+    assert "ends with a question mark and the question has none (row 2)" in warnings(cut)
+
+
+@pytest.mark.parametrize("path", ["turns.{}.said", "turns[{}].said"])
+def test_a_column_may_lie_inside_a_list(tmp_path, path):
+    turns = [{"said": "<image>\nWhat is it?"}, {"said": "a cup"}]
+    rows = [{"image": "a.png", "turns": turns}, {"image": "b.png", "turns": turns[:1]}]
+    names = {"question": path.format(0), "answer": path.format(1)}
+    dataset = read(write(tmp_path / "a.json", rows), columns=names)
+    assert [(r.question, r.answers) for r in dataset.records] == [("What is it?", ["a cup"])]
+    assert problems(dataset) == {2: "has no answer"}
+
+
+HIDDEN = {"absent": {}, "null": {"answers": None}, "blank": {"answers": ["", ""]}}
+
+
+@pytest.mark.parametrize("hidden", HIDDEN)
+@pytest.mark.parametrize("listed", [False, True])
+def test_test_shards_without_answers_are_passed_over(tmp_path, hidden, listed):
+    asked = {"image": "a.png", "question": "What?", "task": "t"}
+    paths = [tmp_path / f"{split}-00000-of-00001.parquet" for split in ("train", "test")]
+    for path, cells in zip(paths, ({"answers": ["cup"]}, HIDDEN[hidden]), strict=True):
+        pq.write_table(pa.Table.from_pylist([asked | cells]), path)
+    dataset = read(paths if listed else tmp_path)
+    assert content(dataset) == [("t", "a.png", "What?", ["cup"])]
+    assert f"{paths[1].name} was not read: it has no answers." in dataset.log.warnings
+    with pytest.raises(CvqaError, match="no answer"):
+        read(paths[1])
+
+
+def test_test_rows_are_left_out_only_if_none_has_an_answer(tmp_path):
+    text = "image,question,answer,task,split\na.png,What?,cup,t,train\nb.png,What?,,t,test\n"
+    dataset = read(write(tmp_path / "a.csv", text))
+    assert (problems(dataset), dataset.log.left_out) == ({}, {"no answer given": 1})
+    gap = read(write(tmp_path / "a.csv", text + "c.png,What?,mug,t,test\n"))
+    assert problems(gap) == {3: "has no answer"}
+
+
+def test_a_test_table_with_a_misnamed_answer_column_is_not_passed_over(tmp_path):
+    write(tmp_path / "train.csv", CLEAN)
+    write(tmp_path / "test.csv", "id,image,question\n1,a.png,What?\n")
+    assert len(read(tmp_path).records) == len(ROWS)
+    write(tmp_path / "test.csv", "image,question,antwort\na.png,What?,cup\n")
+    with pytest.raises(CvqaError, match=r"test\.csv has no answer column"):
+        read(tmp_path)
 
 
 def test_any_column_can_be_named(tmp_path):
@@ -234,13 +413,20 @@ def test_bad_json_lines_do_not_stop_the_others(tmp_path):
 REFUSED = {
     "empty.csv": (" \n", "is empty"),
     "header-only.csv": (HEADER, "has no questions"),
-    "no-header.csv": (BODY, "has no question or image or answer column"),
+    "no-header.csv": (BODY, "no header row"),
+    "no-header.txt": ("scan0|view|from which side was this taken|front", "no header row"),
+    "unknown-names.csv": (
+        "Bild,Frage,Antwort\na.png,Was?,rot",
+        "has no question or image or answer",
+    ),
+    "wider.csv": (
+        CLEAN + "image,question,answer,task,split\n",
+        "row 12: a second header adds.*split",
+    ),
     "twice.csv": ("image,question,answer,Answer\na,b,c,d", "several answer columns"),
     "choices.csv": ("image,question,answer,answer1,answer2\na,b,c,d,e", "answers or options"),
     "open-quote.csv": (HEADER + 'a.png,"What,1,t\nb.png,Why,2,t\n', "row 2: a quote"),
     "stray-quotes.csv": (HEADER + 'a.png,"What,1,t\nb.png,Is it 12",2,t\n', "row 2: a quote"),
-    "cyrillic.csv": ((HEADER + "a.png,Сколько,1,t").encode("cp1251"), "line 2.*stream.encoding"),
-    "mixed.csv": (CLEAN.encode() + "a.png,é,1,t".encode("cp1252"), "line 12.*stream.encoding"),
     "binary.csv": (bytes(range(256)) * 4 + bytes(400), "not a text"),
     "old.xls": (b"\xd0\xcf\x11\xe0" + bytes(64), "Save it as xlsx"),
     "cut.xlsx": (b"PK\x03\x04" + bytes(64), "not a readable xlsx"),
@@ -259,13 +445,6 @@ def test_an_unreadable_or_ambiguous_file_is_refused_with_its_cause(tmp_path, nam
     data, cause = REFUSED[name]
     with pytest.raises(CvqaError, match=f"{name}.*{cause}"):
         read(write(tmp_path / name, data))
-
-
-def test_another_encoding_can_be_named(tmp_path):
-    path = write(tmp_path / "a.csv", REFUSED["cyrillic.csv"][0])
-    assert read(path, encoding="cp1251").records[0].question == "Сколько"
-    with pytest.raises(CvqaError, match="not a known encoding"):
-        read(path, encoding="klingon")
 
 
 def test_brackets_in_text_are_not_nesting(tmp_path):

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
 from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
-from cvqa.data.choices.iconqa import iconqa_sheet
-from cvqa.data.choices.params import AnswerForm
-from cvqa.data.choices.visual7w import visual7w_sheet
-from cvqa.data.parsing.columns import header_score, plain
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
+from cvqa.data.parsing.columns import plain
+from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.params import Columns
-from cvqa.data.readers.any_file import open_sheet
+from cvqa.data.parsing.records import BadRow
+from cvqa.data.readers.json_text import parse_json, records_sheet
 from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.data.readers.text import read_text
 
+_TEXT_CHOICES = "choose_txt"
 _LETTERED = "question A B C D image"
 _VMCBENCH_SOURCES = (
     "ai2d aokvqa chartqa docvqa gqa infovqa mathvision mathvista mmmu mmstar mmvet ocrvqa okvqa "
@@ -52,6 +57,75 @@ def _is_vmcbench(sheet: Sheet, first: Cells) -> bool:
     return _has(sheet, f"category {_LETTERED}") and (named or (sourced and lettered))
 
 
+def _iconqa_sheet(sheet: Sheet) -> Sheet:
+    """The problems with text choices, joined with their splits and skills."""
+    skills = _iconqa_lists(sheet.path.with_name(ICONQA_SKILLS))
+    splits = {
+        str(problem): ending
+        for name, problems in _iconqa_lists(sheet.path.with_name(ICONQA_SPLITS)).items()
+        if (ending := name.rpartition("_")[2]) in ("train", "val", "test")
+        for problem in problems
+    }
+    rows: list[tuple[int, Any]] = []
+    others = 0
+    for number, row in sheet.rows:
+        if not isinstance(row, dict):
+            rows.append((number, row))
+        elif row.get("ques_type") in ("choose_img", "fill_in_blank"):
+            others += 1
+        else:
+            problem = str(row.get("id"))
+            split = str(row.get("split") or "").strip() or splits.get(problem)
+            image = f"{_TEXT_CHOICES}/{problem}/image.png"
+            image = f"iconqa/{split}/{image}" if split else image
+            skill = next(iter(skills.get(problem, [])), None)
+            rows.append((number, {**row, "split": split, "image": image, "skill": skill}))
+    if not rows:
+        raise CvqaError(f"{sheet.path} has no {_TEXT_CHOICES} problem, the kind with text choices.")
+    flat = records_sheet(sheet.path, rows)
+    if others:
+        flat.left_out["IconQA problem without text choices"] = others
+    return flat
+
+
+def _iconqa_lists(path: Path) -> dict[str, list[Any]]:
+    if not path.is_file():
+        return {}
+    document = parse_json(path, read_text(path))
+    if not (isinstance(document, dict) and all(isinstance(v, list) for v in document.values())):
+        raise CvqaError(f"{path} is not as IconQA publishes it: an object whose values are lists.")
+    return document
+
+
+def _visual7w_sheet(sheet: Sheet) -> Sheet:
+    """One row for each of an image's questions, numbered through the whole file."""
+    rows: list[Any] = []
+    for number, image in sheet.rows:
+        if isinstance(image, dict) and isinstance(image.get("qa_pairs"), list):
+            rows += [_visual7w_row(image, pair) for pair in image["qa_pairs"]]
+        else:
+            rows.append(BadRow("not a record", f"entry {number} of images has no list of qa_pairs"))
+    return records_sheet(sheet.path, list(enumerate(rows, 1)), "question")
+
+
+def _visual7w_row(image: Cells, pair: Any) -> Any:
+    if not isinstance(pair, dict):
+        return pair
+    wrong, answer = pair.get("multiple_choices"), pair.get("answer")
+    if not isinstance(wrong, list):
+        return BadRow("no options", "has no list of multiple_choices")
+    image_id = str(image.get("image_id", pair.get("image_id", ""))).removesuffix(".0")
+    name = image.get("filename") or (image_id and f"v7w_{image_id}.jpg")
+    # The file lists only the wrong options, and the answer's place among them must tell nothing.
+    options = sorted(
+        wrong if answer is None else [*wrong, answer],
+        key=lambda option: digest(
+            "visual7w", name, pair.get("question"), normalize("NFC", str(option))
+        ),
+    )
+    return {**pair, "image": name, "split": image.get("split"), "options": options}
+
+
 # The first layout that recognises a file reads it.
 LAYOUTS = {
     "aokvqa": Layout(_is_aokvqa, "index0", {"answer": "correct_choice_idx"}, open_ended=True),
@@ -59,7 +133,7 @@ LAYOUTS = {
         lambda _, first: "qa_pairs" in first and "question" not in first,
         "text",
         {"task": "type"},
-        visual7w_sheet,
+        _visual7w_sheet,
     ),
     "iconqa": Layout(
         lambda sheet, first: (
@@ -69,7 +143,7 @@ LAYOUTS = {
             and first.get("ques_type") in ("choose_txt", "choose_img", "fill_in_blank")
         ),
         "index0",
-        flatten=iconqa_sheet,
+        flatten=_iconqa_sheet,
     ),
     "mrag_bench": Layout(
         lambda sheet, _: _has(sheet, f"scenario answer_choice {_LETTERED}"),
@@ -89,24 +163,25 @@ LAYOUTS = {
 
 
 def open_layout(
-    path: Path, columns: Columns, encoding: str | None, *, recognise: bool = True
+    path: Path,
+    columns: Columns,
+    encoding: str | None,
+    *,
+    recognise: bool = True,
+    keyed: bool = False,
 ) -> tuple[str, Sheet, Columns]:
     """The file's layout, its questions one to a row, and `columns` with the layout's own added."""
 
-    def score(header: list[str]) -> int:
-        # IconQA's problems name no image, and some have no options either.
-        return max(header_score(columns, header), 2 * ({"question", "ques_type"} <= {*header}))
+    def iconqa(header: list[str]) -> int:
+        """Its problems name no image, and some have no options either."""
+        return 2 * ({"question", "ques_type"} <= {*header})
 
-    sheet = open_sheet(path, score, encoding)
+    sheet = open_questions(path, columns, encoding, keyed=keyed, also=iconqa)
     if not recognise:
         return "table", sheet, columns
-    rows = iter(sheet.rows)
-    top = list(islice(rows, 1))
-    if not isinstance(sheet.rows, list):
-        sheet.rows = chain(top, rows)
-    first = next((row for _, row in top if isinstance(row, dict)), {})
+    first = next(iter(sheet.peek(1)), {})
     name = next(name for name, layout in LAYOUTS.items() if layout.recognise(sheet, first))
-    sheet = LAYOUTS[name].flatten(sheet)
+    sheet = replace(LAYOUTS[name].flatten(sheet), warnings=sheet.warnings)
     known = {
         field: column
         for field, column in LAYOUTS[name].columns.items()

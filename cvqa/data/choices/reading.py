@@ -19,11 +19,10 @@ from cvqa.data.parsing.reading import (
     read_sheet,
     with_format_columns,
 )
-from cvqa.data.parsing.records import BadRow, LeftOut, Log, count, quote
+from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, Log, count, quote
 from cvqa.data.parsing.sources import Source
 from cvqa.data.readers.sheet import Cells, NoAnswers, Sheet
 
-UNLABELLED = "no answer given"
 # Columns that say which option is right, best first. They win over an answer column.
 _KEY_NAMES = (
     "correct_choice_idx answer_idx answer_index correct_idx correct_index correct_option_index "
@@ -47,7 +46,7 @@ class _ChoiceReader(OptionReader):
             return stated
         votes = Counter(filter(None, self.texts(row, "answers") or self.texts(row, "answer")))
         if not votes:
-            raise LeftOut(UNLABELLED)
+            raise LeftOut(UNANSWERED)
         (first, most), *others = votes.most_common(2)
         if others and others[0][1] == most:
             cause = f"its answers {quote(first)} and {quote(others[0][0])} tie; one must be right"

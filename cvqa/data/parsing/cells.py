@@ -8,13 +8,15 @@ import math
 import re
 import unicodedata
 import warnings
+from collections import defaultdict
 from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any
 
 from cvqa.data.parsing.columns import Column
 from cvqa.data.parsing.limits import MAX_LIST_ITEMS, MAX_TEXT_CHARACTERS
-from cvqa.data.parsing.records import BadRow, quote
+from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
+from cvqa.data.readers.number_formats import Formatted
 from cvqa.data.readers.sheet import Cells
 
 # How pandas and Excel write a number that they have retyped: 2.0, 1.2E+03.
@@ -24,7 +26,11 @@ _FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "
 _UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 _PYTHON_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A data address, or the opening of a JPEG, PNG, GIF or WebP file in base64.
-_BASE64 = re.compile(r"data:image/[\w.+-]+;base64,|(?=(?:/9j/|iVBORw0K|R0lGOD|UklGR)[^.]{60})")
+BASE64 = re.compile(r"data:image/[\w.+-]+;base64,|(?=(?:/9j/|iVBORw0K|R0lGOD|UklGR)[^.]{60})")
+
+_SEVERAL = re.compile(r"[^\W\d] ?([#|]) ?[^\W\d]")
+# A number format is part of what is asked or answered, but not of an id or a label.
+_AS_SHOWN = {"question", "answer", "answers", "options", "prediction"}
 
 
 class RowReader:
@@ -34,28 +40,31 @@ class RowReader:
         self.columns = columns
         self.untyped = untyped
         self.separator = separator
-        self._seen: dict[str, str] = {}  # Answers repeat, so each is cleaned and stored once.
+        # Answers repeat, so each is cleaned and stored once: by field, then as written.
+        self._seen: dict[str, dict[str, str]] = defaultdict(dict)
+        self._unknown_formats: list[str] = []
 
     def cell(self, row: Cells, field: str) -> Any:
         column = self.columns.get(field)
         if column is None:
             return None
         if column.numbered:
-            return [text for key in column.keys if (text := self._text(row.get(key), field))]
-        for key in column.keys:
-            if (value := row.get(key)) is not None:
-                if column.inner:
-                    return value.get(column.inner) if isinstance(value, dict) else None
-                return value
-        return None
+            return list(filter(None, self._items([row.get(key) for key in column.keys], field)))
+        return column.cell(row)
 
     def text(self, row: Cells, field: str) -> str | None:
-        return self._text(self.cell(row, field), field) or None
+        return (field in self.columns and self._text(self.cell(row, field), field)) or None
 
     def required(self, row: Cells, field: str) -> str:
         if text := self.text(row, field):
             return text
         raise BadRow(f"no {field}", f"has no {field}")
+
+    def question(self, row: Cells) -> str:
+        text = self.required(row, "question")
+        inner = self.columns["question"].inner
+        in_conversation = inner and inner.partition(".")[0].lstrip("-").isdecimal()
+        return without_marker(text) if in_conversation else text
 
     def image(self, row: Cells) -> tuple[str, bytes | None]:
         """The image's name, and its bytes if the file holds them."""
@@ -69,7 +78,9 @@ class RowReader:
         answers = self.texts(row, "answers")
         if not any(answers):
             single = self.cell(row, "answer")
-            answers = self._items(self._listed(single) or [single], "answer")
+            # Text is one answer even in brackets, as ChartQA's [2031, 2034] is.
+            several = None if isinstance(single, str) else self._listed(single)
+            answers = self._items([single] if several is None else several, "answer")
         if not any(answers):
             raise BadRow("no answer", "has no answer")
         return answers
@@ -86,29 +97,68 @@ class RowReader:
             items = [part for part in value.split(self.separator) if part.strip()]
         return self._items([value] if items is None else items, field)
 
+    def warnings(self, file: str) -> list[str]:
+        """What was done to the answers read so far that their writer may not expect."""
+        found = []
+        single, several = self._seen["answer"], self._seen["answers"]
+        written = single | several
+        if retyped := [t for t in written if self.untyped and _RETYPED.fullmatch(t.strip())]:
+            found.append(
+                f"In {file}, {quote(retyped[0])} was read as {quote(written[retyped[0]])}, since "
+                f"spreadsheets write numbers that way ({count(len(retyped), 'distinct answer')}). "
+                "To keep such a spelling, give it as a string in a JSON file."
+            )
+        for texts, field in ((single, "answer"), (several, "answers")):
+            if unsplit := next(filter(None, map(_SEVERAL.search, texts)), None):
+                found.append(self._unsplit(file, field, unsplit.string, unsplit[1]))
+        if listed := next((t for t in single if t.startswith("[") and parse_list(t)), None):
+            found.append(self._unsplit(file, "answer", listed, self.separator))
+        if self._unknown_formats:
+            found.append(
+                f"{file} has number formats that cvqa cannot show, so the bare numbers were read "
+                f"({name_rows('cell', self._unknown_formats)}). Save it as CSV to keep what the "
+                "sheet shows."
+            )
+        return found
+
+    def _unsplit(self, file: str, field: str, text: str, separator: str) -> str:
+        settings = {"columns.answers": self.columns[field].name} if field == "answer" else {}
+        if separator != self.separator:
+            settings["list_separator"] = separator
+        advice = " and ".join(f"stream.{key} to {quote(value)}" for key, value in settings.items())
+        return f"In {file}, {quote(text)} was read as one answer." + (
+            f" If it is several, set {advice}." if advice else ""
+        )
+
     def _listed(self, value: Any) -> list[Any] | None:
         if isinstance(value, list):
             return value
         if isinstance(value, dict) and isinstance(value.get("answer"), list):
             return value["answer"]  # The hub stores a list of records as a record of lists.
-        return _parse_list(value.strip()) if isinstance(value, str) else None
+        return parse_list(value.strip()) if isinstance(value, str) else None
 
     def _items(self, items: list[Any], field: str) -> list[str]:
         if len(items) > MAX_LIST_ITEMS:
             raise BadRow("too long", f"has over {MAX_LIST_ITEMS:,} {field}")
-        texts = []
+        texts, seen = [], self._seen[field]
         for item in items:
             if not isinstance(item, str):
                 text = self._text(
                     item.get("answer", item) if isinstance(item, dict) else item, field
                 )
-            elif not (text := self._seen.get(item, "")):
-                text = self._seen[item] = self._text(item, field)
+            elif not (text := seen.get(item, "")):
+                text = seen[item] = self._text(item, field)
             texts.append(text)
         return texts
 
     def _text(self, value: Any, field: str) -> str:
         if not isinstance(value, str):
+            if isinstance(value, Formatted):
+                if field in _AS_SHOWN:
+                    if value.text:
+                        return value.text
+                    self._unknown_formats.append(value.place)
+                value = value.value
             return _typed_text(value, field)
         text = value.strip()
         if len(text) > MAX_TEXT_CHARACTERS:
@@ -128,12 +178,26 @@ class RowReader:
         return text
 
 
+def without_marker(question: str) -> str:
+    """Conversations mark the place of the image in the text."""
+    return " ".join(filter(None, map(str.strip, question.split("<image>"))))
+
+
 def _name_and_bytes(cell: Any) -> tuple[Any, Any]:
+    if isinstance(cell, str) and cell.startswith(("['", '["', "[]")) and cell.endswith("]"):
+        cell = [name.replace("\\\\", "/") for _, name in re.findall(r"""(['"])(.*?)\1""", cell)]
+    if isinstance(cell, list):
+        images = [image for image in cell if image]
+        if not images:
+            raise LeftOut("no image", "has no image")
+        if any(image != images[0] for image in images):
+            raise LeftOut("several images", f"has {len(images)} images, and cvqa takes one")
+        cell = images[0]
     if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
         return cell.get("path"), cell.get("bytes")
     if isinstance(cell, bytes):
         return None, cell
-    if isinstance(cell, str) and (opening := _BASE64.match(cell)):
+    if isinstance(cell, str) and (opening := BASE64.match(cell)):
         try:
             return None, base64.b64decode(cell[opening.end() :])
         except ValueError:
@@ -161,12 +225,14 @@ def _typed_text(value: Any, field: str) -> str:
                 f"its {field} is stored as the date or duration {value}, so what was typed is "
                 "lost; format the column as text and type it again",
             )
+        case LeftOut():
+            raise value
         case BadRow():
             raise BadRow(value.kind, f"its {field} {value}")
     raise BadRow("not text", f"its {field} is not text: {quote(value)}")
 
 
-def _parse_list(text: str) -> list[Any] | None:
+def parse_list(text: str) -> list[Any] | None:
     """A list written into a cell by JSON, Python or NumPy. Other bracketed text stays text."""
     if not (text.startswith("[") and text.endswith("]")) or len(text) > 10 * MAX_TEXT_CHARACTERS:
         return None

@@ -2,17 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
-from cvqa.data.readers.sheet import NoAnswers, NotQuestions, Sheet
+from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
 
 # Best first. Names are compared without case, spaces or punctuation.
 USUAL_NAMES = {
     "image": "image image_path image_name image_file image_filename file_name file_path img "
-    "img_path img_name img_file picture photo file path image_id img_id",
+    "img_path img_name img_file picture photo file path image_id img_id images "
+    "image_url",
     "question": "question question_text sent query prompt q text",
     "answers": "answers direct_answers gt_answers references",
     "answer": "answer answer_text multiple_choice_answer gt_answer ground_truth label response",
@@ -41,10 +42,33 @@ class Column:
 
     keys: list[str]
     numbered: bool = False
-    inner: str | None = None  # the key inside a nested record, as in GQA's types.structural
+    inner: str | None = None  # a path into the cell, as in types.structural or turns.0.value
+
+    @property
+    def name(self) -> str:
+        return f"{self.keys[0]}.{self.inner}" if self.inner else self.keys[0]
+
+    def cell(self, row: Cells) -> Any:
+        for key in self.keys:
+            if (value := row.get(key)) is not None:
+                return _inside(value, self.inner) if self.inner else value
+        return None
 
     def __str__(self) -> str:
         return " + ".join(quote(f"{key}.{self.inner}" if self.inner else key) for key in self.keys)
+
+
+def _inside(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    step, _, rest = path.partition(".")
+    if isinstance(value, dict):
+        value = value.get(step)
+    elif isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", step):
+        value = value[int(step)] if -len(value) <= int(step) < len(value) else None
+    else:
+        return None
+    return _inside(value, rest) if rest else value
 
 
 def header_score(columns: Columns, header: list[str]) -> int:
@@ -66,7 +90,7 @@ def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str
     if chosen["answer"] and not chosen["answers"]:
         found.pop("answers", None)
 
-    _require(path, header, chosen, {*found}, needed)
+    _require(sheet, chosen, found, needed)
     one, many = found.get("answer"), found.get("answers")
     if one and many and many.numbered and one.keys[0] not in many.keys:
         raise CvqaError(
@@ -85,7 +109,7 @@ def match_columns(sheet: Sheet, columns: Columns, needed: list[str]) -> dict[str
 
 
 def _require(
-    path: Path, header: list[str], chosen: dict[str, str | None], found: set[str], needed: list[str]
+    sheet: Sheet, chosen: dict[str, str | None], found: dict[str, Column], needed: list[str]
 ) -> None:
     """Every needed field must be there, and every column that the user named."""
     named = [field for field, name in chosen.items() if name and field not in found]
@@ -95,21 +119,28 @@ def _require(
     if not (named or lacking):
         return
     field = (named or lacking)[0]
-    error: type[CvqaError] = NoAnswers if field.startswith("answer") else CvqaError
-    if not found & {"question", "answer", "answers"}:
+    path, header = sheet.path, sheet.header
+    error: type[CvqaError] = CvqaError
+    if not found.keys() & {"question", "answer", "answers"}:
         error = NotQuestions
+    elif field.startswith("answer"):
+        # In a spreadsheet, an unknown column is likely to be the answers under another name.
+        unknown = {*header} - {"index", *(key for column in found.values() for key in column.keys)}
+        error = CvqaError if sheet.untyped and unknown and not named else NoAnswers
     listing = ", ".join(map(quote, header[:30])) or "none"
     if named:
-        raise error(
+        message = (
             f"{path} has no column {quote(chosen[field])}, which stream.columns.{field} names. "
             f"Its columns: {listing}."
         )
-    if lacking == ["answer"] and {"question_id", "image_id"} <= {*header}:
-        raise error(f"{path} has questions but no answers. Put its annotations file beside it.")
-    raise error(
-        f"{path} has no {' or '.join(lacking)} column. Its columns: {listing}. "
-        f"Call one {field!r}, or name it in stream.columns.{field}."
-    )
+    elif lacking == ["answer"] and {"question_id", "image_id"} <= {*header}:
+        message = f"{path} has questions but no answers. Put its annotations file beside it."
+    else:
+        message = (
+            f"{path} has no {' or '.join(lacking)} column. Its columns: {listing}. "
+            f"Call one {field!r}, or name it in stream.columns.{field}."
+        )
+    raise error("\n".join([message, *sheet.warnings]))
 
 
 def find_column(field: str, name: str | None, header: list[str]) -> Column | None:
@@ -122,7 +153,7 @@ def find_column(field: str, name: str | None, header: list[str]) -> Column | Non
         if keys := [key for key, known in zip(header, names, strict=True) if known == wanted]:
             return Column(keys)
     if name is not None:
-        outer, _, inner = name.partition(".")
+        outer, _, inner = re.sub(r"\[(-?\d+)\]", r".\1", name).partition(".")
         return Column([outer], inner=inner) if inner and outer in header else None
     if pattern := _NUMBERED.get(field):
         keys = [

@@ -36,6 +36,7 @@ def read_questions(
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",
+    warn: Callable[[str], None] = lambda sentence: None,
 ) -> Iterator[QuestionRow]:
     """Every row of a table or a published questions file, in order.
 
@@ -44,7 +45,7 @@ def read_questions(
     unused = dict.fromkeys(("answer", "answers", "task", "split", "question_type"), "")
     columns = (columns or Columns()).model_copy(update=unused)
     roots = image_roots(path, images)
-    _, sheet, columns = open_layout(path, columns, encoding)
+    _, sheet, columns = open_layout(path, columns, encoding, keyed=True)
     # Columns called A and B may hold anything, and must not stop an open-ended question.
     guessed = columns.options is None and not find_column("options", None, sheet.header)
     options = option_series(sheet.header) if guessed else option_column(sheet, columns)
@@ -66,6 +67,8 @@ def read_questions(
         except BadRow as error:
             fields["problem"] = f"{path}, {sheet.unit} {number}: {error}"
         yield QuestionRow(number, **fields)
+    for sentence in (*sheet.warnings, *reader.warnings(path.name)):
+        warn(sentence)
 
 
 def _read_into(fields: Cells, reader: RowReader, row: Cells, find: Callable[[str], Path]) -> None:
@@ -73,5 +76,5 @@ def _read_into(fields: Cells, reader: RowReader, row: Cells, find: Callable[[str
     given = reader.cell(row, "id")
     fields["id"] = given if type(given) is int else reader.text(row, "id")
     fields["image_name"], data = reader.image(row)
-    fields["question"] = reader.required(row, "question")
+    fields["question"] = reader.question(row)
     fields["image"] = data or find(fields["image_name"])

@@ -2,9 +2,9 @@
 
 import hashlib
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from cvqa.core.errors import CvqaError
@@ -12,13 +12,22 @@ from cvqa.core.progress import track
 from cvqa.data.choices.options import option_series
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.cells import RowReader
-from cvqa.data.parsing.columns import Column, header_score, match_columns
+from cvqa.data.parsing.columns import Column, match_columns
+from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.formats import FORMATS, recognise
 from cvqa.data.parsing.params import Columns
-from cvqa.data.parsing.records import BadRow, LeftOut, Log, Record, count, quote
+from cvqa.data.parsing.records import (
+    UNANSWERED,
+    BadRow,
+    LeftOut,
+    Log,
+    Record,
+    count,
+    name_rows,
+    quote,
+)
 from cvqa.data.parsing.sources import Source, split_name
-from cvqa.data.readers.any_file import open_sheet
-from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
+from cvqa.data.readers.sheet import Cells, NoAnswers, NoHeader, NotQuestions, Sheet
 from cvqa.data.readers.vqa_pair import pair_sheet
 
 
@@ -39,7 +48,7 @@ def read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | 
     if source.annotations:
         sheet = pair_sheet(source.path, source.annotations, params.encoding, log)
     else:
-        sheet = open_sheet(source.path, partial(header_score, params.columns), params.encoding)
+        sheet = open_questions(source.path, params.columns, params.encoding)
     return read_sheet(source, sheet, params, log, unpack_to)
 
 
@@ -59,11 +68,11 @@ def read_files(
             files.append(read(source, params, log, unpack_to))
         except (NotQuestions, NoAnswers) as error:
             unanswered = isinstance(error, NoAnswers)
-            published_test = source.split == "test" and source.path.suffix == ".json"
-            if not source.in_folder or (unanswered and not published_test):
+            if source.alone or not (source.split == "test" if unanswered else source.in_folder):
                 raise
             refusals.append(str(error))
             lacks = "answers" if unanswered else "question or answer column"
+            lacks = "header row" if isinstance(error, NoHeader) else lacks
             log.warn(f"{source.path.name} was not read: it has no {lacks}.")
     if not files:
         raise CvqaError("\n".join(refusals))
@@ -78,7 +87,8 @@ def read_sheet(
     columns = match_columns(sheet, names, ["question", "image", "answer"])
     reader = RowReader(columns, sheet.untyped, params.list_separator)
     records = read_records(source, sheet, reader, params, log, unpack_to)
-    return DataFile(source, name, columns, records, sheet.header)
+    shown = sheet.layout if name == "table" else name
+    return DataFile(source, shown, columns, records, sheet.header)
 
 
 def read_records(
@@ -91,6 +101,9 @@ def read_records(
 ) -> list[Record]:
     file_split = None if params.resplit or "split" in reader.columns else source.split
     records, number = [], 0
+    left_out: dict[str, list[int]] = defaultdict(list)
+    unanswered_tests: list[int] = []
+    rejected_before = len(log.problems)
     for number, row in track(sheet.rows, f"Reading {source.path.name}", "row"):
         try:
             if isinstance(row, BadRow):
@@ -102,7 +115,7 @@ def read_records(
                 unit=sheet.unit,
                 id=reader.text(row, "id"),
                 image_name=sys.intern(image_name),
-                question=reader.required(row, "question"),
+                question=reader.question(row),
                 answers=reader.answers(row),
                 label=reader.text(row, "task"),
                 split=file_split or _split(reader, row),
@@ -110,23 +123,40 @@ def read_records(
                 options=reader.options(row) or None,
             )
         except LeftOut as reason:
-            log.left_out[str(reason)] += 1
+            left_out[reason.kind].append(number)
             continue
         except BadRow as error:
-            log.reject(source.path, number, sheet.unit, error)
+            if error.kind == "no answer" and _is_test(source, reader, row):
+                unanswered_tests.append(number)
+            else:
+                log.reject(source.path, number, sheet.unit, error)
             continue
         if data is not None:
             _unpack(record, data, unpack_to)
         records.append(record)
     if not number:
         raise CvqaError(f"{source.path} has no questions.")
-    _warn_of_unsplit_answers(source, reader, records, log)
-    if failed := [record.row for record in records if "#N/A" in (record.label, *record.answers)]:
-        log.warn(
-            f"{source.path.name} has '#N/A' in {count(len(failed), 'row')} (first in "
-            f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula."
-        )
+    # Published test sets keep their answers back. One gap among answered test rows is a mistake.
+    if unanswered_tests and any((r.split or source.split) == "test" for r in records):
+        for number in unanswered_tests:
+            log.reject(source.path, number, sheet.unit, BadRow("no answer", "has no answer"))
+    elif unanswered_tests:
+        left_out[UNANSWERED] += unanswered_tests
+    sound = len(log.problems) == rejected_before
+    if UNANSWERED in left_out and sound and not (records or "options" in reader.columns):
+        raise NoAnswers(f"{source.path} has questions but no answers. `cvqa predict` answers them.")
+    name = source.path.name
+    for why, numbers in left_out.items():
+        log.left_out[why] += len(numbers)
+        log.warn(f"Left out of {name}, for {why}: {name_rows(sheet.unit, numbers)}.")
+    for sentence in (*sheet.warnings, *reader.warnings(name), *_doubts(sheet, reader, records)):
+        log.warn(sentence)
     return records
+
+
+def _is_test(source: Source, reader: RowReader, row: Cells | BadRow) -> bool:
+    stated = isinstance(row, dict) and reader.cell(row, "split")
+    return (split_name(str(stated).strip()) if stated else source.split) == "test"
 
 
 def with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
@@ -163,14 +193,25 @@ def _unpack(record: Record, data: bytes, folder: Path | None) -> None:
             record.path.write_bytes(data)
 
 
-def _warn_of_unsplit_answers(
-    source: Source, reader: RowReader, records: list[Record], log: Log
-) -> None:
-    if "answers" not in reader.columns or any(len(record.answers) > 1 for record in records):
-        return
-    for mark in ";,":
-        if sum(mark in record.answers[0] for record in records) > len(records) / 2:
-            log.warn(
-                f"Most answers in {source.path.name} hold {mark!r} and were each read as one. If "
-                f"it parts annotators' answers, set stream.list_separator to {mark!r}."
-            )
+def _doubts(sheet: Sheet, reader: RowReader, records: list[Record]) -> Iterator[str]:
+    """Rows that were read as they stand, but look like accidents."""
+    name = sheet.path.name
+    if failed := [r.row for r in records if r.label == "#N/A" or "#N/A" in r.answers]:
+        yield (
+            f"{name} has '#N/A' in {count(len(failed), 'row')} (first in "
+            f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula."
+        )
+    asking = [r for r in records if r.answers[0].endswith("?")] if sheet.untyped else []
+    if shifted := [r.row for r in asking if "?" not in r.question and len(r.answers[0]) > 1]:
+        yield (
+            f"In {name}, the answer ends with a question mark and the question has none "
+            f"({name_rows(sheet.unit, shifted)}). If a separator cut the question in two, put "
+            "quotes round it."
+        )
+    if "answers" in reader.columns and all(len(record.answers) == 1 for record in records):
+        for mark in ";,":
+            if sum(mark in record.answers[0] for record in records) > len(records) / 2:
+                yield (
+                    f"Most answers in {name} hold {mark!r} and were each read as one. If it "
+                    f"parts annotators' answers, set stream.list_separator to {mark!r}."
+                )

@@ -1,6 +1,7 @@
 """A question on its way from a file into a task, and the log of what happened on the way."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,8 +16,12 @@ class BadRow(Exception):
         self.kind = kind  # what skipped rows are counted under
 
 
-class LeftOut(Exception):
-    """The row is sound, but of no use. It is counted under this reason."""
+class LeftOut(BadRow):
+    """The row is sound, but cannot be learned. It is counted and named, and stops nothing."""
+
+
+UNANSWERED = "no answer given"
+_MOST_NAMED = 20
 
 
 @dataclass(slots=True)
@@ -87,6 +92,13 @@ class Log:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def name_rows(unit: str, numbers: Iterable[object]) -> str:
+    """As in "rows 2, 5, 9", or "row 2"."""
+    names = list(dict.fromkeys(map(str, numbers)))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return f"{unit}{'s' * (len(names) > 1)} {', '.join(names[:_MOST_NAMED])}{more}"
 
 
 def quote(text: object, limit: int = 80) -> str:

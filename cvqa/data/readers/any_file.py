@@ -29,10 +29,12 @@ def open_sheet(path: Path, score: HeaderScore, encoding: str | None = None) -> S
         raise CvqaError(f"{path} is an old or password-protected workbook. Save it as xlsx or CSV.")
     if start.startswith(b"version https://git-lfs"):
         raise CvqaError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    text = read_text(path, encoding)
+    warnings: list[str] = []
+    text = read_text(path, encoding, warnings.append)
     if not re.search(r"\S", text):
         raise CvqaError(f"{path} is empty.")
     named_json = inner_suffix(path) in (".json", ".jsonl", ".ndjson")
-    if named_json or re.match(r'\s*(\{\s*"|\[\s*\{)', text):
-        return json_sheet(path, text, score)
-    return delimited_sheet(path, text, score)
+    is_json = named_json or re.match(r'\s*(\{\s*"|\[\s*\{)', text)
+    sheet = (json_sheet if is_json else delimited_sheet)(path, text, score)
+    sheet.warnings += warnings
+    return sheet

@@ -1,5 +1,6 @@
 """xlsx workbooks: the one visible sheet that holds questions."""
 
+import datetime
 import io
 import re
 import warnings
@@ -11,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils.cell import range_boundaries
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.limits import unpack_allowance
 from cvqa.data.parsing.records import BadRow, quote
+from cvqa.data.readers.number_formats import Formatted, shown
 from cvqa.data.readers.sheet import HEADER_SEARCH_ROWS, HeaderScore, Sheet, best_header, grid_sheet
 from cvqa.data.readers.text import too_big_unpacked
 
@@ -56,7 +60,6 @@ def _question_sheet(path: Path, book: Any, score: HeaderScore) -> Any:
 
 def _grid(sheet: Any) -> Iterator[list[Any]]:
     """The rows, in which a cell merged down a column fills every row that it spans."""
-    sheet.reset_dimensions()  # Some programs state a wrong size, which would cut rows off.
     with sheet._get_source() as source:  # openpyxl reports merges only if it loads every cell.
         merges = _MERGE.findall(source.read())
     starts: dict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -64,29 +67,46 @@ def _grid(sheet: Any) -> Iterator[list[Any]]:
         column, first, _, last = range_boundaries(area.decode())
         starts[first].append((column - 1, last))
     carried: dict[int, tuple[int, Any]] = {}
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        row = [_shown(cell) for cell in cells]
-        for index, last in starts.get(number, []):
-            carried[index] = last, row[index] if index < len(row) else None
-        if any(value is not None for value in row):
-            for index, (last, value) in carried.items():
-                if number <= last:
-                    row += [None] * (index + 1 - len(row))
-                    row[index] = value
-        while row and row[-1] is None:
-            row.pop()
+    done = 0
+    for number, cells in _filled_rows(sheet):
+        for skipped in range(done + 1, number + 1):
+            for index, last in starts.get(skipped, []):
+                carried[index] = last, cells.get(index) if skipped == number else None
+            if skipped < number:
+                yield []
+        done = max(done, number)
+        cells |= {index: value for index, (last, value) in carried.items() if number <= last}
+        row: list[Any] = [None] * (max(cells) + 1)
+        for index, value in cells.items():
+            row[index] = value
         yield row
 
 
-def _shown(cell: Any) -> Any:
-    """The value, with the leading zeros or percent sign that the spreadsheet displays."""
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:
+    """Each row's values by column. iter_rows would make up every cell before a formatted one."""
+    book = sheet.parent
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(
+            source,
+            sheet._shared_strings,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
+        )
+        for number, cells in parser.parse():
+            if filled := [ReadOnlyCell(sheet, **c) for c in cells if c["value"] is not None]:
+                yield number, {cell.column - 1: _value(cell) for cell in filled}
+
+
+def _value(cell: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":
         return BadRow("spreadsheet error", f"is the spreadsheet error {value}")
-    if type(value) in (int, float):
-        style = cell.number_format
-        if style.endswith("%"):
-            return f"{value * 100:.12g}%"
-        if set(style) == {"0"} and value == int(value):
-            return f"{int(value):0{len(style)}d}"
-    return value
+    if type(value) not in (int, float, datetime.time) or cell.number_format in ("General", "@"):
+        return value
+    text = shown(value, cell.number_format)
+    # Leading zeros and a percent sign also belong to an id, a label or an image's name.
+    if text and (text.endswith("%") or (text.isdecimal() and int(text) == value)):
+        return text
+    return Formatted(value, text, cell.coordinate)

@@ -114,6 +114,9 @@ def _join_lists(path: Path, lists: dict[str, list[Any]]) -> list[Any]:
 def _from_columns(document: dict[str, Any]) -> list[Cells] | None:
     """What pandas writes by default, {column: {index: cell}}, and {column: [cells]}."""
     columns = list(document.values())
+    firsts = [column[0] for column in columns if isinstance(column, list) and column]
+    if any(isinstance(cell, dict) and cell.keys() & {"role", "from"} for cell in firsts):
+        return None  # These are the messages of one conversation.
     if all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):

@@ -1,44 +1,77 @@
 """The text of a file, gzipped or not, in the encodings that people's tools write."""
 
-import codecs
 import gzip
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+
+import charset_normalizer
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.limits import MAX_UNPACKED_BYTES, unpack_allowance
+from cvqa.data.parsing.records import quote
 from cvqa.storage.files import reading
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
+# The candidates, lower first. Left to itself, the detector takes a short table with one accent
+# for Chinese or Baltic text. It ranks the two byte orders of unmarked UTF-16.
+_PREFERENCE = {
+    **dict.fromkeys(("ascii", "utf_8", "utf_16", "utf_32"), 0),
+    "cp1252": 1,
+    **dict.fromkeys(("utf_16_le", "utf_16_be"), 2),
 }
-_ADVICE = "Save it as UTF-8, or name its encoding in stream.encoding."
+_ADVICE = "save it as UTF-8, or name its encoding in stream.encoding (or --encoding)"
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(
+    path: Path, encoding: str | None = None, warn: Callable[[str], None] = lambda sentence: None
+) -> str:
+    """A byte-order mark outranks `encoding`, which is one setting for all of a project's files."""
     data = _read_bytes(path)
-    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    stated = marked or encoding or _unmarked_utf16(data)
+    # Tables are full of punctuation, so only an opening that is plainly not text is ruled out.
+    matches = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=64,
+        threshold=2,
+        cp_isolation=list(_PREFERENCE),
+        preemptive_behaviour=False,
+    )
+    match = min(matches, key=lambda found: _PREFERENCE[found.encoding], default=None)
+    if encoding and not (match and match.bom):
+        text = _decode_as_stated(path, data, encoding)
+    elif match is None:
+        raise CvqaError(f"{path} is not a text, xlsx or Parquet file. If it is text, {_ADVICE}.")
+    else:
+        text = str(match)
+        if _PREFERENCE[match.encoding]:
+            warn(_guess(path, match.encoding, text))
+    # Files that were joined end to end have a byte-order mark each.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _decode_as_stated(path: Path, data: bytes, encoding: str) -> str:
     try:
-        text = data.decode(stated or "utf-8")
+        return data.decode(encoding)
     except LookupError:
         raise CvqaError(f"stream.encoding: {encoding!r} is not a known encoding.") from None
     except UnicodeDecodeError as error:
-        if not stated and b"\0" in data[:4096]:
-            raise _not_text(path) from None
-        text = "" if stated else _western(data)
-        if not text:
-            line = data.count(b"\n", 0, error.start) + 1
-            tried = stated or "UTF-8 or Windows-1252"
-            raise CvqaError(f"{path}, line {line}: the text is not {tried}. {_ADVICE}") from None
-    if text[:4096].count("\0") > len(text[:4096]) / 20:
-        raise _not_text(path)
-    return text.removeprefix("\ufeff")
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CvqaError(f"{path}, line {line}: the text is not {encoding}; {_ADVICE}.") from None
+
+
+def _guess(path: Path, encoding: str, text: str) -> str:
+    """Shows the first text that depends on the guess, by which the user can judge it."""
+    example = ""
+    if found := re.search(r"[^\0-\x7f]", text):
+        at = found.start()
+        start = max(text.rfind("\n", 0, at) + 1, at - 20)
+        line, words = text.count("\n", 0, at) + 1, text[start : at + 20].partition("\n")[0]
+        example = f": line {line} has {quote(words.strip())}"
+    return (
+        f"{path.name} is not UTF-8, and its encoding was guessed to be {encoding}{example}. "
+        f"If that is wrong, {_ADVICE}."
+    )
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -60,26 +93,3 @@ def _read_bytes(path: Path) -> bytes:
 def too_big_unpacked(path: Path) -> CvqaError:
     limit = unpack_allowance(path.stat().st_size) >> 20
     return CvqaError(f"{path} unpacks to over {limit:,} MiB, the limit for a file of its size.")
-
-
-def _not_text(path: Path) -> CvqaError:
-    return CvqaError(f"{path} is not a text, xlsx or Parquet file, or it is damaged.")
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    start = data[:64]
-    for name, high, low in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
-        if start[high::2].count(0) > len(start) / 4 and 0 not in start[low::2]:
-            return name
-    return None
-
-
-def _western(data: bytes) -> str:
-    """Windows-1252 decodes nearly anything, so return nothing unless the result looks Western."""
-    try:
-        text = data.decode("cp1252")
-    except UnicodeDecodeError:
-        return ""
-    other_script = re.search(r"[\xa1-\xff]{4}", text)
-    partly_utf8 = re.search(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]", data)
-    return "" if other_script or partly_utf8 else text

@@ -15,14 +15,14 @@ def pair_sheet(questions: Path, annotations: Path, encoding: str | None, log: Lo
     """Join the files on `question_id`. Rows are numbered as in the questions file."""
     notes: dict[str, Cells] = {}
     places: dict[str, int] = {}
-    for number, note in enumerate(_load(annotations, "annotations", encoding)[1], 1):
+    for number, note in enumerate(_load(annotations, "annotations", encoding, log)[1], 1):
         key = _key(note)
         if key is None or key in notes:
             cause = "has no question_id" if key is None else f"repeats question_id {quote(key)}"
             log.reject(annotations, number, "record", BadRow("bad annotation", cause))
         else:
             notes[key], places[key] = note, number
-    subtype, asked = _load(questions, "questions", encoding)
+    subtype, asked = _load(questions, "questions", encoding, log)
     rows = [
         (number, _join(question, notes, subtype, annotations))
         for number, question in enumerate(asked, 1)
@@ -39,8 +39,8 @@ def pair_sheet(questions: Path, annotations: Path, encoding: str | None, log: Lo
     return sheet
 
 
-def _load(path: Path, key: str, encoding: str | None) -> tuple[Any, list[Any]]:
-    document = parse_json(path, read_text(path, encoding))
+def _load(path: Path, key: str, encoding: str | None, log: Log) -> tuple[Any, list[Any]]:
+    document = parse_json(path, read_text(path, encoding, log.warn))
     if isinstance(document, list):
         return None, document
     if isinstance(document, dict) and isinstance(document.get(key), list):

@@ -1,0 +1,129 @@
+"""Conversations about an image, as LLaVA, LLaMA-Factory, ms-swift and TRL keep them.
+
+Each turn of the user becomes a question of its own, and the reply to it becomes its answer.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from cvqa.data.parsing.cells import parse_list, without_marker
+from cvqa.data.parsing.columns import Column, find_column, plain
+from cvqa.data.parsing.params import Columns
+from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, quote
+from cvqa.data.readers.sheet import Cells, Rows, Sheet
+
+# A row's conversation is these columns end to end. TRL keeps the last reply apart.
+OPENINGS = ("conversations", "conversation", "messages", "texts", "prompt")
+_REPLIES = ("completion", "chosen")
+_ASKERS, _ANSWERERS = ("human", "user"), ("gpt", "assistant", "model")
+_INLINE_IMAGE = re.compile(r"(?:Picture \d+: ?)?<img>([^<>]*)</img>")
+
+
+def conversation_key(sheet: Sheet) -> str | None:
+    """The column that holds lists of messages, if there is one."""
+    keys = [key for name in OPENINGS for key in sheet.header if plain(key) == name]
+    rows = sheet.peek(20) if keys else []
+    return next((key for key in keys if any(_messages(row.get(key)) for row in rows)), None)
+
+
+def conversation_sheet(sheet: Sheet, key: str, columns: Columns) -> Sheet:
+    image = find_column("image", columns.image, sheet.header)
+    image_key = image.name if image and columns.image else "image"
+    # A prompt for reinforcement learning has its answer in a column.
+    answer = find_column("answer", columns.answer or None, sheet.header)
+    answer = answer or find_column("answer", "solution", sheet.header)
+    answer_key = answer.name if answer and columns.answer else "answer"
+    made = [image_key, "question", answer_key]
+    replaced = {plain(name) for name in (*made, key, "answers")}
+    kept = [name for name in sheet.header if plain(name) not in replaced]
+
+    def rows() -> Rows:
+        for number, row in sheet.rows:
+            try:
+                if isinstance(row, BadRow):
+                    raise row
+                images, turns = _read(row, key, image, answer)
+            except BadRow as error:
+                yield number, error
+                continue
+            others = {name: row.get(name) for name in kept}
+            for question, reply in turns:
+                reply = LeftOut(UNANSWERED, "has no answer") if reply is None else reply
+                yield number, others | dict(zip(made, (images, question, reply), strict=True))
+
+    return replace(sheet, header=[*kept, *made], rows=rows(), layout="conversations")
+
+
+def _read(
+    row: Cells, key: str, image: Column | None, answer: Column | None
+) -> tuple[Any, list[list[Any]]]:
+    """The row's images, and each question with its reply or None."""
+    messages = _messages(row.get(key))
+    if not messages:
+        raise BadRow("no conversation", f"has no list of messages under {quote(key)}")
+    if row.get("label") is False:  # as in data for KTO
+        raise LeftOut("reply marked as bad", "has a reply that is marked as bad")
+    for reply in filter(None, map(row.get, _REPLIES)):
+        messages = messages + (_messages(reply) or [{"role": "assistant", "content": reply}])
+    named: list[Any] = []
+    turns: list[list[Any]] = []
+    for role, content in _said(messages):
+        waiting = bool(turns) and turns[-1][1] is None
+        if role in _ASKERS:
+            if waiting and not turns[-1][0]:
+                turns.pop()  # The image came in a message of its own.
+            turns.append([without_marker(str(_text(content, named) or "")), None])
+        elif role in _ANSWERERS and waiting:
+            turns[-1][1] = _text(content, [])
+        elif role in _ANSWERERS:
+            raise BadRow("bad conversation", "has a reply that follows no question")
+        elif role not in ("system", "developer"):
+            cause = f"has a message from {quote(role)}, who is neither the user nor the assistant"
+            raise BadRow("bad conversation", cause)
+    if not turns:
+        raise BadRow("no question", "has no message from the user")
+    if answer and turns[-1][1] is None:
+        turns[-1][1] = answer.cell(row)
+    return (image and image.cell(row)) or named, turns
+
+
+def _messages(cell: Any) -> list[Any]:
+    if isinstance(cell, str):
+        cell = parse_list(cell.strip())
+    elif isinstance(cell, dict) and all(isinstance(values, list) for values in cell.values()):
+        # The hub stores a list of records as a record of lists.
+        cell = [dict(zip(cell, said, strict=True)) for said in zip(*cell.values(), strict=False)]
+    elif isinstance(cell, dict):
+        cell = [cell]
+    speakers = {"from", "role", *_ASKERS}
+    sound = isinstance(cell, list) and all(isinstance(m, dict) and speakers & {*m} for m in cell)
+    return cell if sound else []
+
+
+def _said(messages: list[Cells]) -> Iterator[tuple[str, Any]]:
+    for message in messages:
+        if role := message.get("role") or message.get("from"):
+            content = message.get("content")
+            yield str(role).lower(), message.get("value") if content is None else content
+        else:  # A pair: {"user": ..., "assistant": ...}
+            yield from ((who, message[who]) for who in _ASKERS + _ANSWERERS if who in message)
+
+
+def _text(content: Any, images: list[Any]) -> Any:
+    """The text of a message. The images that it names are added to `images`."""
+    if isinstance(content, str) and "<img>" in content:  # Qwen-VL
+        images += _INLINE_IMAGE.findall(content)
+        return _INLINE_IMAGE.sub("", content)
+    if not isinstance(content, list):
+        return content
+    texts = []
+    for part in content:
+        part = part if isinstance(part, dict) else {"text": part}
+        if part.get("text") is not None:
+            texts.append(str(part["text"]).strip())
+        elif str(part.get("type", "image")).startswith(("image", "input_image")):
+            image = next(filter(None, map(part.get, ("image", "image_url", "url", "path"))), None)
+            images.append(image.get("url", image) if isinstance(image, dict) else image)
+    return "\n".join(filter(None, texts))

@@ -1,0 +1,79 @@
+"""The usual encodings are read exactly, however short the file, and a guess is called one."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.questions import read_questions
+from cvqa.data.readers.text import read_text
+from tests.data.samples import HEADER, read, write
+
+WESTERN = ["é", "à", "ÉTÉ", "Größe", "¿qué?", "€5", "½", "20°", "“stop”", "µm", "œuf", "3 m²", "…"]
+OTHER = ["да", "Сколько", "何色ですか", "한국", "😀", "≥5", "✓✓✓", "Ã©", "\x1b[0m", "#!?$%"]
+TITLES = ["", "*** Q&A (v2) ***\n", ",,,,,,,,\n" * 9, "€€€\n"]
+
+
+def table(title, words, mark, as_json):
+    rows = [{"image": f"{n}.png", "question": "a?", "answer": w} for n, w in enumerate(words)]
+    if as_json:
+        return json.dumps(rows, ensure_ascii=False)
+    return title + "\n".join(mark.join(row) for row in [rows[0], *(r.values() for r in rows)])
+
+
+def tables(words):
+    some = st.lists(st.sampled_from(words), min_size=1, max_size=4)
+    return st.builds(table, st.sampled_from(TITLES), some, st.sampled_from(",;\t|"), st.booleans())
+
+
+@settings(max_examples=200)
+@given(
+    text=tables(WESTERN + OTHER),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_unicode_is_never_a_guess(tmp_path_factory, text, encoding):
+    path, said = write(tmp_path_factory.getbasetemp() / "sure.csv", text.encode(encoding)), []
+    assert (read_text(path, None, said.append), said) == (text, [])
+
+
+@settings(max_examples=300)
+@given(text=tables(WESTERN), encoding=st.sampled_from(["cp1252", "utf_16_le", "utf_16_be"]))
+def test_short_unmarked_files_are_guessed_rightly(tmp_path_factory, text, encoding):
+    path, said = write(tmp_path_factory.getbasetemp() / "guess.csv", text.encode(encoding)), []
+    assert read_text(path, None, said.append) == text
+    assert [f"guessed to be {encoding}" in sentence for sentence in said] == [True]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file(tmp_path, encoding):
+    text = HEADER + "a.png,What?,cup,t\n" * 600_000 + "b.png,Where?,café,t\n"
+    assert read_text(write(tmp_path / "a.csv", text.encode(encoding))) == text
+
+
+def test_a_guess_shows_its_text_and_the_setting_that_corrects_it(tmp_path):
+    path = write(tmp_path / "a.csv", (HEADER + "a.png,Is it?,да,t\n").encode("cp1251"))
+    asked = []
+    list(read_questions(path, warn=asked.append))
+    assert asked[0] in read(path).log.warnings
+    assert "cp1252: line 2 has 'a.png,Is it?,äà,t'" in asked[0]
+    assert "stream.encoding" in asked[0]
+    named = read(path, encoding="cp1251")
+    assert named.records[0].answers == ["да"]
+    assert not any("guess" in sentence for sentence in named.log.warnings)
+
+
+def test_a_byte_order_mark_outranks_the_setting(tmp_path):
+    path = write(tmp_path / "a.csv", (HEADER + "a.png,Is it?,да,t\n").encode("utf-8-sig"))
+    assert read(path, encoding="cp1251").records[0].answers == ["да"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"),
+    [("klingon", "not a known encoding"), ("utf-8", "a.csv, line 2: the text is not utf-8")],
+)
+def test_a_wrong_setting_is_refused(tmp_path, encoding, cause):
+    path = write(tmp_path / "a.csv", (HEADER + "a.png,Where?,café,t\n").encode("cp1252"))
+    with pytest.raises(CvqaError, match=cause):
+        read(path, encoding=encoding)

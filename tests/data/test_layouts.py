@@ -1,0 +1,332 @@
+"""Files that group their questions: conversations, labelling forms and VLMEvalKit's tables."""
+
+import base64
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.questions import read_questions
+from tests.data.samples import build, csv_text, png, problems, read, table, write, write_table
+
+CHATS = {
+    "van.png": [("What colour is the van?", "white"), ("How many wheels show?", "2")],
+    "pier.png": [("What colour is the pier?", "grey")],
+}
+EXPECTED = [(image, asked, [reply]) for image, turns in CHATS.items() for asked, reply in turns]
+
+
+def said(turns, who=("role", "user", "assistant"), key="content", opening="<image>{}"):
+    messages = []
+    for place, (question, answer) in enumerate(turns):
+        messages.append({who[0]: who[1], key: question if place else opening.format(question)})
+        messages.append({who[0]: who[2], key: answer})
+    return messages
+
+
+def llava(turns, opening="<image>\n{}"):
+    return said(turns, ("from", "human", "gpt"), "value", opening)
+
+
+def in_parts(turns, image):
+    messages = said(turns, opening="{}")
+    for message in messages:
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    messages[0]["content"].insert(0, image)
+    return messages
+
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+CONVERSATIONS = {
+    "llava": lambda image, turns: {"image": image, "conversations": llava(turns)},
+    "marker last": lambda image, turns: {
+        "image": [image],
+        "conversations": llava(turns, "{}\n<image>"),
+    },
+    "record of lists": lambda image, turns: {
+        "image": image,
+        "conversations": {key: [m[key] for m in llava(turns)] for key in ("from", "value")},
+    },
+    "qwen": lambda image, turns: {
+        "conversations": llava(turns, f"Picture 1: <img>{image}</img>\n{{}}")
+    },
+    "llama factory": lambda image, turns: {"messages": said(turns), "images": [image, image]},
+    "swift": lambda image, turns: {"messages": [SYSTEM, *said(turns)], "images": [image]},
+    "swift pairs": lambda image, turns: {
+        "conversation": [{"human": question, "assistant": answer} for question, answer in turns],
+        "images": image,
+    },
+    "trl": lambda image, turns: {
+        "messages": in_parts(turns, {"type": "image", "text": None}),
+        "images": [image],
+    },
+    "trl completion": lambda image, turns: {
+        "prompt": said(turns)[:-1],
+        "completion": said(turns)[-1:],
+        "images": [image],
+    },
+    "solution": lambda image, turns: {
+        "messages": said(turns)[:-1],
+        "solution": turns[-1][1],
+        "images": [image],
+    },
+    "image in message": lambda image, turns: {
+        "messages": in_parts(turns, {"type": "image_url", "image_url": {"url": image}})
+    },
+}
+
+
+def save(path, rows):
+    if path.suffix == ".parquet":
+        fields = pa.array(rows)  # Unlike from_pylist, it looks at every row for the keys.
+        pq.write_table(pa.Table.from_struct_array(fields), path)
+        return path
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    return write(path, lines if path.suffix == ".jsonl" else rows)
+
+
+def rows_of(dataset):
+    return [(record.image_name, record.question, record.answers) for record in dataset.records]
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl", ".parquet"])
+@pytest.mark.parametrize("layout", CONVERSATIONS)
+def test_each_turn_is_a_question(tmp_path, layout, suffix):
+    path = save(tmp_path / f"a{suffix}", [CONVERSATIONS[layout](*chat) for chat in CHATS.items()])
+    dataset = read(path)
+    assert (rows_of(dataset), dataset.formats) == (EXPECTED, ["conversations"])
+    asked = [(row.id, row.image_name, row.question) for row in read_questions(path)]
+    assert asked == [(n, *row[:2]) for n, row in zip([1, "1#2", 2], EXPECTED, strict=True)]
+
+
+@pytest.mark.parametrize("layout", CONVERSATIONS)
+def test_a_file_of_one_conversation(tmp_path, layout):
+    path = save(tmp_path / "a.jsonl", [CONVERSATIONS[layout]("van.png", CHATS["van.png"])])
+    assert rows_of(read(path)) == EXPECTED[:2]
+
+
+def test_conversations_build_the_same_stream_as_their_table(tmp_path):
+    rows = table()
+    chats = [
+        {"messages": said([(row["question"], row["answer"])]), "images": [row["image"]]}
+        | {"task": row["task"]}
+        for row in rows
+    ]
+    flat = build(write_table(tmp_path / "data", rows), tmp_path / "flat")
+    assert build(save(tmp_path / "data/a.jsonl", chats[::-1]), tmp_path / "chats") == flat
+
+
+def test_images_held_in_parquet(tmp_path):
+    chat = CONVERSATIONS["trl"]({"bytes": png(1), "path": None}, CHATS["van.png"])
+    assert [row.image for row in read_questions(save(tmp_path / "a.parquet", [chat]))] == [
+        png(1)
+    ] * 2
+
+
+def test_turns_and_records_that_share_an_id_get_their_own(tmp_path):
+    chats = [{"id": "x", **CONVERSATIONS["llava"](*chat)} for chat in CHATS.items()]
+    dataset = read(save(tmp_path / "a.json", chats))
+    assert [(r.id, r.row) for r in dataset.records] == [("x", 1), ("x#2", 1), ("x#3", 2)]
+
+
+def test_what_cannot_be_learned_is_counted_and_named(tmp_path):
+    turns = CHATS["van.png"]
+    chats = [
+        {"messages": said(turns)[:3], "images": ["van.png"]},
+        {"messages": said(turns)},
+        {"messages": said(turns[:1]), "images": ["van.png", "pier.png"]},
+        {"messages": said(turns[:1]), "images": []},
+        {"messages": said(turns[:1]), "images": ["van.png"], "label": False},
+    ]
+    path = save(tmp_path / "a.jsonl", chats)
+    dataset = read(path)
+    assert (rows_of(dataset), problems(dataset)) == (EXPECTED[:1], {})
+    assert dataset.log.left_out == {
+        "no answer given": 1,
+        "no image": 3,
+        "several images": 1,
+        "reply marked as bad": 1,
+    }
+    assert "Left out of a.jsonl, for no image: lines 2, 4." in dataset.log.warnings
+    assert f"{path}, line 3: has 2 images, and cvqa takes one" in [
+        row.problem for row in read_questions(path)
+    ]
+
+
+def test_broken_conversations_are_bad_rows(tmp_path):
+    good = said(CHATS["pier.png"])
+    broken = [good, "hello", good[1:], [{"role": "tool", "content": "x"}], [SYSTEM]]
+    dataset = read(save(tmp_path / "a.json", [{"image": "a.png", "messages": m} for m in broken]))
+    assert problems(dataset) == {
+        2: "has no list of messages under 'messages'",
+        3: "has a reply that follows no question",
+        4: "has a message from 'tool', who is neither the user nor the assistant",
+        5: "has no message from the user",
+    }
+
+
+def test_llavas_test_files_are_asked_but_not_learned(tmp_path):
+    write(tmp_path / "van.png", png(0))
+    save(tmp_path / "train.json", [CONVERSATIONS["llava"]("van.png", CHATS["van.png"])])
+    unanswered = {"id": 7, "image": "van.png", "conversations": llava([("Why?", "")])[:1]}
+    flat = {"question_id": 7, "image": "van.png", "text": "Why?", "category": "default"}
+    for name, row in (("a_test.json", unanswered), ("b_test.jsonl", flat)):
+        (asked,) = read_questions(save(tmp_path / name, [row]))
+        assert (asked.id, asked.question, asked.problem) == (7, "Why?", None)
+        assert f"{name} was not read: it has no answers." in read(tmp_path).log.warnings
+
+
+def test_a_table_stays_one_beside_a_conversation(tmp_path):
+    chat = CONVERSATIONS["llava"]("van.png", CHATS["van.png"])
+    path = save(tmp_path / "a.json", [chat | {"question": "Why?", "answer": "rain"}])
+    assert rows_of(read(path)) == [("van.png", "Why?", ["rain"])]
+    second = {"question": "conversations.2.value", "answer": "conversations.3.value"}
+    assert rows_of(read(path, columns=second)) == EXPECTED[1:2]
+
+
+def test_a_query_with_a_list_of_images(tmp_path):
+    rows = [{"query": f"<image>{q}", "response": a[0], "images": [i]} for i, q, a in EXPECTED]
+    assert rows_of(read(save(tmp_path / "a.jsonl", rows))) == EXPECTED
+
+
+def control(name, text, kind="textarea"):
+    value = {"text" if kind == "textarea" else kind: [text]}
+    return {"from_name": name, "to_name": "image", "type": kind, "value": value}
+
+
+def task(number, data, *results, **more):
+    annotations = [{"result": result, "was_cancelled": False} for result in results]
+    return {"id": number, "data": data, "annotations": annotations, **more}
+
+
+def test_label_studios_template_with_two_annotators(tmp_path):
+    (colour, _), (wheels, _) = CHATS["van.png"]
+    data = {"image": "van.png", "q1": colour, "q2": wheels}
+    span = {"from_name": "aspect", "type": "labels", "value": {"text": "What", "labels": ["a"]}}
+    first = [span, control("answer1", "white"), control("answer2", "2")]
+    tasks = [
+        task(4, data, first, [control("answer1", "cream")]),
+        task(5, data | {"q2": ""}, predictions=[{"result": first}]),
+    ]
+    tasks[0]["annotations"].append({"result": first, "was_cancelled": True})
+    dataset = read(save(tmp_path / "a.json", tasks))
+    assert rows_of(dataset) == [("van.png", colour, ["white", "cream"]), EXPECTED[1]]
+    assert [record.id for record in dataset.records] == ["4", "4#2"]
+    assert (dataset.formats, dataset.log.left_out) == (["label_studio"], {"no answer given": 1})
+
+
+FORMS = {
+    "any name": lambda q, a: ({"question": q}, [control("verdict", a, "choices")]),
+    "typed question": lambda q, a: ({}, [control("question", q), control("answer", a)]),
+    "filled in advance": lambda q, a: ({"question": q, "answer": "?"}, [control("answer", a)]),
+    "only checked": lambda q, a: ({"question": q, "answer": a}, [control("ok", "y", "choices")]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_label_studio_forms(tmp_path, form):
+    tasks = []
+    for number, (image, question, (answer,)) in enumerate(EXPECTED):
+        data, result = FORMS[form](question, answer)
+        tasks.append(task(number, {"image": image, **data}, result))
+    dataset = read(save(tmp_path / "a.json", tasks))
+    assert rows_of(dataset) == EXPECTED
+    assert any("'ok' were not read" in w for w in dataset.log.warnings) == (form == "only checked")
+
+
+@pytest.mark.parametrize("suffix", [".json", ".csv"])
+def test_label_studios_brief_export_has_a_row_for_each_annotator(tmp_path, suffix):
+    asked = {"id": 1, "image": "van.png", "question": "What colour is it?"}
+    rows = [asked | {"answer": a, "annotator": n, "annotation_id": n} for n, a in enumerate("xy")]
+    path = write(tmp_path / f"a{suffix}", rows if suffix == ".json" else csv_text(rows))
+    assert rows_of(read(path)) == [("van.png", asked["question"], ["x", "y"])]
+
+
+def numbered(tmp_path, header):
+    cells = [
+        ",".join([image, *(text for turn in turns for text in turn)])
+        for image, turns in CHATS.items()
+    ]
+    return write(tmp_path / "a.csv", "\n".join([f"image,{header}", *cells]))
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["q1,answer1,q2,answer2", "Question 1,A1,Question 2,A2", "question,answer,question2,answer2"],
+)
+def test_numbered_questions_each_have_their_answer(tmp_path, header):
+    path = numbered(tmp_path, header)
+    assert rows_of(read(path)) == EXPECTED
+    assert [row.question for row in read_questions(path)] == [row[1] for row in EXPECTED]
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "unread"),
+    [
+        ("q1,answer1,q2,answer2", {"question": "q1"}, "'q2', 'answer2'"),
+        ("q1,answer1,q2,answer2", {"question": "q1", "answer": "answer1"}, "'q2'"),
+        ("question,answer,question2,note", {}, "'question2'"),
+    ],
+)
+def test_numbered_questions_that_are_not_read_are_named(tmp_path, header, columns, unread):
+    dataset = read(numbered(tmp_path, header), columns=columns)
+    assert rows_of(dataset) == [EXPECTED[0], EXPECTED[2]]
+    assert any(f"were not read: {unread}." in sentence for sentence in dataset.log.warnings)
+
+
+def test_vlmevalkit_rows_point_at_the_row_that_holds_their_image(tmp_path):
+    one, two = (base64.b64encode(png(number)).decode() for number in (1, 2))
+    cells = {10: one, 11: "10", 12: "13", 13: two, 14: str([one, two]), 15: "14", 16: ""}
+    rows = [{"index": n, "image": c, "question": "Why?", "answer": "x"} for n, c in cells.items()]
+    path = write(tmp_path / "a.tsv", csv_text(rows, delimiter="\t"))
+    dataset = read(path)
+    first, same, other, _ = (record.image for record in dataset.records)
+    assert first == same != other
+    assert dataset.log.left_out == {"several images": 2, "no image": 1}
+    assert {record.id for record in dataset.records} == {None}
+    asked = [(row.id, row.image) for row in read_questions(path)]
+    assert asked[:4] == [("10", png(1)), ("11", png(1)), ("12", png(2)), ("13", png(2))]
+
+
+KEY_NAMES = (
+    "id image images messages conversations prompt completion role from content value text type "
+    "user assistant data annotations result from_name annotator annotation_id question answer q1 "
+    "q2 answer1 answer2 index choices"
+)
+KEYS = st.sampled_from(KEY_NAMES.split())
+WORDS = st.sampled_from([None, 1, False, "", "user", "gpt", "image", "textarea", "a.png", "['a']"])
+JUNK = st.recursive(WORDS, lambda x: st.lists(x, max_size=2) | st.dictionaries(KEYS, x, max_size=3))
+SOUND = [
+    *(make("van.png", CHATS["van.png"]) for make in CONVERSATIONS.values()),
+    task(1, {"image": "a.png", "q1": "Why?", "q2": "How?"}, [control("answer1", "x")]),
+    task(1, {"image": "a.png", "question": "Why?"}, [control("pick", "x", "choices")]),
+]
+
+
+def damaged(value, data):
+    if not (isinstance(value, dict | list) and value and data.draw(st.integers(0, 4))):
+        return data.draw(JUNK)
+    key = data.draw(st.sampled_from(list(value if isinstance(value, dict) else range(len(value)))))
+    copy = value.copy()
+    copy[key] = damaged(value[key], data)
+    return copy
+
+
+@settings(max_examples=200)
+@given(sound=st.sampled_from(SOUND), data=st.data())
+def test_a_damaged_record_is_never_lost_without_a_word(tmp_path_factory, sound, data):
+    path = write(
+        tmp_path_factory.getbasetemp() / "damaged.json", [sound | {"id": 9}, damaged(sound, data)]
+    )
+    try:
+        dataset = read(path, wording={"all": [""]})
+    except CvqaError as error:
+        told = str(path) in str(error)
+    else:
+        rows = {*problems(dataset), *(record.row for record in dataset.records)}
+        told = 2 in rows or bool(dataset.log.left_out)
+    assert told
