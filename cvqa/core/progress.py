@@ -24,6 +24,10 @@ def track(items: Iterable[Item], label: str, unit: str, total: int | None = None
         yield from bar
 
 
+def print_warning(sentence: str) -> None:
+    tqdm.write(f"warning: {one_line(sentence)}", file=sys.stderr)
+
+
 class _LoggedProgress(tqdm):  # type: ignore[type-arg]
     """Whole lines, after 10, 20, 40... seconds and then hourly, and one more at the end.
 

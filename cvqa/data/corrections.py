@@ -16,10 +16,10 @@ from cvqa.data.image_files.names import base_name, folder_names, image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import find_column, match_columns
+from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
 from cvqa.data.parsing.sources import IMAGE_SUFFIXES
-from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells
 from cvqa.data.repeats import listed, question_key
 from cvqa.data.tasks.labels import fold, task_id
@@ -246,7 +246,7 @@ def _new_answers(correction: Correction, record: Record, among_options: bool) ->
 def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
     if path.resolve() in {data.resolve() for data in params.data_paths}:
         raise CvqaError(f"{path} is in both stream.data and stream.corrections. Keep it in one.")
-    sheet = open_sheet(path, partial(_header_score, params), params.encoding)
+    sheet = open_questions(path, Columns(), params.encoding, also=partial(_header_score, params))
     names = _column_names(params, sheet.header)
     columns = match_columns(sheet, names, [])
     if not (columns.keys() & {"answer", "answers"} and _names_rows(columns)):
@@ -264,6 +264,8 @@ def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
                 yield Correction(path, number, sheet.unit, **_fields(reader, row))
         except BadRow as error:
             log.reject(path, number, sheet.unit, error)
+    for sentence in (*sheet.warnings, *reader.warnings(path.name)):
+        log.warn(sentence)
 
 
 def _fields(reader: RowReader, row: Cells) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cvqa.analysis.scoring.score import score_files
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.questions import read_questions
 from tests.data.samples import build, csv_text, png, problems, read, table, write, write_table
@@ -118,6 +119,14 @@ def test_conversations_build_the_same_stream_as_their_table(tmp_path):
     ]
     flat = build(write_table(tmp_path / "data", rows), tmp_path / "flat")
     assert build(save(tmp_path / "data/a.jsonl", chats[::-1]), tmp_path / "chats") == flat
+
+
+def test_answers_to_conversations_are_scored_turn_by_turn(tmp_path):
+    path = save(tmp_path / "a.jsonl", [CONVERSATIONS["swift"](*chat) for chat in CHATS.items()])
+    answers = zip(read_questions(path), ["white", "3", "grey"], strict=True)
+    results = save(tmp_path / "b.json", [{"question_id": q.id, "answer": a} for q, a in answers])
+    scores = score_files(results, path, per_question=True)["per_question"]
+    assert scores == {"1": 100, "1#2": 0, "2": 100}
 
 
 def test_images_held_in_parquet(tmp_path):

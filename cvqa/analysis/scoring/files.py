@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import Column, header_score, match_columns, plain
+from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.params import Columns
-from cvqa.data.parsing.records import BadRow, count, quote
-from cvqa.data.readers.any_file import open_sheet
+from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
 from cvqa.data.readers.sheet import Cells
 
 Item = TypeVar("Item")
@@ -77,7 +78,12 @@ def _confidence(cell: object) -> float | None:
 def _read_by_id(
     path: Path, answer_fields: tuple[str, ...], read: Callable[[RowReader, Cells, str], Item]
 ) -> dict[str, Item]:
-    sheet = open_sheet(path, lambda names: header_score(Columns(), names) + len(_own(names)))
+    def score(header: list[str]) -> int:
+        return header_score(Columns(), header) + len(_own(header))
+
+    # A model's answer is never a list of references.
+    names = Columns(answer=None if "answers" in answer_fields else "")
+    sheet = open_questions(path, names, keyed=True, also=score)
     if not sheet.header:
         raise CvqaError(f"{path} holds no answers.")
     columns = match_columns(sheet, Columns(), [])
@@ -92,7 +98,7 @@ def _read_by_id(
     reader = RowReader(columns, sheet.untyped)
     items: dict[str, Item] = {}
     first_seen: dict[str, int] = {}
-    problems = []
+    problems, left_out = [], []
     for number, row in sheet.rows:
         try:
             if isinstance(row, BadRow):
@@ -101,8 +107,14 @@ def _read_by_id(
             if (first := first_seen.setdefault(question_id, number)) != number:
                 raise BadRow(f"question {quote(question_id)} is also in {sheet.unit} {first}")
             items[question_id] = read(reader, row, question_id)
+        except LeftOut:
+            left_out.append(number)
         except BadRow as error:
             problems.append(f"  {sheet.unit} {number}: {error}")
+    if left_out:
+        print_warning(f"Left out of {path.name}, for no answer: {name_rows(sheet.unit, left_out)}.")
+    for sentence in (*sheet.warnings, *reader.warnings(path.name)):
+        print_warning(sentence)
     if problems:
         lines = [f"{path}: {count(len(problems), sheet.unit)} cannot be scored:"]
         lines += problems[:_MOST_LISTED]

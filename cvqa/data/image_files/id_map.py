@@ -1,11 +1,12 @@
 """A file that gives each image one value: a domain, or a COCO category id."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.image_files.names import image_key
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import USUAL_NAMES, Column, plain
@@ -21,10 +22,12 @@ _NAMES = {
 }
 
 
-def read_image_map(path: Path, encoding: str | None = None) -> dict[str, str]:
+def read_image_map(
+    path: Path, encoding: str | None = None, warn: Callable[[str], None] = print_warning
+) -> dict[str, str]:
     """Values by `image_key`, from a JSON object, a COCO instances file or a two-column table."""
     values: dict[str, str] = {}
-    for image, value in _entries(path, encoding):
+    for image, value in _entries(path, encoding, warn):
         if values.setdefault(image_key(image), value) != value:
             raise CvqaError(
                 f"{path} gives {quote(image)} two values: "
@@ -35,8 +38,10 @@ def read_image_map(path: Path, encoding: str | None = None) -> dict[str, str]:
     return values
 
 
-def read_categories(path: Path, encoding: str | None = None) -> dict[str, int]:
-    values = read_image_map(path, encoding)
+def read_categories(
+    path: Path, encoding: str | None = None, warn: Callable[[str], None] = print_warning
+) -> dict[str, int]:
+    values = read_image_map(path, encoding, warn)
     for image, value in values.items():
         if not re.fullmatch(r"[0-9]{1,2}", value):
             raise CvqaError(
@@ -46,10 +51,12 @@ def read_categories(path: Path, encoding: str | None = None) -> dict[str, int]:
     return {image: int(value) for image, value in values.items()}
 
 
-def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
+def _entries(
+    path: Path, encoding: str | None, warn: Callable[[str], None]
+) -> Iterator[tuple[str, str]]:
     document = None
     if inner_suffix(path) == ".json":
-        document = parse_json(path, read_text(path, encoding))
+        document = parse_json(path, read_text(path, encoding, warn))
     rows: Any
     if isinstance(document, dict):
         pairs = _largest_objects(path, document) if "annotations" in document else document
@@ -57,6 +64,8 @@ def _entries(path: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
         reader, unit = RowReader({field: Column([field]) for field in _NAMES}, False), "entry"
     else:
         sheet = open_sheet(path, lambda header: len(_columns(header)), encoding)
+        for sentence in sheet.warnings:
+            warn(sentence)
         reader, rows, unit = (
             RowReader(_columns(sheet.header), sheet.untyped),
             sheet.rows,

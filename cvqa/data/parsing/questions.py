@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from cvqa.core.progress import print_warning
 from cvqa.data.choices.layouts import open_layout
 from cvqa.data.choices.options import OptionReader, distinct, option_column, option_series
 from cvqa.data.image_files.names import ImageFinder
@@ -36,7 +37,7 @@ def read_questions(
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",
-    warn: Callable[[str], None] = lambda sentence: None,
+    warn: Callable[[str], None] = print_warning,
 ) -> Iterator[QuestionRow]:
     """Every row of a table or a published questions file, in order.
 

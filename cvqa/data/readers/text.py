@@ -9,6 +9,7 @@ from pathlib import Path
 import charset_normalizer
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.parsing.limits import MAX_UNPACKED_BYTES, unpack_allowance
 from cvqa.data.parsing.records import quote
 from cvqa.storage.files import reading
@@ -24,7 +25,7 @@ _ADVICE = "save it as UTF-8, or name its encoding in stream.encoding (or --encod
 
 
 def read_text(
-    path: Path, encoding: str | None = None, warn: Callable[[str], None] = lambda sentence: None
+    path: Path, encoding: str | None = None, warn: Callable[[str], None] = print_warning
 ) -> str:
     """A byte-order mark outranks `encoding`, which is one setting for all of a project's files."""
     data = _read_bytes(path)

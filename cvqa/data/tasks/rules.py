@@ -100,11 +100,11 @@ class Rules:
 
     @cached_property
     def domains(self) -> dict[str, str]:
-        return read_image_map(self._map_path(), self.params.encoding)
+        return read_image_map(self._map_path(), self.params.encoding, self.log.warn)
 
     @cached_property
     def categories(self) -> dict[str, int]:
-        return read_categories(self._map_path(), self.params.encoding)
+        return read_categories(self._map_path(), self.params.encoding, self.log.warn)
 
     def _map_path(self) -> Path:
         if self.params.image_map_path is None:
