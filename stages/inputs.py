@@ -7,6 +7,7 @@ from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.keeping.stash import present_experts, stash_experts
 from cvqa.pipeline.project.inputs import stage_inputs
+from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.pipelines import DVC_FILE, pipeline_of
 from cvqa.pipeline.retirement.settings import check_retired
@@ -25,6 +26,8 @@ def main() -> None:
     for folder in (Path("data"), layout.REPORTS):
         sweep_partial(folder)
     inputs = stage_inputs(params)
+    reader = "stream" if params.pipeline == "continual" else "choice/questions"
+    check_old_commit(params, reader, inputs[reader]["files"])
     if params.pipeline == "continual":
         stash_experts(params)
         clear_removed(params)

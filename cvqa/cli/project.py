@@ -1,4 +1,4 @@
-"""`cvqa init`, `cvqa preset` and `cvqa upgrade`."""
+"""`cvqa init`, `cvqa preset`, `cvqa upgrade` and `cvqa retire`."""
 
 import shlex
 from pathlib import Path
@@ -15,6 +15,9 @@ def init(
         [], help="A file of answers that replace the data's; may be repeated."
     ),
     settings: list[str] = typer.Option([], "--set", help="key=value; may be repeated."),
+    copy_data: bool = typer.Option(
+        False, "--copy-data", help="Copy the data into the project, and version it with DVC."
+    ),
 ) -> None:
     """Make a Git and DVC project in which `dvc repro` works."""
     from cvqa.pipeline.project.create import create_project
@@ -24,10 +27,15 @@ def init(
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
         if paths:
             merge(overlay, {"stream": {key: paths if len(paths) > 1 else paths[0]}})
-    params = create_project(folder, overlay)
+    params = create_project(folder, overlay, with_data=copy_data)
     tasks = f"with the tasks {', '.join(params.stream.tasks)}"
     purpose = "for multiple-choice questions" if params.pipeline == "choice" else tasks
     typer.echo(f"Made {folder}, {purpose}.")
+    if any(path.is_absolute() for path in params.stream.data_paths):
+        typer.echo(
+            "The data stays outside the project, so edits to it are picked up but not versioned. "
+            "To keep each commit's data with it, make the project with --copy-data."
+        )
     typer.echo(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 
@@ -54,6 +62,7 @@ def upgrade() -> None:
 
     update_project(Path(), {}, upgrade=True)
     typer.echo("dvc.yaml and params.yaml are up to date. `git diff` shows any change.")
+    typer.echo("Trained experts are kept. `cvqa status` says what the next run would do.")
 
 
 def retire(task: str = typer.Argument(help="An id in stream.tasks.")) -> None:

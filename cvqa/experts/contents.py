@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvqa.core.hashing import digest
+from cvqa.data.rows import read_rule
 from cvqa.storage.parquet import content_digest, read_notes, read_table
 
 
@@ -15,6 +16,6 @@ def task_digest(rows: Path, features: Path) -> str:
     return digest(
         content_digest(read_table(rows, ["id", "image", "question", "answers", "split"])),
         content_digest(pa.table({"proposals": pc.struct_field(proposals, "text")})),
-        read_notes(rows).get("scoring"),
+        read_rule(rows).name,
         read_notes(features)["revision"],
     )

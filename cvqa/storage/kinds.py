@@ -8,15 +8,15 @@ are kept until their owner runs `cvqa retrain`. Commit 2dd6813 made version 1 of
 
 from cvqa.storage.store import Kind
 
-IMAGE_STATES = Kind("image states", "images", ".safetensors", version=1)
+IMAGE_STATES = Kind("image states", "images", ".safetensors", version=2)
 QUESTION_STATES = Kind("question states", "questions", ".safetensors", 1, IMAGE_STATES)
-FEATURES = Kind("features", "tables", ".parquet", 1, QUESTION_STATES)
+FEATURES = Kind("features", "tables", ".parquet", 2, QUESTION_STATES)
 EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=1)
-EXPERTS = Kind("experts", "experts", ".zip", 1, FEATURES)
-CELLS = Kind("cells", "tables", ".parquet", 1, FEATURES)
+EXPERTS = Kind("experts", "experts", ".zip", 2, FEATURES)
+CELLS = Kind("cells", "tables", ".parquet", 2, FEATURES)
 BASELINES = Kind("baselines", "baselines", ".safetensors", 1, EXPERTS)
 OPTION_FEATURES = Kind("option features", "tables", ".parquet", 1, QUESTION_STATES)
-CUE_EMBEDDINGS = Kind("cue embeddings", "joint", "", version=1)
+CUE_EMBEDDINGS = Kind("cue embeddings", "joint", "", version=2)
 TINY_MODELS = Kind("tiny models", "tiny", "", version=1)
 
 # These take their key from another entry.

@@ -6,6 +6,7 @@ from cvqa.core.hashing import folder_digest
 
 LOCK = Path("dvc.lock")
 STASH = Path(".dvc/tmp/cvqa")
+SOURCES = Path("data/sources")
 INPUTS = Path("data/inputs")
 STREAM = Path("data/stream")
 FEATURES = Path("data/features")

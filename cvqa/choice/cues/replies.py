@@ -15,9 +15,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.progress import track
 from cvqa.data.parsing.records import count, quote
+from cvqa.storage import kinds
 from cvqa.storage.files import read_record, write_record
 from cvqa.storage.parquet import read_table, write_table
-from cvqa.storage.store import store_path
 
 _MOST_USELESS = 10
 _SCHEMA = pa.schema(
@@ -180,4 +180,4 @@ def _from_record(record: Mapping[str, Any]) -> Reply:
 
 
 def _stored(key: str) -> Path:
-    return store_path("cues", key[:2], f"{key}.json")
+    return kinds.REPLIES.at(key).path

@@ -7,6 +7,7 @@ from random import Random
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source
 from cvqa.backbones.workbench import Workbench
+from cvqa.data.rows import read_rule
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.task import Task
 from cvqa.pipeline.jobs.estimate import Rates
@@ -32,7 +33,8 @@ def open_workbench(
 
 def open_task(name: str, bench: Workbench, params: ExpertParams) -> Task:
     rows, features = read_table(layout.task_file(name)), read_table(layout.features_file(name))
-    return Task(name, rows, features, task_source(name).states(bench), params)
+    states, rule = task_source(name).states(bench), read_rule(layout.task_file(name))
+    return Task(name, rows, features, states, params, rule)
 
 
 class Work:

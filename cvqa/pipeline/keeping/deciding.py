@@ -1,18 +1,24 @@
 """Whether a task's expert is kept, found in the store, or trained."""
 
+import tempfile
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from cvqa.backbones.sources import Source
+from cvqa.data.parsing.records import quote
+from cvqa.data.rows import read_rule
+from cvqa.experts.vocabulary import merged_answers
 from cvqa.pipeline.keeping.packing import packed_provenance, unpack
 from cvqa.pipeline.keeping.provenance import Provenance, wanted_expert
 from cvqa.pipeline.keeping.stash import in_workspace, stash, stashed
 from cvqa.pipeline.project.lock import read_lock
 from cvqa.pipeline.project.params import Params
-from cvqa.storage import layout
+from cvqa.storage import kinds, layout
+from cvqa.storage.parquet import read_table
 
+_SHOWN = 3
 _PHRASES = {
     "keep": "keep its expert",
     "restore": "take a trained expert from the store",
@@ -54,7 +60,7 @@ def decide(task: str, backbone: Source, params: Params, stream: Path = layout.ST
     reasons: list[str] = []
     for found, packed in chain([(present, None)] if present else [], stashed(task)):
         if not (changes := found.changes(wanted)):
-            return Decision(task, "keep", [], _notices(found, wanted), wanted, packed)
+            return Decision(task, "keep", [], _notices(found, packed, rows), wanted, packed)
         reasons = reasons or changes
     if packed_provenance(wanted.entry.path):
         return Decision(task, "restore", reasons, [], wanted, wanted.entry.path)
@@ -66,10 +72,23 @@ def due_experts(backbone: Source, params: Params) -> list[Decision]:
     return [decision for decision in decisions if decision.action == "train"]
 
 
-def _notices(found: Provenance, wanted: Provenance) -> list[str]:
-    if found.versions == wanted.versions:
-        return []
-    return [f"Another version of cvqa trained it; `cvqa retrain {found.task}` would renew it."]
+def _notices(kept: Provenance, packed: Path | None, rows: Path) -> list[str]:
+    retrain = f"`cvqa retrain {kept.task}`"
+    if kept.predates_rules and (merged := _merged_answers(kept.task, packed, rows)):
+        shown = "; ".join(" and ".join(map(quote, group[:_SHOWN])) for group in merged[:_SHOWN])
+        more = f"; and {len(merged) - _SHOWN:,} more groups" if merged[_SHOWN:] else ""
+        return [f"It merged answers that differ ({shown}{more}). Run {retrain} to part them."]
+    if kept.versions != kinds.EXPERTS.versions:
+        return [f"Another version of cvqa trained it. {retrain} would renew it."]
+    return []
+
+
+def _merged_answers(task: str, packed: Path | None, rows: Path) -> list[list[str]]:
+    with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
+        folder = Path(scratch, task) if packed else layout.EXPERTS / task
+        if packed:
+            unpack(packed, folder)
+        return merged_answers(folder, read_table(rows), read_rule(rows))
 
 
 def _absence(task: str) -> str:

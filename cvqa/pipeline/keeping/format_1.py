@@ -31,7 +31,7 @@ def infer_provenance(task: str, params: Params) -> Provenance:
     return Provenance(
         task=task,
         rows=None if not rows.exists() else rows_digest(found) if found else _CHANGED,
-        settings=expert_settings(params, weights, _answer_list(task, locked, params)),
+        settings=expert_settings(params, weights, _answer_list(task, locked, params), None),
         versions=dict.fromkeys(kinds.EXPERTS.versions, 1),
         files=layout.expert_digest(folder),
     )

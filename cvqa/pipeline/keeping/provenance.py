@@ -9,6 +9,7 @@ from pydantic import Field
 
 from cvqa.backbones.sources import Source
 from cvqa.core.hashing import file_digest
+from cvqa.data.rows import read_rule, rule_for_rows
 from cvqa.pipeline.project.params import Params
 from cvqa.storage import kinds
 from cvqa.storage.files import JsonFile
@@ -16,6 +17,7 @@ from cvqa.storage.layout import expert_digest
 from cvqa.storage.parquet import content_digest, read_table
 from cvqa.storage.store import StoreEntry
 
+RULE = "stream.scoring"
 _LIBRARIES = ("cvqa", "numpy", "peft", "pillow", "torch", "transformers")
 _CONTENTS = {"backbone": "the backbone's weights", "expert.answer_list": "its list of answers"}
 
@@ -33,6 +35,8 @@ class Provenance(JsonFile):
     libraries: dict[str, str] = Field(default_factory=dict)
     files: str = ""
     """A hash of the expert's other files."""
+    rule_is_default: bool = Field(False, exclude=True)
+    """Of a wanted expert: whether its scoring rule is the one that `auto` chooses."""
 
     @property
     def entry(self) -> StoreEntry:
@@ -40,6 +44,10 @@ class Provenance(JsonFile):
         defaults = _default_settings()
         chosen = {key: value for key, value in self.settings.items() if value != defaults[key]}
         return kinds.EXPERTS.entry(self.task, self.rows, chosen, self.request)
+
+    @property
+    def predates_rules(self) -> bool:
+        return self.settings[RULE] is None
 
     def of_trained(self, folder: Path) -> Self:
         libraries = {name: version(name) for name in _LIBRARIES}
@@ -53,6 +61,9 @@ class Provenance(JsonFile):
         if self.rows not in (None, wanted.rows):
             reasons.append("its training or validation rows changed")
         recorded = _default_settings() | self.settings
+        if self.predates_rules:
+            # The default rule corrects such an expert's scores, which is no reason to lose it.
+            recorded[RULE] = wanted.settings[RULE] if wanted.rule_is_default else "official"
         for key, value in wanted.settings.items():
             if recorded[key] != value:
                 plain = f"{key} changed from {recorded[key]} to {value}"
@@ -62,9 +73,14 @@ class Provenance(JsonFile):
 
 def wanted_expert(task: str, rows: Path, backbone: Source, params: Params) -> Provenance:
     answer_list = file_digest(params.expert.files[0]) if params.expert.files else None
-    settings = expert_settings(params, backbone.weights, answer_list)
-    request = params.retrain.get(task)
-    return Provenance(task=task, rows=rows_digest(rows), settings=settings, request=request)
+    rule = read_rule(rows)
+    return Provenance(
+        task=task,
+        rows=rows_digest(rows),
+        settings=expert_settings(params, backbone.weights, answer_list, rule.name),
+        request=params.retrain.get(task),
+        rule_is_default=rule == rule_for_rows(read_table(rows, ["answers", "split"])),
+    )
 
 
 def rows_digest(path: Path) -> str:
@@ -73,7 +89,9 @@ def rows_digest(path: Path) -> str:
     return content_digest(rows.filter(pc.field("split") != "test"))
 
 
-def expert_settings(params: Params, weights: str, answer_list: str | None) -> dict[str, Any]:
+def expert_settings(
+    params: Params, weights: str, answer_list: str | None, rule: str | None
+) -> dict[str, Any]:
     """Files count by their contents, and not by where they lie."""
     backbone = params.backbone.model_dump(exclude={"name", "revision"})
     expert = params.expert.model_dump() | {"answer_list": answer_list}
@@ -82,8 +100,9 @@ def expert_settings(params: Params, weights: str, answer_list: str | None) -> di
         **{f"backbone.{key}": value for key, value in backbone.items()},
         **{f"expert.{key}": value for key, value in expert.items()},
         "features.proposals": params.features.proposals if params.expert.takes_proposals else 0,
+        RULE: rule,
     }
 
 
 def _default_settings() -> dict[str, Any]:
-    return expert_settings(Params(), "", None)
+    return expert_settings(Params(), "", None, None)

@@ -1,7 +1,6 @@
 """Making a Git and DVC project outside the checkout, and updating one."""
 
 import shutil
-import subprocess
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,16 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.data.params import StreamParams, source_paths
 from cvqa.data.tasks.discover import find_tasks
+from cvqa.pipeline.project.own_data import copy_data, data_files
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params, updated_params, write_params
 from cvqa.pipeline.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
 from cvqa.pipeline.project.presets import merge
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.project.tools import dvc, git
 from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.storage import layout
 from cvqa.storage.files import copy
 
 COPIED = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
@@ -34,8 +36,11 @@ _PATH_KEYS = (
 )
 
 
-def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
-    """Paths in `overlay` are relative to the working directory. Nothing is overwritten."""
+def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = False) -> Params:
+    """Paths in `overlay` are relative to the working directory. Nothing is overwritten.
+
+    `with_data` copies the data into the project, where DVC versions it.
+    """
     if not shutil.which("git"):
         raise CvqaError("DVC needs Git, which is not installed.")
     written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
@@ -47,8 +52,9 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
         choice_source_paths(params.stream, params.choice_data)  # A mistyped path shows now.
     else:
         values["stream"]["tasks"] = _tasks(params.stream)
-    for block, key in _paths(values):
-        block[key] = _seen_from(folder, block[key])
+    copies = _copy_data(params, values, folder) if with_data else {}
+    for block, key in (*_data_paths(values), *_model_paths(values)):
+        block[key] = _seen_from(folder, block[key], copies)
     params = validate(Params, values)
 
     write_pipeline(folder / DVC_FILE, params.pipeline)
@@ -56,8 +62,13 @@ def create_project(folder: Path, overlay: dict[str, Any]) -> Params:
         copy(TEMPLATE / name, folder / name)
     copy(_WORKFLOW_SOURCE, folder / WORKFLOW)
     write_params(folder / PARAMS_FILE, params)
-    if not (folder / ".git").exists():
-        _start_repository(folder, written)
+    if new := not (folder / ".git").exists():
+        git(folder, "init", "--initial-branch=main", check=True)
+    if copies:
+        dvc(folder, "add", "--quiet", str(layout.SOURCES), outcome="the data is not versioned")
+        written += [f"{layout.SOURCES}.dvc", str(layout.SOURCES.with_name(".gitignore"))]
+    if new:
+        _commit(folder, written)
     return params
 
 
@@ -80,20 +91,31 @@ def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = Fal
         write_pipeline(path, params.pipeline)
 
 
-def _paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
-    """Each block and key that names a file or a folder."""
+def _data_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    """Each block and key that can name files of data."""
+    sets = values["choice_data"]["sets"].values()
+    return [
+        *((values[block], key) for block, key in _PATH_KEYS),
+        *((block, key) for block in sets for key in ("data", "images")),
+    ]
+
+
+def _model_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     models = [
         (values["backbone"], "name"),
         (values["features"], "question_encoder"),
         (values["cues"], "encoder"),
         (values["cues"]["local"], "model"),
     ]
-    sets = values["choice_data"]["sets"].values()
-    return [
-        *((values[block], key) for block, key in _PATH_KEYS),
-        *((block, key) for block in sets for key in ("data", "images")),
-        *((block, key) for block, key in models if is_folder(block[key])),
-    ]
+    return [(block, key) for block, key in models if is_folder(block[key])]
+
+
+def _copy_data(params: Params, values: dict[str, Any], folder: Path) -> dict[Path, Path]:
+    given = [block[key] for block, key in _data_paths(values) if block[key]]
+    names = [name for value in given for name in ([value] if isinstance(value, str) else value)]
+    if not (named := [Path(name).expanduser() for name in names]):
+        raise CvqaError("--copy-data goes with --data.")
+    return copy_data([*data_files(params), *named], named, folder)
 
 
 def _tasks(stream: StreamParams) -> list[str]:
@@ -107,25 +129,18 @@ def _tasks(stream: StreamParams) -> list[str]:
     return stream.tasks
 
 
-def _seen_from(project: Path, value: str | list[str] | None) -> Any:
+def _seen_from(project: Path, value: str | list[str] | None, copies: dict[Path, Path]) -> Any:
     """Relative inside the project; absolute outside, as experiments run in a temporary folder."""
     if not isinstance(value, str):
-        return value and [_seen_from(project, item) for item in value]
-    path, root = Path(value).expanduser().resolve(), project.resolve()
+        return value and [_seen_from(project, item, copies) for item in value]
+    given = Path(value).expanduser()
+    path, root = copies.get(given, given).resolve(), project.resolve()
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _start_repository(folder: Path, files: list[str]) -> None:
-    """Commit too, since `dvc exp run` needs a first commit."""
-
-    def git(*arguments: str, check: bool = True) -> bool:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
-        if check and done.returncode:
-            raise CvqaError(f"git failed in {folder}: {done.stderr.strip()}")
-        return done.returncode == 0
-
-    git("init", "--initial-branch=main")
-    git("add", "--force", *files)
-    known = git("var", "GIT_COMMITTER_IDENT", check=False)
+def _commit(folder: Path, files: list[str]) -> None:
+    """`dvc exp run` needs a first commit."""
+    git(folder, "add", "--force", *files, check=True)
+    known = git(folder, "var", "GIT_COMMITTER_IDENT")
     identity = [] if known else ["-c", "user.name=cvqa init", "-c", "user.email=cvqa@localhost"]
-    git(*identity, "commit", "--message", "Start a cvqa project")
+    git(folder, *identity, "commit", "--message", "Start a cvqa project", check=True)

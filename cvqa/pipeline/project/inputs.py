@@ -31,7 +31,7 @@ _COSTLY = {
     "choice/features": (kinds.OPTION_FEATURES,),
 }
 # Files that a module reads, and that are as much its code as it is.
-_TEMPLATES = {"cvqa.report.page": Path(report.__file__).with_name("templates")}
+_TEMPLATES = {"cvqa.report.publishing": Path(report.__file__).with_name("templates")}
 
 
 def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:

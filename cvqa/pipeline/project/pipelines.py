@@ -1,7 +1,6 @@
 """A project's dvc.yaml: which pipeline it holds, and replacing it with this release's."""
 
 import io
-import subprocess
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ from ruamel.yaml import YAML
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import COMMAND
+from cvqa.pipeline.project.tools import git
 from cvqa.storage.files import write_text
 
 PipelineName = Literal["continual", "choice"]
@@ -37,9 +37,7 @@ def check_replaceable(path: Path) -> None:
     """Edits to cvqa's own stages are about to go, so Git must hold them."""
     if path.read_bytes() in (template.read_bytes() for template in PIPELINES.values()):
         return
-    command = ["git", "status", "--porcelain", "--ignored", "--", path.name]
-    status = subprocess.run(command, cwd=path.parent, capture_output=True)
-    if status.returncode or status.stdout:
+    if git(path.parent, "status", "--porcelain", "--ignored", "--", path.name) != "":
         raise CvqaError(f"{path} has changes that would be lost. Commit it first.")
 
 

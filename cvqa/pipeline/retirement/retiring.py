@@ -1,8 +1,5 @@
 """`cvqa retire`, in the project that is the working directory."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +22,7 @@ from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.params_file import update_params, updated_params
 from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.tools import dvc
 from cvqa.pipeline.retirement.settings import fixed_settings
 from cvqa.pipeline.retirement.states import write_states
 from cvqa.routing.buffer import replayed_rows
@@ -43,9 +41,9 @@ def retire(task: str) -> Archive:
         raise CvqaError(f"{task} is retired already.")
     overlay = {"stream": {"retired": [*params.stream.retired, task]}}
     updated_params(PARAMS_FILE, overlay)  # What retirement rules out shows before any work.
-    _dvc("repro", "calibrate")
+    dvc(Path(), "repro", "calibrate", outcome="nothing was retired")
     archive = write_archive(task, params)
-    _dvc("add", str(archive.folder))
+    dvc(Path(), "add", str(archive.folder), outcome="nothing was retired")
     update_params(PARAMS_FILE, overlay)
     return archive
 
@@ -133,11 +131,3 @@ def _keep(source: Path, target: Path, ids: pa.Array) -> None:
     table, notes = read_table(source), read_notes(source)
     notes.pop("key", None)  # It names the whole table, which this is not.
     write_table(target, table.filter(pc.is_in(table["id"], ids)), **notes)
-
-
-def _dvc(*arguments: str) -> None:
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-    if subprocess.run(
-        [sys.executable, "-m", "dvc", *arguments], env={**os.environ, "PATH": path}
-    ).returncode:
-        raise CvqaError(f"`dvc {arguments[0]}` failed, so nothing was retired.")

@@ -1,0 +1,66 @@
+"""The user's data: versioning a copy in the project, and guarding data that lies outside it."""
+
+import os
+import shutil
+from pathlib import Path
+
+from cvqa.choice.data_params import choice_source_paths
+from cvqa.core.errors import CvqaError
+from cvqa.data.params import source_paths
+from cvqa.pipeline.project.lock import read_lock
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
+from cvqa.pipeline.project.tools import git
+from cvqa.storage import layout
+from cvqa.storage.files import atomic, read_record
+
+
+def data_files(params: Params) -> list[Path]:
+    if params.pipeline == "choice":
+        return choice_source_paths(params.stream, params.choice_data)
+    return source_paths(params.stream) + params.expert.files
+
+
+def outside(project: Path, paths: list[Path]) -> list[Path]:
+    root = project.resolve()
+    return [path for path in paths if not Path(os.path.abspath(path)).is_relative_to(root)]  # noqa: PTH100
+
+
+def copy_data(files: list[Path], named: list[Path], project: Path) -> dict[Path, Path]:
+    """Copy `files` as they lie to each other, and say where each of the `named` paths went."""
+    if (target := project / layout.SOURCES).exists():
+        raise CvqaError(f"{target} exists already. Choose another folder.")
+    found = {path: path.parent.resolve() / path.name for path in (*files, *named)}
+    root = Path(os.path.commonpath([path.parent for path in found.values()]))
+    with atomic(target) as scratch:
+        for path in filter(Path.is_file, files):
+            (copy := scratch / found[path].relative_to(root)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copyfile(path, copy)
+    return {path: target / found[path].relative_to(root) for path in named}
+
+
+def check_old_commit(params: Params, script: str, files_digest: str | None) -> None:
+    """At an old commit, refuse to take today's files outside the project for that commit's."""
+    # An experiment detaches HEAD too, and is meant to run on today's files.
+    if "DVC_EXP_BASELINE_REV" in os.environ or git(Path(), "branch", "--show-current") != "":
+        return
+    stage = script.removeprefix("choice/")
+    locked, now = read_lock().get(stage), read_yaml(PARAMS_FILE)
+    if not locked or any(now.get(block) != values for block, values in locked.params.items()):
+        return
+    then = locked.find(layout.INPUTS / f"{script}.json")
+    if not then or read_record(then)["files"] == files_digest or _is_frozen(stage):
+        return
+    if unversioned := outside(Path(), data_files(params)):
+        raise CvqaError(
+            f"the data has changed since this commit, and {unversioned[0]} lies outside the "
+            "project, where Git and DVC do not version it. `dvc checkout` gives this commit's "
+            f"results, and after it `dvc freeze {stage}` lets you rerun from this commit's rows. "
+            "To learn today's data instead, make a branch with `git switch --create NAME`."
+        )
+
+
+def _is_frozen(stage: str) -> bool:
+    return bool(read_yaml(Path("dvc.yaml"))["stages"][stage].get("frozen"))
