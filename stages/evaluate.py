@@ -1,5 +1,8 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
+import sys
+
+from cvqa.analysis.evaluation.label_changes import changed_since_commit
 from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
@@ -33,3 +36,10 @@ def main() -> None:
         metrics["abstention"] = abstention(predictions)
     write_json(layout.METRICS, metrics)
     write_plots(layout.PLOTS, predictions, tasks)
+    # Only printed, since a stage's files must not depend on Git's history.
+    if changed := changed_since_commit(metrics, layout.METRICS):
+        print(
+            f"warning: test labels have changed since the last commit, in {', '.join(changed)}. "
+            "`dvc metrics diff` therefore compares scores on different questions or answers.",
+            file=sys.stderr,
+        )

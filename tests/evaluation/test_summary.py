@@ -16,6 +16,8 @@ def predictions():
         {
             "task": ["a", "b", "b", "b"],
             "scoring": ["plain"] * 4,
+            "image": ["1", "1", "2", "3"],
+            "question": ["p", "q", "q", "q"],
             "answers": [["x"], ["x"], ["y"], ["y"]],
             "question_type": ["t", "u", "u", "u"],
             "novel": [False, True, True, False],

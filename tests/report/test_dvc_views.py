@@ -62,11 +62,15 @@ def test_the_summary_shows_what_changed_with_headline_metrics_first(project):
     run(project, "git", "switch", "--create", "experiment")
     metrics = json.loads((project / layout.METRICS).read_text())
     metrics["micro_accuracy"], metrics["confidence"]["brier"] = 98.5, 0.75
+    relabelled, removed, _ = metrics["tasks"]
+    metrics["tasks"][relabelled]["test_labels"] = "sha256:0"
+    metrics["tasks"]["added"] = metrics["tasks"].pop(removed)
     (project / layout.METRICS).write_text(json.dumps(metrics))
     update_params(project / "params.yaml", {"router": {"entropy": 0.625}})
     commit(project)
     visible, folded = job_summary(project).split("<details>")
     assert all(text in visible for text in ("router.entropy", "0.625", "micro_accuracy", "98.5"))
+    assert f"**Test labels have changed** in `{relabelled}`, so" in visible
     assert "confidence.brier" not in visible
     assert "confidence.brier" in folded
 

@@ -44,6 +44,13 @@ jobs:
               cat reports/results.md 2>/dev/null || dvc metrics show --md
             else
               metrics=$(differences metrics)
+              # A task that only one side has is new or removed, and shows "-" on the other.
+              relabelled=$(awk -F '|' '$3 ~ /\.test_labels *$/ && $4 ~ /:/ && $5 ~ /:/ {
+                split($3, name, "."); printf "%s`%s`", separator, name[2]; separator = ", " }' <<<"$metrics")
+              if [ -n "$relabelled" ]; then
+                printf '**Test labels have changed** in %s, so the two sides were scored on' "$relabelled"
+                printf ' different questions or answers.\n\n'
+              fi
               # Nested metrics have a dot in their name, and there are many.
               awk -F '|' '$3 !~ /\./' <<<"$metrics"
               printf '\n<details><summary>Every metric</summary>\n\n%s\n\n</details>\n' "$metrics"

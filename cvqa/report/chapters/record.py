@@ -24,11 +24,20 @@ def _data(evidence: Evidence) -> Table:
     counts = {"Train": "train", "Validation": "val", "Test": "test", "Images": "images"}
     found = evidence.stream["tasks"]
     rows: list[list[Cell]] = [
-        [task, found[task]["label"], *(number(found[task][k], "count") for k in counts.values())]
+        [
+            task,
+            found[task]["label"],
+            *(number(found[task][key], "count") for key in counts.values()),
+            evidence.metrics["tasks"][task]["test_labels"],
+        ]
         for task in evidence.tasks
     ]
-    caption = f"Questions in each split, in the order learned. Source: {evidence.stream['source']}."
-    return Table("data", "Data", caption, ["Task", "Label", *counts], rows)
+    caption = (
+        f"Questions in each split, in the order learned. Source: {evidence.stream['source']}. "
+        "The last column is a digest of the test questions and their answers: where it differs "
+        "between two reports, they were scored against different test labels."
+    )
+    return Table("data", "Data", caption, ["Task", "Label", *counts, "Test labels"], rows)
 
 
 def _versions(evidence: Evidence) -> Table:
