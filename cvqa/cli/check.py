@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from cvqa.core.escaping import printable
+
 
 def check(
     data: Annotated[list[Path], typer.Argument(help="Data files, or a folder of them.")],
@@ -58,11 +60,11 @@ def check(
     if as_json:
         print(json.dumps(result, indent=2))
         for message in result["obstacles"]:
-            typer.echo(message, err=True)
+            typer.echo(printable(message), err=True)
     else:
         # The data may be in a script that the terminal cannot show.
         encoding = sys.stdout.encoding
         text = format_choice_survey(result) if "sets" in result else format_survey(result)
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
     if not result["valid"]:
         raise typer.Exit(1)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from cvqa.core.escaping import printable
+
 
 def download(
     name: Annotated[
@@ -22,4 +24,4 @@ def download(
     """Download a published data set. Run it again to carry on after an interruption."""
     from cvqa.data.download.fetch import download_data_set
 
-    download_data_set(name, to or Path(name), typer.echo, mirror)
+    download_data_set(name, to or Path(name), lambda line: typer.echo(printable(line)), mirror)

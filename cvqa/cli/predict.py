@@ -11,6 +11,7 @@ import typer
 
 import cvqa
 from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import one_line
 
 if TYPE_CHECKING:
     from cvqa.data.parsing.params import Columns
@@ -109,7 +110,7 @@ def _describe(answer: "cvqa.Answer") -> str:
         "Experts": ", ".join(f"{task} ({weight:.1%})" for task, weight in answer.experts.items()),
         "Note": f"{text} was too long, and was cut." if answer.truncated else None,
     }
-    return "\n".join(f"{key:14}{_shown(line)}" for key, line in lines.items() if line is not None)
+    return "\n".join(f"{key:14}{one_line(line)}" for key, line in lines.items() if line is not None)
 
 
 def _report(results: "Results", output: Path, as_json: bool) -> None:
@@ -122,15 +123,10 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
         "failed": len(problems),
     }
     for problem in problems[:_MOST_LISTED]:
-        typer.echo(f"error: {_shown(problem)}", err=True)
+        typer.echo(f"error: {one_line(problem)}", err=True)
     if len(problems) > _MOST_LISTED:
         typer.echo(f"and {len(problems) - _MOST_LISTED:,} more", err=True)
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    typer.echo(json.dumps(counts, indent=2) if as_json else f"Wrote {output}: {summary}.")
+    typer.echo(json.dumps(counts, indent=2) if as_json else one_line(f"Wrote {output}: {summary}."))
     if problems:
         raise typer.Exit(1)
-
-
-def _shown(text: str) -> str:
-    """Control characters in users' data would be commands to a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -2,11 +2,16 @@
 
 import re
 
+from cvqa.core.escaping import printable
+
 _NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
 
 
 class CvqaError(Exception):
     """Bad input or a damaged file. The message names the cause and needs no traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # Messages hold users' text and their files' names.
 
 
 def explain(error: BaseException) -> str | None:

@@ -1,14 +1,24 @@
-"""Users' text as Markdown and spreadsheets must get it, to show it as it is."""
+"""Users' text as terminals, pages, Markdown and spreadsheets must get it, to show it as it is."""
 
 import re
 import unicodedata
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+# Commands to a terminal, overrides of the direction of text, and what UTF-8 or XML cannot hold.
+# Not all that `isprintable` refuses: Persian and emoji need their joiners.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """With control characters written out, as in `\\x1b`. Tabs and line ends stay."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return printable(" ".join(text.split()))
 
 
 def markdown_text(text: str) -> str:

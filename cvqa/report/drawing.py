@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from cvqa.core.escaping import one_line
 from cvqa.metrics.calibration import expected_calibration_error, reliability_bins
 
 # Okabe and Ito's colours. Series also differ in marker, dash or fill, so they survive grey print.
@@ -125,5 +126,5 @@ def reliability_diagrams(pairs: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Ch
 
 def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
     """Cut in the middle, since long ids often differ only at the end."""
-    half = longest // 2
+    label, half = one_line(label), longest // 2
     return label if len(label) <= longest else f"{label[: half - 1]}…{label[-half:]}"

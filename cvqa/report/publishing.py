@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from cvqa.core.escaping import markdown_text
+from cvqa.core.escaping import markdown_text, printable
 from cvqa.report.drawing import Chart
 from cvqa.report.formats import FORMATS, markdown
 from cvqa.report.parts import Report
@@ -52,7 +52,7 @@ def _page(report: Report, images: Mapping[str, bytes]) -> str:
     environment.tests["chart"] = lambda part: isinstance(part, Chart)
     chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
     page = environment.get_template("page.html")
-    return page.render(vars(report), chapters=chapters, images=images)
+    return printable(page.render(vars(report), chapters=chapters, images=images))
 
 
 def _short_form(report: Report, tables: Sequence[Table]) -> str:

@@ -56,7 +56,7 @@ def test_short_work_is_silent_and_abandoned_work_leaves_no_trace(clock, capsys):
     with progress_bar("a\x1b[2J\r.zip", None, "B", unit_scale=True) as bar:
         clock.seconds += 10
         bar.update(5000)
-    assert [line.split(" [00:10")[0] for line in logged(capsys)] == ["a [2J .zip: 5.00kB"] * 2
+    assert [line.split(" [00:10")[0] for line in logged(capsys)] == [r"a\x1b[2J .zip: 5.00kB"] * 2
     assert list(unused) == list(range(9))
 
 

@@ -5,8 +5,10 @@ import typer
 from typer.testing import CliRunner
 
 from cvqa.cli.check import check
+from cvqa.core.errors import CvqaError
+from cvqa.data.tasks.discover import find_tasks
 from cvqa.storage.files import read_record
-from tests.data.samples import build, table, write, write_table
+from tests.data.samples import build, params, table, write, write_table
 
 WORKED = """\
 image,question,answer,task,split
@@ -106,3 +108,24 @@ def test_a_preset_whose_tasks_are_absent_fails(tmp_path):
 )
 def test_a_wrong_setting_is_named(tmp_path, setting, cause):
     assert cause in str(run(tmp_path, "--set", setting).exception)
+
+
+def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys):
+    command = "\x1b]0;x\x07\x9b2J\r\u202e"
+    rows = table([f"color{command}s"])
+    rows[3]["answer"], rows[4]["answer"] = "", f"red{command}"
+    path = write_table(tmp_path, rows, f"a{command}.csv")
+    texts = [run(path).output, run(path, "--json").output, str(run(f"b{command}.csv").exception)]
+    with pytest.raises(CvqaError) as raised:
+        build(path, tmp_path / "out")
+    find_tasks(params(path))
+    for text in (*texts, str(raised.value), capsys.readouterr().err):
+        assert r"\x1b]0;x\x07\x9b2J\r\u202e.csv" in text
+        assert text.replace("\n", "").isprintable()
+
+
+def test_every_image_folder_that_is_given_is_searched(tmp_path):
+    path = write_table(tmp_path, table())
+    (tmp_path / "images/7.png").rename(write(tmp_path / "more/7.png", b""))
+    folders = ["--images", tmp_path / "images", "--images", tmp_path / "more"]
+    assert (run(path, *folders[:2]).exit_code, run(path, *folders).exit_code) == (1, 0)

@@ -131,6 +131,18 @@ def test_users_text_stays_text_and_missing_images_are_noted(project):
     assert r"\input" not in (project / TABLES / "data.tex").read_text()
 
 
+def test_control_characters_reach_no_file_of_the_report(project):
+    text, count = "a\x1b[2J\x07\x9b\u202eb", len(read_table(project / layout.PREDICTIONS))
+    replace_columns(project, question=[text] * count, answers=[[text]] * count)
+    summary = read_record(project / layout.STREAM / "summary.json")
+    summary["tasks"]["color"]["label"], summary["warnings"] = text, [text]
+    write_record(project / layout.STREAM / "summary.json", summary)
+    run_pipeline(project, "report", "report")
+    assert r"a\x1b[2J\x07\x9b\u202eb" in Page(project).text
+    for path in (project / PAGE, project / layout.RESULTS, *(project / TABLES).iterdir()):
+        assert not re.search("[\x1b\x07\x9b\u202e]", path.read_text(encoding="utf-8")), path
+
+
 def test_one_task_with_abstention_and_studies_but_no_examples(project):
     overlay = {
         "stream": {"tasks": ["color"]},

@@ -20,6 +20,7 @@ from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import template_cues
 from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
 from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import printable
 from cvqa.storage.parquet import write_table
 
 
@@ -58,7 +59,7 @@ class CueTables:
                 f"{params.author} gave no usable cue for any training question. {advice}"
             )
         if explanation:
-            print(f"warning: {path}: {explanation}", file=sys.stderr)
+            print(printable(f"warning: {path}: {explanation}"), file=sys.stderr)
         counts = {
             **written.counts,
             "refused_questions": outcomes["refused"],
@@ -73,7 +74,7 @@ class CueTables:
         elif params.source == "file":
             file = CueFile(Path(params.file or "").expanduser())
             if note := file.unmatched(self._requests):
-                print(f"warning: {note}", file=sys.stderr)
+                print(printable(f"warning: {note}"), file=sys.stderr)
             yield file
         else:
             writer = (

@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import printable
 from cvqa.data.dataset import load_dataset, obstacles
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import count
@@ -33,5 +34,5 @@ def find_tasks(params: StreamParams) -> list[str]:
             f"The first is {log.sorted_problems()[0]}."
         )
     for notice in notices:
-        print(notice, file=sys.stderr)
+        print(printable(notice), file=sys.stderr)
     return usable
