@@ -116,6 +116,12 @@ class Backbone(ABC):
         config = self.model.config
         return getattr(config, "vision_config", getattr(config, "image_config", config)).hidden_size
 
+    @property
+    def word_embeddings(self) -> Tensor:
+        """(vocabulary, width). Of a model with several tables, the one nearest to `read_out`."""
+        *_, table = (m for n, m in self.model.named_modules() if n.endswith("word_embeddings"))
+        return table.weight.detach()
+
     def lora_targets(self) -> list[str]:
         adapted = self.image_layers[self.frozen_image_layers :]
         adapted += self.joint_layers[self.frozen_joint_layers :]
@@ -136,6 +142,11 @@ class Backbone(ABC):
         limit = self.max_tokens
         kept = [torch.tensor(ids[:-1][: limit - 1] + ids[-1:]) for ids in whole]
         return kept, [len(ids) > limit for ids in whole]
+
+    def inner_tokens(self, texts: Sequence[str]) -> list[Tensor]:
+        """Each text's tokens, cut as questions are, without the marks at its ends. Never none."""
+        unknown = torch.tensor([self.tokenizer.unk_token_id])
+        return [ids[1:-1] if len(ids) > 2 else unknown for ids in self.tokenize(texts)[0]]
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != torch.float32
@@ -167,6 +178,15 @@ class Backbone(ABC):
         """The untrained feature of each question, and its answers if the model can generate."""
         features = self.top(state)
         return features, [[] for _ in features]
+
+    def score(
+        self, state: State, answers: Sequence[Sequence[str]]
+    ) -> tuple[Tensor, Sequence[list[float] | None]]:
+        """The untrained feature of each question, and the log-probability of each given answer.
+
+        A model that was not trained to write answers gives None in place of those.
+        """
+        return self.top(state), [None] * len(answers)
 
     def answer_layer(self, answers: list[str]) -> AnswerLayer | None:
         """None for a model that was not trained to write answers."""

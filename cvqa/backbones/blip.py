@@ -1,5 +1,6 @@
 """BLIP-VQA: an image tower, a question encoder that attends to it, and an answer decoder."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from cvqa.backbones.blip_layers import (
     self_attend,
     self_attend_alone,
 )
+from cvqa.backbones.blip_scoring import score_answers
 from cvqa.backbones.proposal import Proposal
 
 
@@ -75,6 +77,11 @@ class Blip(Backbone):
         features = decoding.start()
         decoding.branch(count)
         return features, decoding.finish()
+
+    def score(
+        self, state: State, answers: Sequence[Sequence[str]]
+    ) -> tuple[Tensor, list[list[float]]]:
+        return score_answers(self, state, answers)
 
     def decoding(self, state: State) -> Decoding:
         encoded = self.top_state(state, stop=self.text_config.num_hidden_layers)

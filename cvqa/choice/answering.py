@@ -4,32 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from scipy.special import softmax
 from torch.nn.functional import pad
 
-from cvqa.choice.examples import Questions
+from cvqa.choice.examples import EmbeddedQuestions
 from cvqa.choice.mixture import Mixture
-
-Floats = NDArray[np.float32]
+from cvqa.storage.parquet import matrix_column
 
 _BATCH = 256
 
 
 @dataclass(frozen=True)
 class Scored:
-    logits: Floats
+    logits: NDArray[np.float32]
     """(rows, the most options), -inf where a row has fewer."""
-    per_token: Floats
+    per_token: NDArray[np.float32]
     """The untrained backbone's log-probability for each token of an option, in the same places."""
-    cosines: Floats
+    cosines: NDArray[np.float32]
     """Between the untrained backbone's feature and each option, likewise."""
-    gates: Floats
+    gates: NDArray[np.float32]
     """(rows, experts): the student's, over all experts."""
     chosen: NDArray[np.intp]
     """(rows, top_k)"""
-    pooled: Floats
+    pooled: NDArray[np.float32]
     """(rows, width)"""
 
     def probabilities(
@@ -40,7 +40,7 @@ class Scored:
 
 
 @torch.no_grad()
-def score_options(mixture: Mixture, questions: Questions) -> Scored:
+def score_options(mixture: Mixture, questions: EmbeddedQuestions) -> Scored:
     most = max(map(len, questions.options))
     parts = []
     for rows in torch.arange(len(questions)).split(_BATCH):
@@ -55,3 +55,38 @@ def score_options(mixture: Mixture, questions: Questions) -> Scored:
 def ranking(scores: Sequence[float], options: Sequence[str]) -> list[int]:
     """Best first. A tie goes by the text, so that the order of the options cannot decide it."""
     return sorted(range(len(options)), key=lambda place: (-scores[place], options[place]))
+
+
+def predictions_table(
+    rows: pa.Table, features: pa.Table, scored: Scored, temperature: float
+) -> pa.Table:
+    """docs/choice.md lists the columns."""
+    options, answers = rows["options"].to_pylist(), rows["answer"].to_pylist()
+    probabilities = scored.probabilities(temperature, options)
+    choices = list(map(_best, probabilities, options))
+    likelihoods = features["likelihoods"].to_pylist()
+
+    def untrained(scores: Sequence[Sequence[float]]) -> pa.Array:
+        right = [
+            None if known is None else float(_best(own, texts) == answer)
+            for known, own, texts, answer in zip(likelihoods, scores, options, answers, strict=True)
+        ]
+        return pa.array(right, pa.float64())
+
+    added = {
+        "choice": pa.array(choices, pa.int32()),
+        "probabilities": probabilities,
+        "confidence": list(map(max, probabilities)),
+        "score": [float(choice == answer) for choice, answer in zip(choices, answers, strict=True)],
+        "untrained_score": untrained(likelihoods),
+        "per_token_score": untrained(scored.per_token.tolist()),
+        "cosine_score": untrained(scored.cosines.tolist()),
+        "gates": matrix_column(scored.gates),
+        "chosen": matrix_column(scored.chosen),
+        "truncated": features["truncated"],
+    }
+    return pa.table({name: rows[name] for name in rows.column_names if name != "split"} | added)
+
+
+def _best(scores: Sequence[float], options: Sequence[str]) -> int:
+    return ranking(scores, options)[0]

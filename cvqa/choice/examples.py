@@ -1,4 +1,4 @@
-"""Questions and cues as tensors, from which batches are padded."""
+"""Questions, options and cues as tensors, from which batches are padded."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -8,16 +8,44 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from cvqa.backbones.base import Backbone
 from cvqa.choice.losses import Targets
 from cvqa.choice.mixture import Inputs
-from cvqa.choice.words import Words
 from cvqa.core.errors import CvqaError
 from cvqa.storage.parquet import column_matrix
 
 
-class Questions:
+class Words:
+    """Texts as vectors: the mean of the backbone's own embeddings of their tokens.
+
+    It is a table look-up, so that prediction needs no text model besides the backbone.
+    """
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
+        self._table = backbone.word_embeddings.cpu()
+        # All tokens share a large part, which would make any two texts look alike.
+        self._centre = self._table.mean(0)
+        if self._table.shape[1] != backbone.width:
+            raise CvqaError(f"{backbone.source.name}'s words and features differ in width.")
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """(texts, width), each of length 1."""
+        if not texts:
+            return torch.zeros(0, len(self._centre))
+        tokens = self._backbone.inner_tokens(texts)
+        starts = torch.tensor([0, *map(len, tokens)]).cumsum(0)[:-1]
+        return normalize(embedding_bag(torch.cat(tokens), self._table, starts) - self._centre)
+
+    def lengths(self, texts: Sequence[str]) -> Tensor:
+        """In tokens, with the end mark."""
+        return torch.tensor([len(ids) + 1 for ids in self._backbone.inner_tokens(texts)])
+
+
+class EmbeddedQuestions:
     """What inference reads. All rows' options lie in one list, so that any number will do."""
 
     def __init__(
@@ -60,7 +88,9 @@ class Questions:
 class Lessons:
     """What only training and the studies read: the answers to `questions`, and their cues."""
 
-    def __init__(self, questions: Questions, rows: pa.Table, cues: pa.Table, words: Words) -> None:
+    def __init__(
+        self, questions: EmbeddedQuestions, rows: pa.Table, cues: pa.Table, words: Words
+    ) -> None:
         self.questions, self._cues = questions, cues
         self._answers = torch.tensor(rows["answer"].to_numpy()).long()
         ids = np.repeat(rows["id"].to_numpy(), list(map(len, questions.options)))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cvqa.backbones.trunk import encode_images
 from cvqa.backbones.workbench import Workbench
-from cvqa.choice.likelihood import read_questions
+from cvqa.choice.likelihood import read_options
 from cvqa.core.batching import chunks
 from cvqa.core.progress import track
 from cvqa.storage import kinds
@@ -30,7 +30,7 @@ def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False)
         if not blind:
             bench.cache.fill_images(images, "options")
         states = [grey() if blind else bench.cache.image(image) for image in images]
-        readings = read_questions(
+        readings = read_options(
             bench.backbone, states, questions, options, bench.cache.question_batch
         )
         return pa.table(

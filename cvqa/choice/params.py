@@ -13,7 +13,9 @@ from pydantic import (
 
 from cvqa.core.section import Section
 
-StudyName = Literal["baselines", "ablations", "prompt_only", "uncertainty", "prompts", "sweep"]
+ChoiceStudyName = Literal[
+    "baselines", "ablations", "prompt_only", "uncertainty", "prompts", "sweep"
+]
 
 
 class MixtureParams(Section):
@@ -54,8 +56,8 @@ class MixtureParams(Section):
 
 
 class ChoiceStudyParams(Section):
-    run: Literal["all"] | list[StudyName] = Field(
-        [], description=f"all, or a list from: {', '.join(get_args(StudyName))}"
+    run: Literal["all"] | list[ChoiceStudyName] = Field(
+        [], description=f"all, or a list from: {', '.join(get_args(ChoiceStudyName))}"
     )
     seeds: PositiveInt = Field(3, description="seeds that each row is averaged over")
     experts: list[PositiveInt] = Field(
@@ -65,11 +67,13 @@ class ChoiceStudyParams(Section):
         [1, 2, 3, 4, 5], description="the numbers active in `sweep`, up to mixture.experts"
     )
 
-    def chosen(self, model_written: bool) -> list[StudyName]:
+    def chosen(self, model_written: bool) -> list[ChoiceStudyName]:
         """`all` leaves out `prompts` where no model writes the cues."""
         if self.run == "all":
-            return [name for name in get_args(StudyName) if model_written or name != "prompts"]
-        return [name for name in get_args(StudyName) if name in self.run]
+            return [
+                name for name in get_args(ChoiceStudyName) if model_written or name != "prompts"
+            ]
+        return [name for name in get_args(ChoiceStudyName) if name in self.run]
 
     @property
     def need_test_cues(self) -> bool:

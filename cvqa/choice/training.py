@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from cvqa.choice.answering import score_options
-from cvqa.choice.examples import Lessons, Questions, in_split
+from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.losses import total_loss
 from cvqa.choice.mixture import Guidance, Mixture, Trained
 from cvqa.choice.params import MixtureParams
-from cvqa.choice.words import Words
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.loop import Learner, Regimen, fit
 from cvqa.routing.scaling import fit_scaling
@@ -30,8 +29,11 @@ class Trainer:
 
     def __init__(self, rows: pa.Table, features: pa.Table, cues: pa.Table, words: Words) -> None:
         train, val = (in_split(split, rows, features) for split in ("train", "val"))
-        self._lessons = Lessons(Questions.of(*train, words), train[0], cues, words)
-        self._val, self._val_answers = Questions.of(*val, words), val[0]["answer"].to_numpy()
+        self._lessons = Lessons(EmbeddedQuestions.of(*train, words), train[0], cues, words)
+        self._val, self._val_answers = (
+            EmbeddedQuestions.of(*val, words),
+            val[0]["answer"].to_numpy(),
+        )
 
     def fit(self, params: MixtureParams) -> Trained:
         features = self._lessons.questions.features
@@ -50,7 +52,11 @@ class _MixtureLearner(Learner):
     label, advice, has_validation = "the mixture", "lower mixture.learning_rate.", True
 
     def __init__(
-        self, mixture: Mixture, lessons: Lessons, val: Questions, val_answers: NDArray[np.integer]
+        self,
+        mixture: Mixture,
+        lessons: Lessons,
+        val: EmbeddedQuestions,
+        val_answers: NDArray[np.integer],
     ) -> None:
         self._mixture, self._lessons = mixture, lessons
         self._val, self._val_answers = val, val_answers

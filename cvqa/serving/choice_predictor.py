@@ -10,10 +10,9 @@ from torch import Tensor
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.choice.answering import ranking, score_options
-from cvqa.choice.examples import Questions
-from cvqa.choice.likelihood import read_questions
+from cvqa.choice.examples import EmbeddedQuestions, Words
+from cvqa.choice.likelihood import read_options
 from cvqa.choice.mixture import Trained
-from cvqa.choice.words import Words
 from cvqa.serving.answer import Alternative, ChoiceAnswer
 from cvqa.serving.manifest import MIXTURE, ChoiceManifest
 
@@ -33,9 +32,11 @@ class ChoicePredictor:
     ) -> list[ChoiceAnswer]:
         """Options are scored in sorted order, so that the given order cannot change a bit."""
         options = [sorted(own) for own in given]
-        readings = read_questions(self.backbone, images, questions, options)
+        readings = read_options(self.backbone, images, questions, options)
         features = torch.tensor(np.stack([found.feature for found in readings]))
-        batch = Questions(features, options, [found.likelihoods for found in readings], self._words)
+        batch = EmbeddedQuestions(
+            features, options, [found.likelihoods for found in readings], self._words
+        )
         scored = score_options(self._trained.mixture, batch)
         answers = []
         for row, shares in enumerate(scored.probabilities(self._trained.temperature, options)):

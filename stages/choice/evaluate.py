@@ -1,11 +1,9 @@
 """Answer the test questions, with no cue, and write the metrics."""
 
-from cvqa.choice.answering import score_options
-from cvqa.choice.examples import Questions, in_split
+from cvqa.choice.answering import predictions_table, score_options
+from cvqa.choice.examples import EmbeddedQuestions, Words, in_split
 from cvqa.choice.mixture import Trained
-from cvqa.choice.predictions import predictions_table
 from cvqa.choice.summary import summarize
-from cvqa.choice.words import Words
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.storage import layout
 from cvqa.storage.files import write_json
@@ -18,7 +16,7 @@ def main() -> None:
         "test", read_table(layout.CHOICE_QUESTIONS), read_table(layout.CHOICE_FEATURES)
     )
     trained = Trained.load(layout.MIXTURE)
-    scored = score_options(trained.mixture, Questions.of(rows, features, words))
+    scored = score_options(trained.mixture, EmbeddedQuestions.of(rows, features, words))
     predictions = predictions_table(rows, features, scored, trained.temperature)
     write_table(layout.CHOICE_PREDICTIONS, predictions)
     cues = read_notes(layout.TRAINING_CUES)

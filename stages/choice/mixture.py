@@ -1,8 +1,8 @@
 """Train and calibrate the mixture of experts."""
 
+from cvqa.choice.examples import Words
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.training import Trainer
-from cvqa.choice.words import Words
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout

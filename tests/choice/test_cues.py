@@ -14,10 +14,9 @@ from cvqa.choice.cues.local import LocalModel
 from cvqa.choice.cues.params import CueParams, LocalParams
 from cvqa.choice.cues.parsing import parse_ending, parse_json
 from cvqa.choice.cues.prompts import GUIDANCE
-from cvqa.choice.cues.uncertainty import Reliability
 from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import paraphrased, template_cues
-from cvqa.choice.cues.writing import training_cues
+from cvqa.choice.cues.writing import Reliability, training_cues
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
 

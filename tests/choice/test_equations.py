@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
-from cvqa.choice import diagnostics, losses
-from cvqa.choice.cues.uncertainty import WITHOUT_CUES, reliability
+from cvqa.choice import losses, summary
+from cvqa.choice.cues.writing import WITHOUT_CUES, reliability
 from cvqa.choice.losses import Targets
 from cvqa.choice.mixture import Guidance, Inputs, Mixture
 from cvqa.choice.params import MixtureParams
@@ -139,19 +139,19 @@ def test_eq_10_total():
 
 
 def test_eq_11_sim():
-    assert diagnostics.similarity([[3, 4], [1, 0]], [[0, 2], [0, 0]]) == approx([0.8, 0])
+    assert summary.similarity([[3, 4], [1, 0]], [[0, 2], [0, 0]]) == approx([0.8, 0])
 
 
 def test_eq_12_sharpness():
     gates = [[0.4, 0.3, 0.2, 0.1], [0.1, 0.0, 0.6, 0.3]]
-    assert diagnostics.sharpness(gates, [[0, 1], [2, 3]]) == approx((0.2 + 0.4) / 2)
-    assert diagnostics.sharpness([[0.5, 0.5]], [[0, 1]]) is None
+    assert summary.sharpness(gates, [[0, 1], [2, 3]]) == approx((0.2 + 0.4) / 2)
+    assert summary.sharpness([[0.5, 0.5]], [[0, 1]]) is None
 
 
 def test_eq_13_routing_variance():
     gates = [[0.2, 0.8], [0.6, 0.4], [0.9, 0.1]]
-    assert diagnostics.routing_variance(gates[:2], ["a", "a"]) == approx(0.04)
-    assert diagnostics.routing_variance(gates, ["a", "a", "b"]) == approx(0.08 / 3)
+    assert summary.routing_variance(gates[:2], ["a", "a"]) == approx(0.04)
+    assert summary.routing_variance(gates, ["a", "a", "b"]) == approx(0.08 / 3)
 
 
 def random_case(seed, options):

@@ -6,8 +6,8 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.trunk import encode_images
-from cvqa.choice.likelihood import read_questions
-from cvqa.choice.words import Words
+from cvqa.choice.examples import Words
+from cvqa.choice.likelihood import read_options
 
 IMAGE = Image.effect_mandelbrot((32, 32), (-2, -1, 1, 1), 50).convert("RGB")
 QUESTIONS = ["what color is the left shape?", "how many?"]
@@ -33,7 +33,7 @@ def stock_likelihood(blip, question, option):
 @pytest.mark.parametrize("layers", [1, 2, "all"])
 def test_likelihoods_are_those_of_the_stock_decoder(layers):
     blip = tiny("tiny-blip", layers)
-    found = read_questions(blip, encode_images(blip, [IMAGE, IMAGE]), QUESTIONS, OPTIONS)
+    found = read_options(blip, encode_images(blip, [IMAGE, IMAGE]), QUESTIONS, OPTIONS)
     for reading, question, options in zip(found, QUESTIONS, OPTIONS, strict=True):
         expected = [stock_likelihood(blip, question, option) for option in options]
         assert reading.likelihoods == pytest.approx(expected, abs=0.02)
@@ -42,7 +42,7 @@ def test_likelihoods_are_those_of_the_stock_decoder(layers):
 @pytest.mark.parametrize("name", ["tiny-vilt", "tiny-flava"])
 def test_a_backbone_that_cannot_generate_gives_features_alone(name):
     backbone = tiny(name)
-    [reading] = read_questions(
+    [reading] = read_options(
         backbone, encode_images(backbone, [IMAGE]), ["what?"], [["a", "b " * 99]]
     )
     assert (reading.likelihoods, reading.truncated) == (None, True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean, pvariance
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,41 @@ import pyarrow as pa
 from cvqa.choice.cues.cue import Cue, CueRequest, CueSource, OptionCues
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.params import CueParams
-from cvqa.choice.cues.uncertainty import Reliability, reliability
+
+_CUES = pa.list_(pa.list_(pa.string()))
+
+
+class Reliability(NamedTuple):
+    """How well an option's cues agree with the image, and how much wording matters (Eq. 1)."""
+
+    agreement: float
+    variance: float
+    uncertainty: float
+
 
 Measure = Callable[[Sequence[CueRequest], list[list[OptionCues]]], list[list[Reliability]]]
 
-_CUES = pa.list_(pa.list_(pa.string()))
+WITHOUT_CUES = Reliability(0.0, 1.0, 1.0)
+"""As uncertain as can be, so that an option without cues is asked for again."""
+
+
+def reliability(
+    positive: Sequence[float], negative: Sequence[float], positive_weight: float
+) -> Reliability:
+    """From the cosines between the image and every wording of each side's cues.
+
+    With s = (1 + cos) / 2, agreement = w mean(s+) + (1 - w) mean(1 - s-). The variance is the
+    mean of the two sides' population variances, and uncertainty = variance / (1 + agreement).
+    If one side has no cues, the other counts alone.
+    """
+    if not (sides := [side for side in (positive, negative) if side]):
+        return WITHOUT_CUES
+    weight = positive_weight if len(sides) == 2 else float(bool(positive))
+    support = (1 + fmean(positive or [0])) / 2
+    absence = (1 - fmean(negative or [0])) / 2
+    agreement = weight * support + (1 - weight) * absence
+    variance = fmean(pvariance(side) for side in sides)
+    return Reliability(agreement, variance, variance / (1 + agreement))
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,13 @@ import pyarrow as pa
 import torch
 
 from cvqa.backbones.workbench import Workbench
-from cvqa.choice.answering import score_options
-from cvqa.choice.diagnostics import similarity
-from cvqa.choice.examples import Lessons, Questions, in_split
+from cvqa.choice.answering import predictions_table, score_options
+from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.features import describe_questions
 from cvqa.choice.params import MixtureParams
-from cvqa.choice.predictions import predictions_table
 from cvqa.choice.studies.plans import Variant
+from cvqa.choice.summary import similarity
 from cvqa.choice.training import Trainer
-from cvqa.choice.words import Words
 from cvqa.core.hashing import digest, file_digest
 from cvqa.storage import kinds, layout
 from cvqa.storage.fingerprint import code_key
@@ -56,7 +54,7 @@ class Runs:
             self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)
         trained = self._trainers[given].fit(params)
         rows, features = in_split("test", self._rows, features)
-        questions = Questions.of(rows, features, self._words)
+        questions = EmbeddedQuestions.of(rows, features, self._words)
         lessons = self._test_cues and Lessons(questions, rows, self._test_cues, self._words)
         if variant.cues_at_inference:
             assert lessons

@@ -2,8 +2,7 @@
 
 import pyarrow as pa
 
-from cvqa.choice.diagnostics import selection
-from cvqa.choice.summary import parts_by
+from cvqa.choice.summary import parts_by, selection
 from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
 from cvqa.storage.parquet import column_matrix
 
