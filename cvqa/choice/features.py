@@ -1,59 +1,76 @@
-"""The backbone's reading of every question, as a table that is made and stored in shards."""
+"""What the frozen backbone makes of questions and their options, in training and prediction."""
 
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from cvqa.backbones.trunk import encode_images
-from cvqa.backbones.workbench import Workbench
-from cvqa.choice.likelihood import read_options
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.shards import SHARD_ROWS
+from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.core.batching import chunks
-from cvqa.core.progress import track
-from cvqa.storage import kinds
 from cvqa.storage.parquet import matrix_column
 
-_SHARD_ROWS = 256
-_GREY = (128, 128, 128)
+_BATCH_CHARACTERS = 4000
 
 
-def describe_questions(bench: Workbench, rows: pa.Table, *, blind: bool = False) -> pa.Table:
-    """In the order of `rows`. If `blind`, every image is plain grey."""
-
-    @cache
-    def grey() -> Tensor:
-        return encode_images(bench.backbone, [Image.new("RGB", (32, 32), _GREY)])[0]
-
-    def compute(images: list[str], questions: list[str], options: list[list[str]]) -> pa.Table:
-        if not blind:
-            bench.cache.fill_images(images, "options")
-        states = [grey() if blind else bench.cache.image(image) for image in images]
-        readings = read_options(
-            bench.backbone, states, questions, options, bench.cache.question_batch
-        )
-        return pa.table(
-            {
-                "fused": matrix_column(np.stack([found.feature for found in readings])),
-                "likelihoods": pa.array([f.likelihoods for f in readings], pa.list_(pa.float32())),
-                "truncated": [found.truncated for found in readings],
-            }
-        )
-
-    shards, parts = _shards(rows), []
-    for shard in track(shards, "Reading options", "shard"):
-        given = rows.select(["image", "question", "options"]).take(shard).to_pydict()
-        entry = kinds.OPTION_FEATURES.entry(bench.identity, blind, given)
-        parts.append(entry.table(partial(compute, *given.values())))
-    table = pa.concat_tables(parts).take(np.argsort(np.concatenate(shards)))
-    return table.add_column(0, "id", rows["id"])
+@dataclass(frozen=True)
+class Reading:
+    feature: NDArray[np.float16]
+    likelihoods: list[float] | None
+    """The log-probability of generating each option. None if the backbone cannot generate."""
+    truncated: bool
 
 
-def _shards(rows: pa.Table) -> list[list[int]]:
-    """None mixes sets or splits, so that not even rounding lets test rows touch training."""
+@torch.no_grad()
+def read_options(
+    backbone: Backbone,
+    images: Sequence[Tensor],
+    questions: Sequence[str],
+    options: Sequence[Sequence[str]],
+    most_rows: int = 32,
+) -> list[Reading]:
+    """`images` holds what `encode_images` made of each question's image."""
+    readings: list[Reading] = []
+    for rows in _batches(options, most_rows):
+        encoded = encode_questions(backbone, images[rows], questions[rows])
+        features, found = backbone.score(collate(encoded, backbone.device), options[rows])
+        texts = zip(questions[rows], options[rows], strict=True)
+        cut = [any(backbone.tokenize([question, *own])[1]) for question, own in texts]
+        readings += map(Reading, features.half().cpu().numpy(), found, cut)
+    return readings
+
+
+def features_table(readings: Sequence[Reading]) -> pa.Table:
+    return pa.table(
+        {
+            "fused": matrix_column(np.stack([found.feature for found in readings])),
+            "likelihoods": pa.array([f.likelihoods for f in readings], pa.list_(pa.float32())),
+            "truncated": [found.truncated for found in readings],
+        }
+    )
+
+
+def split_by_set(rows: pa.Table) -> list[Sequence[int]]:
+    """No shard mixes sets or splits, so not even rounding lets test rows touch training."""
     groups: dict[tuple[str, str], list[int]] = {}
     listed = rows.select(["set", "split", "question"]).to_pylist()
     for place in sorted(range(len(listed)), key=lambda row: len(listed[row]["question"])):
         groups.setdefault((listed[place]["set"], listed[place]["split"]), []).append(place)
-    return [list(shard) for group in groups.values() for shard in chunks(group, _SHARD_ROWS)]
+    return [shard for group in groups.values() for shard in chunks(group, SHARD_ROWS)]
+
+
+def _batches(options: Sequence[Sequence[str]], most_rows: int) -> Iterator[slice]:
+    start, longest = 0, 0
+    for row, own in enumerate(options):
+        length = sum(map(len, own))
+        size = (row - start + 1) * max(longest, length)
+        if row > start and (row - start == most_rows or size > _BATCH_CHARACTERS):
+            yield slice(start, row)
+            start, longest = row, 0
+        longest = max(longest, length)
+    yield slice(start, len(options))

@@ -11,7 +11,7 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.choice.answering import ranking, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Words
-from cvqa.choice.likelihood import read_options
+from cvqa.choice.features import read_options
 from cvqa.choice.mixture import Trained
 from cvqa.serving.answer import Alternative, ChoiceAnswer
 from cvqa.serving.manifest import MIXTURE, ChoiceManifest

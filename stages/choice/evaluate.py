@@ -4,14 +4,14 @@ from cvqa.choice.answering import predictions_table, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Words, in_split
 from cvqa.choice.mixture import Trained
 from cvqa.choice.summary import summarize
-from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.jobs.options import open_choice_workbench
 from cvqa.storage import layout
 from cvqa.storage.files import write_json
 from cvqa.storage.parquet import read_notes, read_table, write_table
 
 
 def main() -> None:
-    words = Words(open_workbench(read_notes(layout.CHOICE_FEATURES)["revision"]).backbone)
+    words = Words(open_choice_workbench().backbone)
     rows, features = in_split(
         "test", read_table(layout.CHOICE_QUESTIONS), read_table(layout.CHOICE_FEATURES)
     )

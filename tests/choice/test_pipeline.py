@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections import Counter
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pytest
 
 from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
 from cvqa.core.errors import CvqaError
+from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
@@ -46,6 +49,34 @@ def test_the_metrics_follow_from_the_predictions(choice_project):
     page = (choice_project / "reports/index.html").read_text()
     assert "are derived" in page
     assert "plain templates" in page
+
+
+def test_features_are_jobs_that_any_worker_can_do_and_that_are_done_once(
+    project, monkeypatch, tmp_path, capsys
+):
+    done = Counter()
+
+    def on_fresh_workers(self, method, jobs, label, unit):
+        done[method.__name__] += len(jobs)
+        kind, revision = type(method.__self__), method.__self__.revision
+        return [getattr(kind(revision), method.__name__)(*job) for job in jobs]
+
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
+    monkeypatch.setattr(Workers, "run", on_fresh_workers)
+    before = read_table(project / layout.CHOICE_FEATURES)
+    for _ in range(2):
+        run_pipeline(project, "features", "features")
+    assert read_table(project / layout.CHOICE_FEATURES).equals(before)
+    assert (done["fill_images"], done["fill_shard"]) == (1, 3)  # A shard for each split.
+    assert capsys.readouterr().out.count("Estimate:") == 1
+
+
+def test_features_that_the_disk_cannot_hold_are_refused(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10))
+    with pytest.raises(CvqaError, match="this run needs about"):
+        run_pipeline(project, "features", "features")
+    assert not (tmp_path / "store/images").exists()
 
 
 def test_inference_reads_no_label_and_no_cue(project):

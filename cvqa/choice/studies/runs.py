@@ -1,7 +1,8 @@
 """One variant's answers to the test rows. Each is stored, so an interrupted study resumes."""
 
 import copy
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ import torch
 from cvqa.backbones.workbench import Workbench
 from cvqa.choice.answering import predictions_table, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
-from cvqa.choice.features import describe_questions
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.studies.plans import Variant
 from cvqa.choice.summary import similarity
@@ -24,9 +24,11 @@ from cvqa.storage.parquet import read_table
 class Runs:
     """Of the project in the working directory."""
 
-    def __init__(self, params: MixtureParams, bench: Workbench) -> None:
+    def __init__(
+        self, params: MixtureParams, bench: Workbench, blind_features: Callable[[], pa.Table]
+    ) -> None:
         self._params, self._rows = params, read_table(layout.CHOICE_QUESTIONS)
-        self._bench = bench
+        self._bench, self._blind_features = bench, cache(blind_features)
         self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
         read = [
             layout.CHOICE_QUESTIONS,
@@ -49,7 +51,7 @@ class Runs:
         return entry.table(lambda: self._run(variant, params, cues))
 
     def _run(self, variant: Variant, params: MixtureParams, cues: Path) -> pa.Table:
-        features = self._blind if variant.blind else read_table(layout.CHOICE_FEATURES)
+        features = self._blind_features() if variant.blind else read_table(layout.CHOICE_FEATURES)
         if (given := (variant.blind, cues)) not in self._trainers:
             self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)
         trained = self._trainers[given].fit(params)
@@ -74,7 +76,3 @@ class Runs:
     @cached_property
     def _words(self) -> Words:
         return Words(self._bench.backbone)
-
-    @cached_property
-    def _blind(self) -> pa.Table:
-        return describe_questions(self._bench, self._rows, blind=True)

@@ -1,6 +1,6 @@
 """Running the planned studies, with intervals that pair every row with the full model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import pyarrow as pa
@@ -19,9 +19,13 @@ _UNTRAINED = {"Untrained backbone": "untrained_score", "Untrained, per token": "
 
 
 def run_studies(
-    plans: Mapping[str, ChoicePlan], params: MixtureParams, count: int, bench: Workbench
+    plans: Mapping[str, ChoicePlan],
+    params: MixtureParams,
+    count: int,
+    bench: Workbench,
+    blind_features: Callable[[], pa.Table],
 ) -> ChoiceResults:
-    runs, seeds = Runs(params, bench), list(range(params.seed, params.seed + count))
+    runs, seeds = Runs(params, bench, blind_features), list(range(params.seed, params.seed + count))
     studies = {}
     for name, plan in plans.items():
         found = {

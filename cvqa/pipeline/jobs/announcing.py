@@ -1,15 +1,24 @@
 """Saying what long work will cost before it starts, and refusing what the disk cannot hold."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from random import Random
 
 from cvqa.backbones.params import FeatureParams
 from cvqa.experts.params import ExpertParams, TableParams
-from cvqa.pipeline.jobs.estimate import TaskSize, estimate_features, estimate_stream
+from cvqa.pipeline.jobs.estimate import (
+    Estimate,
+    Rates,
+    TaskSize,
+    estimate_features,
+    estimate_stream,
+)
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
+
+_SAMPLE = 128
 
 
 def announce(
@@ -21,12 +30,23 @@ def announce(
     involved = sorted({task for _, task in due})
     [lacking] = workers.run(work.lacking_states, [(involved,)], "Counting", "job")
     proposals = read_section("features", FeatureParams).proposals
-    [rates] = workers.run(work.rates, [(involved, proposals)], "Measuring", "job")
+    columns = (read_table(layout.task_file(task), ["question"])["question"] for task in involved)
+    rates = measure_rates(work, workers, [q for own in columns for q in own.to_pylist()], proposals)
     sizes = {t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in tasks}
     settings = read_section("expert", ExpertParams), read_section("tables", TableParams)
     estimate = estimate_stream(
         estimate_features(rates, *lacking), rates, sizes, experts, due, *settings
     )
-    print(estimate.describe(workers.count), flush=True)
+    declare(estimate, work, workers)
+
+
+def measure_rates(work: Work, workers: Workers, questions: Sequence[str], proposals: int) -> Rates:
+    sample = Random(0).sample(questions, min(len(questions), _SAMPLE))
+    [rates] = workers.run(work.rates, [(sample, proposals)], "Measuring", "job")
+    return rates
+
+
+def declare(estimate: Estimate, work: Work, workers: Workers, *remarks: str) -> None:
+    print(estimate.describe(workers.count), *remarks, flush=True)
     if work.compute.check_disk:
         estimate.check_disk()

@@ -1,16 +1,15 @@
 """Each task's features and embeddings: cut into jobs, and put together from their results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvqa.backbones.shards import shard_rows
 from cvqa.core.batching import chunks
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork
+from cvqa.pipeline.jobs.sharding import describe_tables
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.keeping.deciding import due_experts
 from cvqa.pipeline.project.params import read_params
@@ -18,39 +17,19 @@ from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
 
-_IMAGES_IN_A_JOB, _TEXTS_IN_A_JOB = 256, 4096
+_TEXTS_IN_A_JOB = 4096
 
 
 def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
-    tasks = _lacking(names, ["image", "question"], layout.features_file, work)
-    places, shards = {}, {}
-    for task, rows in tasks.items():
-        images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
-        places[task] = shard_rows(images, questions)
-        shards[task] = [
-            ([images[r] for r in part], [questions[r] for r in part]) for part in places[task]
-        ]
-    if missing := [
-        shard for own in shards.values() for shard in own if not work.entry(shard).has_table()
-    ]:
+    tasks = _lacking(names, work.columns, layout.features_file, work)
+
+    def announce_stream(*_: object) -> None:
         experts = [due.task for due in due_experts(work.bench.source, read_params())]
         announce(work, workers, experts, [(e, t) for e in read_tasks() for t in tasks])
-        [unseen] = workers.run(work.missing_images, [(missing,)], "Looking for images", "job")
-        workers.run(
-            work.fill_images,
-            [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)],
-            "Images",
-            "shard",
-        )
-        workers.run(work.fill_shard, [(shard,) for shard in missing], "Questions", "shard")
-    for task, rows in tasks.items():
-        table = pa.concat_tables(map(work.shard_table, shards[task]))
-        _finish(
-            layout.features_file(task),
-            rows,
-            table.take(np.argsort(np.concatenate(places[task]))),
-            work,
-        )
+
+    tables = describe_tables(list(tasks.values()), work, workers, announce_stream)
+    for (task, rows), table in zip(tasks.items(), tables, strict=True):
+        _finish(layout.features_file(task), rows, table, work)
 
 
 def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) -> None:
@@ -76,7 +55,7 @@ def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) ->
 
 def _lacking(
     tasks: list[str],
-    columns: list[str],
+    columns: Sequence[str],
     file: Callable[[str], Path],
     work: FeatureWork | EmbeddingWork,
 ) -> dict[str, pa.Table]:

@@ -7,40 +7,36 @@ import pyarrow as pa
 
 from cvqa.backbones import question_encoder, untrained
 from cvqa.backbones.params import FeatureParams
+from cvqa.backbones.shards import shard_rows
 from cvqa.backbones.sources import Source
+from cvqa.pipeline.jobs.sharding import Shard, ShardedWork
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import kinds
 from cvqa.storage.parquet import matrix_column
 from cvqa.storage.store import StoreEntry
 
-Shard = tuple[list[str], list[str]]
-"""Some questions' images, and their texts."""
 
+class FeatureWork(ShardedWork):
+    columns = ("image", "question")
 
-class FeatureWork(Work):
     def __init__(self, revision: str) -> None:
         super().__init__(revision)
         self._proposals = read_section("features", FeatureParams).proposals
+
+    def split(self, rows: pa.Table) -> list[Sequence[int]]:
+        return shard_rows(rows["image"].to_pylist(), rows["question"].to_pylist())
 
     def entry(self, rows: object) -> StoreEntry:
         return kinds.FEATURES.entry(self.bench.identity, self._proposals, rows)
 
     def missing_images(self, shards: Sequence[Shard]) -> list[str]:
         """A shard whose states are stored has no use for its images."""
-        held = self.bench.cache
-        return held.missing_images([i for s in shards if held.missing_shards(*s) for i in s[0]])
+        return super().missing_images([s for s in shards if self.bench.cache.missing_shards(*s)])
 
-    def fill_images(self, images: Sequence[str]) -> None:
-        self.bench.cache.fill_images(images, "features")
-
-    def fill_shard(self, shard: Shard) -> None:
-        self.shard_table(shard)
-
-    def shard_table(self, shard: Shard) -> pa.Table:
-        return self.entry(shard).table(
-            lambda: untrained.describe(self.bench.cache, *shard, self._proposals)
-        )
+    def describe(self, shard: Shard) -> pa.Table:
+        images, questions = shard
+        return untrained.describe(self.bench.cache, images, questions, self._proposals)
 
 
 class EmbeddingWork(Work):

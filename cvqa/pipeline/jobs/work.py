@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from random import Random
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source
@@ -17,8 +16,6 @@ from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
-
-_SAMPLE = 128
 
 
 def open_workbench(
@@ -40,8 +37,11 @@ def open_task(name: str, bench: Workbench, params: ExpertParams) -> Task:
 class Work:
     """Its jobs are methods that leave their results in the store, and can safely be repeated."""
 
+    data = layout.STREAM
+    """The folder that lists the images."""
+
     def __init__(self, revision: str) -> None:
-        self.revision, self.bench = revision, open_workbench(revision)
+        self.revision, self.bench = revision, open_workbench(revision, images=self.data)
         self.compute = read_section("compute", ComputeParams)
 
     def lacking_states(self, tasks: Sequence[str]) -> tuple[int, int]:
@@ -49,8 +49,5 @@ class Work:
         unseen = [i for task in tasks for i in task_source(task).unencoded_images(self.bench)]
         return len(self.bench.cache.missing_images(unseen)), len(unseen)
 
-    def rates(self, tasks: Sequence[str], proposals: int) -> Rates:
-        columns = (read_table(layout.task_file(task), ["question"])["question"] for task in tasks)
-        questions = [text for column in columns for text in column.to_pylist()]
-        sample = Random(0).sample(questions, min(len(questions), _SAMPLE))
-        return probe(self.bench.cache, sample, proposals)
+    def rates(self, questions: Sequence[str], proposals: int) -> Rates:
+        return probe(self.bench.cache, questions, proposals)
