@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.experts.params import ExpertParams
+from cvqa.metrics.rules import rule_named
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.report.warnings import find_warnings
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
@@ -26,7 +27,8 @@ def main() -> None:
     caveats = [warning for warning in warnings if warning not in stream["warnings"]]
     if stream["shared_images"]:
         caveats.append("The splits share images, so the figures are optimistic.")
-    save_model(Path(), manifest, model_card(manifest, metrics, caveats), layout.MODEL)
+    rules = {task: rule_named(found["scoring"]) for task, found in stream["tasks"].items()}
+    save_model(Path(), manifest, model_card(manifest, metrics, rules, caveats), layout.MODEL)
 
 
 def describe(tasks: dict[str, str]) -> Manifest:

@@ -15,6 +15,7 @@ from cvqa.experts.heads import Head, PretrainedHead
 from cvqa.experts.losses import softmax_loss, validation
 from cvqa.experts.optimizing import expert_regimen
 from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.project.params import Params
 from timing.clock import Ledger
 from timing.stock import StockBlip, batches, by_length
@@ -36,7 +37,9 @@ class PlainExperts:
         self._describe(task.questions)
         answers = [question.answers for question in task.split("train")]
         torch.manual_seed(derive_seed(self._params.seed, task.name))
-        head = PretrainedHead(learn_vocabulary(answers, self._params), self._stock.backbone)
+        head = PretrainedHead(
+            learn_vocabulary(answers, self._params, OFFICIAL), self._stock.backbone
+        )
         self.heads.append(head.to(self._stock.device))
         self._fit(head, self._add_adapter(), task.split("train"), task.split("val"))
 

@@ -19,10 +19,12 @@ from cvqa.baselines.method import Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
+from cvqa.data.rows import read_rule
 from cvqa.experts.contents import task_digest
 from cvqa.experts.optimizing import add_lora, peak_bytes
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.metrics.rules import strictest
 from cvqa.storage import kinds
 from cvqa.storage.costs import Cost
 from cvqa.storage.parquet import matrix_column, read_table
@@ -106,12 +108,12 @@ class Run:
     def step(self, number: int) -> Step:
         tasks = [self._task(name) for name in self._groups[number]]
         train = batches.examples(tasks, "train")
-        earlier = self.names[:number]
+        earlier, rule = self.names[:number], strictest(task.rule for task in tasks)
         return Step(
             self.names[: number + 1],
             train,
             batches.examples(tasks, "val"),
-            learn_vocabulary(batches.references(train), self.params),
+            learn_vocabulary(batches.references(train), self.params, rule),
             {name: rows for name in earlier if (rows := self._remember(name, number))},
             self._remember(tasks[0].name, number + 1),
         )
@@ -171,7 +173,8 @@ class Run:
             states = self._cache.states(
                 rows["image"].to_pylist(), rows["question"].to_pylist(), name
             )
-            self._tasks[name] = Task(name, rows, features, states, self.params)
+            rule = read_rule(self._files[name][0])
+            self._tasks[name] = Task(name, rows, features, states, self.params, rule)
         return self._tasks[name]
 
     def _checkpoint(self, step: int) -> Path:

@@ -5,7 +5,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvqa.metrics.params import RuleChoice
 from cvqa.metrics.rules import ScoringRule, choose_rule, rule_named
 from cvqa.storage.parquet import read_notes, read_table
 
@@ -31,9 +30,9 @@ def read_rule(task_file: Path) -> ScoringRule:
     return rule_for_rows(read_table(task_file, ["answers", "split"]))
 
 
-def rule_for_rows(rows: pa.Table, choice: RuleChoice = "auto") -> ScoringRule:
-    """What `choice` means for a task's rows. Training follows the rule, so no test row counts."""
-    return choose_rule(choice, rows.filter(pc.field("split") != "test")["answers"].to_pylist())
+def rule_for_rows(rows: pa.Table) -> ScoringRule:
+    """The rule that `auto` chooses for a task with these rows. Test rows have no say in it."""
+    return choose_rule("auto", rows.filter(pc.field("split") != "test")["answers"].to_pylist())
 
 
 def read_image_paths(folder: Path) -> dict[str, Path]:

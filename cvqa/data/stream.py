@@ -9,10 +9,11 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.dataset import Dataset, load_dataset, obstacles
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
-from cvqa.data.rows import TASK_SCHEMA, rule_for_rows
+from cvqa.data.rows import TASK_SCHEMA
+from cvqa.data.tasks.scoring import choose_rules
 from cvqa.data.tasks.splits import split_sizes
 from cvqa.data.writing import derive_ids, drafting, write_images
-from cvqa.metrics.params import RuleName, task_choice
+from cvqa.metrics.rules import ScoringRule
 from cvqa.storage.files import write_record
 from cvqa.storage.parquet import write_table
 
@@ -23,11 +24,10 @@ def build_stream(params: StreamParams, folder: Path) -> None:
         dataset = load_dataset(params, params.live_tasks, draft / "scratch")
         if reasons := obstacles(dataset, params):
             raise CvqaError("\n".join(reasons))
-        rules = {}
+        rules = choose_rules(dataset.tasks, params, dataset.log)
         for name, task in dataset.tasks.items():
             rows = _task_table(task.records)
-            rules[name] = rule_for_rows(rows, task_choice(params.scoring, name)).name
-            write_table(draft / "tasks" / f"{name}.parquet", rows, scoring=rules[name])
+            write_table(draft / "tasks" / f"{name}.parquet", rows, scoring=rules[name].name)
         write_images((r for task in dataset.tasks.values() for r in task.records), draft)
         write_record(draft / "summary.json", _summary(dataset, rules, generated=not params.data))
 
@@ -39,7 +39,7 @@ def _task_table(records: list[Record]) -> pa.Table:
     return pa.table(columns, schema=TASK_SCHEMA)
 
 
-def _summary(dataset: Dataset, rules: dict[str, RuleName], *, generated: bool) -> dict[str, Any]:
+def _summary(dataset: Dataset, rules: dict[str, ScoringRule], *, generated: bool) -> dict[str, Any]:
     log = dataset.log
     return {
         "tasks": {
@@ -48,7 +48,7 @@ def _summary(dataset: Dataset, rules: dict[str, RuleName], *, generated: bool) -
                 **split_sizes(task),
                 "images": len({record.image for record in task.records}),
                 "novel": sum(record.novel for record in task.records),
-                "scoring": rules[name],
+                "scoring": rules[name].name,
             }
             for name, task in dataset.tasks.items()
         },

@@ -14,8 +14,9 @@ from cvqa.data.image_files.names import image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
 from cvqa.data.tasks.grouping import TaskRecords
+from cvqa.data.tasks.scoring import choose_rules
 from cvqa.data.tasks.splits import split_sizes
-from cvqa.metrics.accuracy import match_key
+from cvqa.metrics.rules import EXACT, PLAIN, ScoringRule
 
 RARE_BELOW = 5  # training questions
 
@@ -26,8 +27,8 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         dataset = load_dataset(params, wanted, Path(scratch), open_images=open_images)
     log, records = dataset.log, dataset.records
     answers = Counter(chain.from_iterable(record.answers for record in records))
-    plain = {answer: match_key(answer) for answer in answers}
-    known = {name: _training_answers(task, plain) for name, task in dataset.tasks.items()}
+    rules = choose_rules(dataset.tasks, params, log)
+    known = {name: _training_answers(task, rules[name]) for name, task in dataset.tasks.items()}
     stops = obstacles(dataset, params)
     bad_rows = bool(log.problems) and not params.skip_bad_rows
     return {
@@ -42,7 +43,7 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         "images_opened": open_images,
         "tasks": {name: len(task.records) for name, task in dataset.tasks.items()},
         "task_details": {
-            name: _describe(task, known[name], plain) for name, task in dataset.tasks.items()
+            name: _describe(task, known[name], rules[name]) for name, task in dataset.tasks.items()
         },
         "answer_overlap": _overlap(known),
         "shared_images": dataset.shared_images,
@@ -66,10 +67,10 @@ def _count_images(records: list[Record]) -> int:
     return len({record.image for record in records if record.image}) + len(others - named)
 
 
-def _training_answers(task: TaskRecords, plain: dict[str, str]) -> Counter[str]:
+def _training_answers(task: TaskRecords, rule: ScoringRule) -> Counter[str]:
     """How many training questions have each answer as their most common reference."""
     return Counter(
-        _most_common([plain[answer] for answer in record.answers])
+        _most_common(list(map(rule.key, record.answers)))
         for record in task.records
         if record.split == "train"
     )
@@ -79,9 +80,9 @@ def _most_common(answers: list[str]) -> str:
     return max(sorted(set(answers)), key=answers.count)
 
 
-def _describe(task: TaskRecords, known: Counter[str], plain: dict[str, str]) -> dict[str, Any]:
+def _describe(task: TaskRecords, known: Counter[str], rule: ScoringRule) -> dict[str, Any]:
     tests = [record for record in task.records if record.split == "test"]
-    covered = sum(any(plain[answer] in known for answer in record.answers) for record in tests)
+    covered = sum(any(rule.key(answer) in known for answer in record.answers) for record in tests)
     top = min(known, key=lambda answer: (-known[answer], answer), default=None)
     return {
         "label": task.label,
@@ -90,16 +91,24 @@ def _describe(task: TaskRecords, known: Counter[str], plain: dict[str, str]) -> 
         "novel": sum(record.novel for record in tests),
         "training_answers": len(known),
         "coverage": _share(covered, len(tests)),
-        "top_answer": None if top is None else _as_written(top, task, plain),
+        "top_answer": None if top is None else _as_written(top, task, rule),
         "top_share": _share(max(known.values(), default=0), known.total()),
         "rare_share": _share(sum(uses < RARE_BELOW for uses in known.values()), len(known)),
+        "scoring": rule.name,
+        "merged": _merged(task, rule),
     }
 
 
-def _as_written(key: str, task: TaskRecords, plain: dict[str, str]) -> str:
-    """The commonest spelling of a normalised answer: a user who wrote `None` would not know `0`."""
+def _merged(task: TaskRecords, rule: ScoringRule) -> list[list[str]]:
+    """The spellings that count as one answer. Those that may differ in meaning come first."""
+    groups = rule.merged(chain.from_iterable(record.answers for record in task.records), EXACT)
+    return sorted(groups, key=lambda group: len(set(map(PLAIN.key, group))) == 1)
+
+
+def _as_written(key: str, task: TaskRecords, rule: ScoringRule) -> str:
+    """The commonest spelling of an answer's key: a user who wrote `None` would not know `0`."""
     training = (record.answers for record in task.records if record.split == "train")
-    spellings = Counter(a for a in chain.from_iterable(training) if plain[a] == key)
+    spellings = Counter(a for a in chain.from_iterable(training) if rule.key(a) == key)
     return min(spellings, key=lambda spelling: (-spellings[spelling], spelling != key, spelling))
 
 

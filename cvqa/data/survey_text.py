@@ -6,8 +6,9 @@ from typing import Any
 
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey import RARE_BELOW
+from cvqa.metrics.rules import describe_rules, rule_named
 
-_PAIRS_SHOWN = 5
+_PAIRS_SHOWN = _MERGES_SHOWN = 5
 _CONTRADICTIONS_SHOWN = 20
 _LEGEND = f"""\
 answers   distinct training answers
@@ -29,6 +30,7 @@ def format_survey(survey: dict[str, Any]) -> str:
     blocks = [
         [opening, *column_lines(survey["files"])],
         [_table(details), "", _LEGEND] if details else [],
+        _scoring(details),
         ["Tasks whose answers overlap most:", *overlap] if overlap else [],
         _contradictions(survey["contradictions"]),
         _as_choices(survey["choice"]) if "choice" in survey else [],
@@ -67,6 +69,22 @@ def _contradictions(found: list[dict[str, Any]]) -> list[str]:
         ]
     if len(found) > _CONTRADICTIONS_SHOWN:
         lines.append(f"  and {len(found) - _CONTRADICTIONS_SHOWN:,} more, which --json lists")
+    return lines
+
+
+def _scoring(details: dict[str, dict[str, Any]]) -> list[str]:
+    if not details:
+        return []
+    lines = [describe_rules({name: rule_named(task["scoring"]) for name, task in details.items()})]
+    for name, task in details.items():
+        if groups := task["merged"]:
+            lines.append(f"Spellings that count as one answer in {name}:")
+            for group in groups[:_MERGES_SHOWN]:
+                rest = len(group) - _MERGES_SHOWN
+                spellings = " = ".join(quote(text, 30) for text in group[:_MERGES_SHOWN])
+                lines.append(f"  {spellings}{f' and {rest:,} more' * (rest > 0)}")
+            if (rest := len(groups) - _MERGES_SHOWN) > 0:
+                lines.append(f"  and {count(rest, 'more group')}, which --json lists")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Losses of logits (batch, columns) against soft VQA scores. A dead column's logit is -inf."""
+"""Losses of logits (batch, columns) against soft scores. A dead column's logit is -inf."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -10,7 +10,6 @@ from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction
-from cvqa.data.rows import rule_for_rows
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
@@ -25,13 +24,13 @@ class Task:
         features: pa.Table,
         states: TaskStates,
         params: ExpertParams,
-        rule: ScoringRule | None = None,
+        rule: ScoringRule,
     ) -> None:
         if not rows["id"].equals(features["id"]):
             raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
         images = rows["image"].to_pylist()
         self.name, self.states, self.device = name, states, states.device
-        self.rule = rule or rule_for_rows(rows)
+        self.rule = rule
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
         self.splits: list[str] = [

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from cvqa.core.errors import CvqaError
 from cvqa.experts.params import ExpertParams
 from cvqa.metrics.answers import trim_answer
-from cvqa.metrics.rules import ScoringRule, choose_rule, rule_named, strictest
+from cvqa.metrics.rules import ScoringRule, rule_named, strictest
 from cvqa.storage.files import read_record, reading
 
 UNUSED = -1
@@ -98,6 +98,8 @@ def merged_answers(expert_folder: Path, rows: pa.Table, rule: ScoringRule) -> li
     It gives the same spelling for a whole group, such as 5 and -5, until it is trained again.
     """
     vocabulary = read_vocabulary(expert_folder)
+    if vocabulary.rule.key is rule.key:
+        return []
     training = pc.list_flatten(rows.filter(pc.field("split") == "train")["answers"]).to_pylist()
     offered = set(map(rule.key, vocabulary.answers))
     # A group is unharmed if the expert has a column for each of its answers, or for none.
@@ -110,9 +112,8 @@ def merged_answers(expert_folder: Path, rows: pa.Table, rule: ScoringRule) -> li
 
 
 def learn_vocabulary(
-    references: Sequence[Sequence[str]], params: ExpertParams, rule: ScoringRule | None = None
+    references: Sequence[Sequence[str]], params: ExpertParams, rule: ScoringRule
 ) -> Vocabulary:
-    rule = rule or choose_rule("auto", references)
     allowed = read_answer_list(Path(params.answer_list)) if params.answer_list else None
     return build_vocabulary(references, rule, params.min_answer_score, params.max_answers, allowed)
 

@@ -4,7 +4,7 @@ A new rule is one name in `RuleName` and one row of `SCORING_RULES`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -27,7 +27,7 @@ _FEW_REFERENCES = 3
 class ScoringRule:
     name: RuleName
     summary: str
-    """Completes "An answer is scored by ...", for reports."""
+    """What it is, in a phrase for reports."""
     key: Callable[[str], str]
     """Spellings with one key are one answer: they share a column, and their probabilities add."""
     credit: Callable[[str, Sequence[str]], float] | None = None
@@ -159,3 +159,21 @@ def choose_rule(choice: RuleChoice, questions: Iterable[Sequence[str]]) -> Scori
 def strictest(rules: Iterable[ScoringRule]) -> ScoringRule:
     """The rule for answers from several tasks at once: the one that merges the fewest spellings."""
     return min(rules, key=lambda rule: list(SCORING_RULES).index(rule.name))
+
+
+def look_like_alternatives(questions: Iterable[Sequence[str]]) -> bool:
+    """Annotators sometimes agree, whereas a list of accepted answers holds each one once."""
+    several = [references for references in questions if len(references) > 1]
+    return bool(several) and all(len(set(own)) == len(own) for own in several)
+
+
+def describe_rules(rules: Mapping[str, ScoringRule]) -> str:
+    """Sentences that name the rule of each of these tasks."""
+    tasks = defaultdict(list)
+    for task, rule in rules.items():
+        tasks[rule].append(task)
+    sentences = []
+    for rule, own in tasks.items():
+        subject = f"Answers in {', '.join(own)}" if len(tasks) > 1 else "Answers"
+        sentences.append(f"{subject} are scored by the {rule.name} rule: {rule.summary}.")
+    return " ".join(sentences)

@@ -9,6 +9,7 @@ from cvqa.analysis.measures import measure
 from cvqa.analysis.studies.results import STUDIES_FILE, Results
 from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats
+from cvqa.metrics.rules import describe_rules, rule_named
 from cvqa.report.params import ReportedParams
 from cvqa.routing.calibrator import Calibrator
 from cvqa.storage import layout
@@ -16,7 +17,7 @@ from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
 
 RIGHT = 0.5
-"""The least VQA score of an answer that is called right."""
+"""The least score of an answer that is called right."""
 
 
 class Evidence:
@@ -41,6 +42,12 @@ class Evidence:
     @property
     def size(self) -> str:
         return f"{len(self._images):,} test questions on {len(set(self._images)):,} images"
+
+    @property
+    def scoring(self) -> str:
+        """Sentences that name each task's scoring rule."""
+        names = {task: self.stream["tasks"][task]["scoring"] for task in self.tasks}
+        return describe_rules({task: rule_named(name) for task, name in names.items()})
 
     def interval(self, metric: str) -> Estimate | None:
         return estimate([self._samples[metric]])

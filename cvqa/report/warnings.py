@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
+from cvqa.data.parsing.records import count, quote
+from cvqa.data.rows import read_rule
+from cvqa.experts.vocabulary import merged_answers
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive, retirement_notes
 from cvqa.storage.files import read_record
@@ -19,6 +22,7 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
     stream = read_record(root / layout.STREAM / "summary.json")
     return [
         *_about_data(root, stream, backbone),
+        *_merging_experts(root, list(metrics["tasks"])),
         *_about_memory(stream, list(metrics["tasks"]), buffer),
         *_stale_routers(root, list(metrics["tasks"])),
         *task_warnings(metrics["tasks"]),
@@ -34,14 +38,28 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
     if saw_the_data(stream, backbone):
         yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
     yield from stream["warnings"]
-    for reason, count in stream["left_out"].items():
+    for reason, rows in stream["left_out"].items():
         if "stream.tasks" not in reason:  # The user's own choice; a removed task leaves no trace.
-            yield f"Left out of the stream: {count:,} ({reason})."
+            yield f"Left out of the stream: {rows:,} ({reason})."
     flags = (
         read_table(root / layout.features_file(task), ["truncated"]) for task in stream["tasks"]
     )
     if cut := sum(sum(table["truncated"].to_pylist()) for table in flags):
         yield f"Questions cut to the backbone's token limit: {cut:,}."
+
+
+def _merging_experts(root: Path, tasks: list[str]) -> Iterator[str]:
+    """An expert that is kept from an older cvqa was trained by another rule than scores it."""
+    for task in tasks:
+        rule = read_rule(path := root / layout.task_file(task))
+        rows = read_table(path, ["answers", "split"])
+        if groups := merged_answers(root / layout.EXPERTS / task, rows, rule):
+            remedy = "" if retirement_notes(task, root) else f" Run `cvqa retrain {task}`."
+            yield (
+                f"The expert for {task} cannot tell apart some answers that the {rule.name} rule "
+                f"does, such as {' and '.join(map(quote, groups[0][:2]))} "
+                f"({count(len(groups), 'such group')}). The figures count its errors.{remedy}"
+            )
 
 
 def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> Iterator[str]:

@@ -19,7 +19,7 @@ class Answer:
     answer: str
     """The best guess, given even if the model abstains."""
     confidence: float
-    """The VQA score that the answer is expected to earn, from 0 to 1."""
+    """The score that the answer is expected to earn under its task's rule, from 0 to 1."""
     abstained: bool
     """Whether the model declines to vouch for the answer."""
     reason: str | None

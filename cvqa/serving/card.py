@@ -6,6 +6,7 @@ from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.escaping import markdown_text
+from cvqa.metrics.rules import ScoringRule, describe_rules
 from cvqa.serving.manifest import AnyManifest, Manifest
 
 _USE = """\
@@ -24,7 +25,12 @@ _LIMITS = (
 )
 
 
-def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
+def model_card(
+    manifest: Manifest,
+    metrics: Mapping[str, Any],
+    rules: Mapping[str, ScoringRule],
+    caveats: Sequence[str],
+) -> str:
     count, side = len(manifest.tasks), manifest.backbone.resolution
     limits = [
         *map(markdown_text, caveats),
@@ -41,7 +47,8 @@ def model_card(manifest: Manifest, metrics: Mapping[str, Any], caveats: Sequence
         "## Pretrained weights",
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
         "## Results",
-        "VQA accuracy on the test rows, in percent. ECE, the calibration error, runs from 0 to 1.",
+        "Accuracy on the test rows, in percent. ECE, the calibration error, runs from 0 to 1.",
+        markdown_text(describe_rules(rules)),
         _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [_overall(metrics)]),
         _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], _tasks(manifest, metrics)),
         "## Abstention",

@@ -42,14 +42,17 @@ def test_the_figures_of_a_worked_case(tmp_path):
         **{"label": "color", "train": 3, "val": 1, "test": 2, "images": 6, "novel": 0},
         **{"training_answers": 2, "coverage": 0.5, "rare_share": 1.0},
         **{"top_answer": "red", "top_share": 0.6667},
+        **{"scoring": "plain", "merged": [["red", "Red", "red."]]},
     }
+    assert survey["answer_overlap"] == []
+    official = run(tmp_path / "a.csv", "--json", "--set", "stream.scoring=official")
     overlap = {"tasks": ["color", "how_many"], "answers": 1, "jaccard": 0.3333}
-    assert survey["answer_overlap"] == [overlap]
+    assert json.loads(official.stdout)["answer_overlap"] == [overlap]  # To that rule, None is 0.
     assert (survey["shared_images"], survey["ready"]) == (1, False)
 
 
 def test_answers_are_told_apart_as_in_scoring_and_shown_as_written(tmp_path):
-    cases = {"signs": ["+", "+", "-", "A"], "words": ["None", "None", "zero", "yes"]}
+    cases = {"signs": ["+", "+", "-", "A"], "words": ["Two", "Two", "2", "yes"]}
     lines = ["image,question,answer,task,split"]
     for task, answers in cases.items():
         lines += [f"{row}.png,q,{answer},{task},train" for row, answer in enumerate(answers)]
@@ -59,7 +62,30 @@ def test_answers_are_told_apart_as_in_scoring_and_shown_as_written(tmp_path):
         [task[key] for key in ("training_answers", "top_answer", "top_share", "coverage")]
         for task in json.loads(result.stdout)["task_details"].values()
     ]
-    assert found == [[3, "+", 0.5, 0], [2, "None", 0.75, 0]]
+    assert found == [[3, "+", 0.5, 0], [2, "Two", 0.75, 0]]
+
+
+def test_the_spellings_that_the_rule_merges_are_listed(tmp_path):
+    answers = ["Oak", "oak", "oak", "5", "-5"]
+    lines = [f"{row}.png,q,{answer},level,train" for row, answer in enumerate(answers)]
+    path = write(tmp_path / "a.csv", "\n".join(["image,question,answer,task,split", *lines]))
+    text = run(path).stdout
+    assert "scored by the plain rule" in text
+    assert "one answer in level:\n  'oak' = 'Oak'\n\n" in text
+    text = run(path, "--set", "stream.scoring.level=official").stdout
+    assert "one answer in level:\n  '-5' = '5'\n  'oak' = 'Oak'\n" in text
+    fault = run(path, "--set", "stream.scoring.lveel=exact").exception
+    assert "stream.scoring names 'lveel', but the tasks are level" in str(fault)
+
+
+@pytest.mark.parametrize(
+    ("answers", "rule", "warned"),
+    [("arm|wrist", "auto", True), ("arm|arm|wrist", "auto", False), ("arm|wrist", "any", False)],
+)
+def test_references_that_look_like_alternatives_get_a_warning(tmp_path, answers, rule, warned):
+    rows = f"image,question,answers,task,split\n1.png,q,{answers},limb,train\n2.png,q,leg,limb,val"
+    text = run(write(tmp_path / "a.csv", rows), "--set", f"stream.scoring={rule}").stdout
+    assert ("In limb, several references count as votes" in text) == warned
 
 
 def test_the_text_says_what_stands_in_the_way(tmp_path):

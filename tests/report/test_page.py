@@ -205,6 +205,7 @@ def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):
     for task in tasks:
         for file in (layout.task_file, layout.features_file, layout.embeddings_file):
             shutil.copy(project / file("color"), project / file(task))
+        shutil.copytree(project / layout.EXPERTS / "color", project / layout.EXPERTS / task)
     update_params(project / "params.yaml", {"stream": {"tasks": tasks}, "report": {"examples": 0}})
     run_pipeline(project, "compare", "report")
 

@@ -99,7 +99,7 @@ def test_the_card_gives_the_figures_and_shows_labels_as_text(smoke_project, mode
     assert "tiny random model" in card
     label = "<img src=x> | *a* _b_ [c](d) `e` &amp; ~~f~~ \\"
     manifest = read_manifest(model_folder).model_copy(update={"tasks": {"color": f"{label}\n"}})
-    html = MarkdownIt("js-default", {"html": True}).render(model_card(manifest, metrics, []))
+    html = MarkdownIt("js-default", {"html": True}).render(model_card(manifest, metrics, {}, []))
     assert "<td>&lt;img src=x&gt; | *a* _b_ [c](d) `e` &amp;amp; ~~f~~ \\</td>" in html
 
 

@@ -6,7 +6,9 @@ import pyarrow as pa
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
+from cvqa.data.rows import read_rule
 from cvqa.data.stream import build_stream
+from cvqa.metrics.params import task_choice
 from cvqa.pipeline.retirement.checks import check_files, check_gone, count_shared_images
 from cvqa.storage.archive import Archive
 from cvqa.storage.files import copy, read_record, write_record
@@ -39,7 +41,12 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
         summary = {"tasks": {}, **archives[-1].record["stream"], "left_out": {}, "warnings": []}
     for archive in archives:
         copy(archive.rows, folder / "tasks" / f"{archive.task}.parquet")
-        summary["tasks"][archive.task] = archive.record["summary"]
+        rule = read_rule(archive.rows).name
+        summary["tasks"][archive.task] = archive.record["summary"] | {"scoring": rule}
+        if task_choice(params.scoring, archive.task) not in ("auto", rule):
+            summary["warnings"].append(
+                f"{archive.task} is retired, so it keeps the scoring rule {rule}."
+            )
         for caveat in ("generated", "vqa_v2", "shared_images"):
             summary[caveat] = max(summary[caveat], archive.record["stream"][caveat])
     summary["tasks"] = {task: summary["tasks"][task] for task in params.tasks}

@@ -34,7 +34,8 @@ def _methods(evidence: Evidence) -> Table:
             lead = with_interval(evidence.lead_over(mode), signed=True)
             rows.append([name, *(number(metrics[mode].get(key), key) for key in keys), lead])
     caption = (
-        f"VQA accuracy in percent, on {evidence.size}. ECE runs from 0 to 1. The lead is cvqa's "
+        f"Accuracy in percent, on {evidence.size}. {evidence.scoring} "
+        "ECE runs from 0 to 1. The lead is cvqa's "
         "accuracy minus the row's, with its 95% interval."
     )
     columns = ["Method", *(METRIC_NAMES[key] for key in keys), "Lead of cvqa"]

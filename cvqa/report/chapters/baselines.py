@@ -52,7 +52,7 @@ def _comparison_table(details: Details, names: Sequence[str], size: str) -> Tabl
     rows = [[label, *cells(found, _SHOWN)] for label, found in labelled(details, names)]
     rows[0][-1] = None
     caption = (
-        f"VQA accuracy in percent, on the same {size}, with 95% intervals. The lead is cvqa's "
+        f"Accuracy in percent, on the same {size}, with 95% intervals. The lead is cvqa's "
         f"accuracy minus the row's, paired. {_tail_rule(details)}"
     )
     if not all(details.baselines[name].run.continual for name in names):

@@ -43,7 +43,7 @@ def _right_and_wrong(evidence: Evidence) -> Chart:
         axes.set(title=name, xlabel="Confidence", xlim=(0, 1))
     row[0].set_ylabel("Questions")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
-    caption = f"The confidence of right answers (a VQA score of {RIGHT} or more) and wrong ones."
+    caption = f"The confidence of right answers (a score of {RIGHT} or more) and wrong ones."
     return Chart("confidence", caption, figure)
 
 
@@ -61,7 +61,7 @@ def _measures(evidence: Evidence) -> Table:
     for cost, reliability in found.get("effective_reliability", {}).items():
         values[f"Effective reliability at cost {cost} (%)"] = number(reliability)
     caption = (
-        "ECE is pooled over tasks, in 10 bins, against the soft VQA score. Coverage at a risk is "
+        "ECE is pooled over tasks, in 10 bins, against the soft score. Coverage at a risk is "
         "the most that any threshold reaches on the test rows: a description, not a promise. "
         "Effective reliability uses thresholds chosen on held-out rows."
     )

@@ -1,0 +1,32 @@
+"""Which rule scores each task."""
+
+from collections.abc import Mapping
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.params import StreamParams
+from cvqa.data.parsing.records import Log
+from cvqa.data.tasks.grouping import TaskRecords
+from cvqa.metrics.params import task_choice, unknown_task
+from cvqa.metrics.rules import ScoringRule, choose_rule, look_like_alternatives
+
+
+def choose_rules(
+    tasks: Mapping[str, TaskRecords], params: StreamParams, log: Log
+) -> dict[str, ScoringRule]:
+    """From each task's own rows. Training follows the rule, so test rows have no say in it."""
+    listed = params.tasks if "tasks" in params.model_fields_set else list(tasks)
+    if fault := unknown_task(params.scoring, listed):
+        raise CvqaError(f"stream.{fault}.")
+    rules, doubted = {}, []
+    for name, task in tasks.items():
+        choice = task_choice(params.scoring, name)
+        questions = [record.answers for record in task.records if record.split != "test"]
+        rules[name] = choose_rule(choice, questions)
+        if choice == "auto" and look_like_alternatives(questions):
+            doubted.append(name)
+    if doubted:
+        log.warn(
+            f"In {', '.join(doubted)}, several references count as votes, but none is ever "
+            "repeated. If any one of them is a right answer, set stream.scoring to any."
+        )
+    return rules
