@@ -6,9 +6,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
 from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.project.sections import read_section
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router
-from cvqa.routing.step import Step
 from cvqa.routing.training import train_router
 from cvqa.storage import kinds, layout
 from cvqa.storage.fingerprint import code_key
@@ -30,7 +30,7 @@ def main(task: str) -> None:
             continue
         if file_digest(path := layout.step_file(name)) != expected:
             raise CvqaError(f"{path} is out of date. Run `dvc repro steps`.")
-        router = train_router(Step.read(path), router, params)
+        router = train_router(RouterExamples.read(path), router, params)
         router.save(stored)
     assert router is not None
     router.save(layout.router_file(task))

@@ -2,8 +2,8 @@
 
 from cvqa.core.hashing import file_digest
 from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
-from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 
@@ -12,5 +12,5 @@ def main() -> None:
     tasks, params, tables = read_tasks(), read_section("router", RouterParams), Tables()
     earlier: list[str] = []
     for count, task in enumerate(tasks, 1):
-        Step.gather(tables, tasks[:count], params).write(layout.step_file(task), earlier)
+        RouterExamples.gather(tables, tasks[:count], params).write(layout.step_file(task), earlier)
         earlier.append(file_digest(layout.step_file(task)))

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.router import Router
-from cvqa.routing.step import Step
 from cvqa.routing.tables import Floats
 from cvqa.storage import layout
 from timing.plain_loop import Answered, PlainLoop
@@ -34,7 +34,10 @@ def compare(
         cells = {task: pd.read_parquet(project / layout.cell_file(expert, task)) for task in tasks}
         rows = pd.concat({task: cell.set_index("id") for task, cell in cells.items()}).loc[keys]
         gaps[f"expert {expert}"] = _distance(np.stack(rows["logits"]).astype(np.float32), logits)
-    pairs = [(Step.read(project / layout.step_file(step.seen[-1])), step) for step in loop.steps]
+    pairs = [
+        (RouterExamples.read(project / layout.step_file(step.seen[-1])), step)
+        for step in loop.steps
+    ]
     gaps["router inputs"] = max(_gap(a.inputs, b.inputs) for a, b in pairs)
     gaps["utilities"] = max(_gap(a.utilities, b.utilities) for a, b in pairs)
     router = Router.load(project / layout.router_file(tasks[-1]))

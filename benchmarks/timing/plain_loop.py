@@ -11,9 +11,9 @@ from cvqa.backbones.sources import pin
 from cvqa.metrics.accuracy import vqa_score
 from cvqa.pipeline.project.params import Params
 from cvqa.routing.calibration import fit_calibrator
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.pooling import AnswerSpace, keep_top
 from cvqa.routing.router import Router
-from cvqa.routing.step import Step
 from cvqa.routing.tables import Floats
 from cvqa.routing.training import train_router
 from timing.clock import Ledger
@@ -42,7 +42,7 @@ class PlainLoop:
         self._encoder, self._tokenizer = load_frozen("AutoModel", source)
         self._encoder.to(stock.device)
         self._inputs: dict[Question, Floats] = {}
-        self.steps: list[Step] = []
+        self.steps: list[RouterExamples] = []
 
     def run(self) -> tuple[Answered, Floats]:
         """The last step's answers to the test questions, and its confidence in them."""
@@ -60,13 +60,15 @@ class PlainLoop:
             tested = self._answer(self._stream.for_test(seen), router)
         return tested, calibrator.apply(tested.probability)
 
-    def _step(self, seen: list[str]) -> Step:
+    def _step(self, seen: list[str]) -> RouterExamples:
         questions, utilities = self._stream.for_router(seen), []
         for expert in range(len(seen)):
             logits, scores = self._experts.run(expert, questions)
             utilities.append((logits.softmax(-1) * scores).sum(-1).numpy())
         tasks = np.array([seen.index(question.task) for question in questions])
-        return Step(list(seen), tasks, self._router_inputs(questions), np.stack(utilities, axis=1))
+        return RouterExamples(
+            list(seen), tasks, self._router_inputs(questions), np.stack(utilities, axis=1)
+        )
 
     def _answer(self, questions: Sequence[Question], router: Router) -> Answered:
         if not questions:

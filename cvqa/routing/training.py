@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from cvqa.core.hashing import derive_seed
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Autoencoders, Perceptron, Router
-from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
 
 _WARM_UP = 100
@@ -26,15 +26,15 @@ def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
     return -(log_weights.exp() * (utilities - entropy * log_weights)).sum(-1).mean()
 
 
-def train_router(step: Step, earlier: Router | None, params: RouterParams) -> Router:
+def train_router(examples: RouterExamples, earlier: Router | None, params: RouterParams) -> Router:
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive_seed(params.seed, step.seen[-1]))
+        torch.manual_seed(derive_seed(params.seed, examples.seen[-1]))
         network = Autoencoders if params.kind == "autoencoder" else Perceptron
-        router: Router = network(step.inputs.shape[1], params.hidden, step.seen)
+        router: Router = network(examples.inputs.shape[1], params.hidden, examples.seen)
         if earlier:
             router.start_from(earlier)
         if earlier or network is Autoencoders:  # With one expert, a softmax has nothing to learn.
-            _fit(router.train(), step, params)
+            _fit(router.train(), examples, params)
     return router.eval()
 
 
@@ -42,15 +42,15 @@ def train_routers(tables: Tables, tasks: Sequence[str], params: RouterParams) ->
     """The router of every step, as the `steps` and `router` stages would make them."""
     routers: list[Router] = []
     for count in range(1, len(tasks) + 1):
-        step = Step.gather(tables, tasks[:count], params)
-        routers.append(train_router(step, routers[-1] if routers else None, params))
+        examples = RouterExamples.gather(tables, tasks[:count], params)
+        routers.append(train_router(examples, routers[-1] if routers else None, params))
     return routers
 
 
-def _fit(router: Router, step: Step, params: RouterParams) -> None:
-    inputs, utilities = torch.tensor(step.inputs).float(), torch.tensor(step.utilities)
-    tasks = torch.tensor(step.task)
-    is_new = tasks == len(step.seen) - 1
+def _fit(router: Router, examples: RouterExamples, params: RouterParams) -> None:
+    inputs, utilities = torch.tensor(examples.inputs).float(), torch.tensor(examples.utilities)
+    tasks = torch.tensor(examples.task)
+    is_new = tasks == len(examples.seen) - 1
     fresh, replayed = (_batches(r.nonzero()[:, 0], params.batch_size) for r in (is_new, ~is_new))
 
     def next_loss() -> Tensor:

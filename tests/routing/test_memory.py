@@ -9,8 +9,8 @@ import pytest
 from cvqa.core.errors import CvqaError
 from cvqa.routing.buffer import calibration_rows, router_rows
 from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
-from cvqa.routing.step import Step
 from cvqa.routing.tables import Tables
 from cvqa.routing.training import train_routers
 from cvqa.storage import layout
@@ -66,7 +66,7 @@ def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
         *_, fitted = calibrate_stream(
             tables, routers, PARAMS, AggregateParams(), AbstainParams(risk=0.9)
         )
-        gathered = Step.gather(tables, seen, PARAMS)
+        gathered = RouterExamples.gather(tables, seen, PARAMS)
         return fitted, gathered.inputs.tolist(), gathered.utilities.tolist()
 
     assert step(corrupt) == step(clean)

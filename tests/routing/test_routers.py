@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy.special import softmax
 
+from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router
-from cvqa.routing.step import Step
 from cvqa.routing.training import _Adam, train_router, utility_loss
 
 KINDS = ["utility", "task_id", "autoencoder"]
@@ -23,7 +23,9 @@ def learn(params, noise=0.0):
         swing = 0.25 * np.outer((-1) ** np.arange(len(task)), [1, -1, 1])
         utilities = (UTILITIES[task] + swing)[:, :count].astype(np.float32)
         inputs = CENTRES[task] + noise * random.normal(size=(len(task), 16))
-        router = train_router(Step(EXPERTS[:count], task, inputs, utilities), router, params)
+        router = train_router(
+            RouterExamples(EXPERTS[:count], task, inputs, utilities), router, params
+        )
     return router
 
 

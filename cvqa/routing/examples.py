@@ -15,7 +15,7 @@ from cvqa.storage.parquet import column_matrix, matrix_column, read_notes, read_
 
 
 @dataclass(frozen=True)
-class Step:
+class RouterExamples:
     seen: list[str]
     """The tasks so far, which are also the experts. The last is the one being learned."""
     task: Rows
