@@ -8,7 +8,7 @@ import torch
 from peft import get_peft_model
 from torch import Tensor
 
-from cvqa.backbones.proposal import Proposal
+from cvqa.backbones.base import Proposal
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import BestEpoch
 from cvqa.experts.heads import Head, PretrainedHead

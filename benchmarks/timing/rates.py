@@ -8,7 +8,7 @@ from peft import get_peft_model
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
-from cvqa.backbones.trunk import Row, collate, encode_images, encode_questions
+from cvqa.backbones.trunk import QuestionState, collate, encode_images, encode_questions
 from cvqa.data.images import load_image
 from cvqa.experts.optimizing import fresh_lora
 from cvqa.pipeline.project.params import Params
@@ -39,7 +39,7 @@ def time_floor(stock: StockBlip, sample: Sequence[Question], size: int, ledger: 
 def cvqa_rates(backbone: Backbone, sample: Sequence[Question], params: Params) -> dict[str, float]:
     ledger, size = Ledger(), params.expert.batch_size
     seen: dict[Question, Tensor] = {}
-    rows: dict[Question, Row] = {}
+    rows: dict[Question, QuestionState] = {}
 
     def see(span: slice) -> None:
         for batch in batches(sample[span], 1 if backbone.device.type == "cpu" else size):

@@ -10,10 +10,9 @@ import transformers
 from peft import LoraConfig
 from torch import Tensor
 
-from cvqa.backbones.base import Backbone
+from cvqa.backbones.base import Backbone, Proposal
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.pretrained import load_frozen, read_config
-from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.core.errors import CvqaError

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from cvqa.backbones.device import choose_precision
 from cvqa.backbones.frozen_linear import accelerate
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen, read_config
-from cvqa.backbones.proposal import Proposal
 from cvqa.backbones.sources import Source
 from cvqa.core.errors import CvqaError
 
@@ -34,6 +34,16 @@ Prefix = tuple[Tensor, Tensor]
 Tap = Callable[[Tensor, Tensor | None], Prefix | None]
 """Sits in a layer's attention. It is shown the tokens that become keys and values, and their
 padding bias, and may return a prefix."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An answer that the untrained backbone generated."""
+
+    text: str
+    first_token: int
+    rest_log_prob: float
+    """Log-probability of everything after the first token, the end mark included."""
 
 
 class AnswerLayer(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cvqa.backbones.base import AnswerLayer, Backbone, State, Tap, padding_bias
+from cvqa.backbones.base import AnswerLayer, Backbone, Proposal, State, Tap, padding_bias
 from cvqa.backbones.blip_decoding import Decoding, embed_start
 from cvqa.backbones.blip_layers import (
     cross_attend,
@@ -14,7 +14,6 @@ from cvqa.backbones.blip_layers import (
     self_attend_alone,
 )
 from cvqa.backbones.blip_scoring import score_answers
-from cvqa.backbones.proposal import Proposal
 
 
 class Blip(Backbone):

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from cvqa.backbones import shards, trunk
 from cvqa.backbones.base import Backbone, State
-from cvqa.backbones.hashed_images import load_hashed_image
-from cvqa.backbones.prefetch import ahead
+from cvqa.backbones.device import ahead
 from cvqa.core.batching import chunks
 from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
+from cvqa.data.images import load_hashed_image
 from cvqa.storage import kinds
 
 

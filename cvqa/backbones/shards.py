@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cvqa.backbones.base import State
-from cvqa.backbones.prefetch import ahead
-from cvqa.backbones.trunk import ALONG_QUESTION, Row, collate, on_device, padded
+from cvqa.backbones.device import ahead
+from cvqa.backbones.trunk import ALONG_QUESTION, QuestionState, collate, on_device, padded
 from cvqa.core.batching import chunks
 from cvqa.storage.files import atomic, reading
 
@@ -65,7 +65,7 @@ class TaskStates:
         span = self._places[row][2]
         return span.stop - span.start
 
-    def read(self, row: int) -> Row:
+    def read(self, row: int) -> QuestionState:
         path, slot, span = self._places[row]
         with reading(path, SafetensorError), safe_open(path, "pt") as file:
             keys = set(file.keys()) - {"lengths", "need_images"}
@@ -81,7 +81,7 @@ def shard_rows(images: Sequence[str], questions: Sequence[str]) -> list[Sequence
     return list(chunks(order, SHARD_ROWS))
 
 
-def write_shard(path: Path, rows: Sequence[Row]) -> None:
+def write_shard(path: Path, rows: Sequence[QuestionState]) -> None:
     tensors = {
         key: (torch.cat if key in ALONG_QUESTION else torch.stack)([row[key] for row in rows])
         for key in rows[0].keys() - {"image"}

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Backbone, State
-from cvqa.backbones.prefetch import moved, pinned
+from cvqa.backbones.device import moved, pinned
 from cvqa.core.errors import CvqaError
 
-Row = dict[str, Tensor]
+QuestionState = dict[str, Tensor]
 """One question's state: no batch dimension, no padding, float16, on the CPU."""
 
 ALONG_QUESTION = ("tokens", "text", "mask")
@@ -32,7 +32,7 @@ def encode_pixels(backbone: Backbone, pixels: Tensor) -> list[Tensor]:
 
 def encode_questions(
     backbone: Backbone, images: Sequence[Tensor], questions: Sequence[str]
-) -> list[Row]:
+) -> list[QuestionState]:
     """Run the rest of the trunk, given what `encode_images` made of each question's image."""
     return encode_inputs(backbone, question_inputs(backbone, images, questions))
 
@@ -48,7 +48,7 @@ def question_inputs(
 
 
 @torch.no_grad()
-def encode_inputs(backbone: Backbone, inputs: State) -> list[Row]:
+def encode_inputs(backbone: Backbone, inputs: State) -> list[QuestionState]:
     state = backbone.question_trunk(on_device(inputs, backbone.device))
     state = {key: _compact(value) for key, value in state.items()}
     return [
@@ -60,11 +60,11 @@ def encode_inputs(backbone: Backbone, inputs: State) -> list[Row]:
     ]
 
 
-def collate(rows: Sequence[Row], device: torch.device) -> State:
+def collate(rows: Sequence[QuestionState], device: torch.device) -> State:
     return on_device(padded(rows, device), device)
 
 
-def padded(rows: Sequence[Row], device: torch.device) -> State:
+def padded(rows: Sequence[QuestionState], device: torch.device) -> State:
     """The half of `collate` that another thread can do ahead of time."""
     columns = {key: pad_sequence([row[key] for row in rows], batch_first=True) for key in rows[0]}
     return {key: pinned(value, device) for key, value in columns.items()}

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from cvqa.backbones.base import State
-from cvqa.backbones.proposal import Proposal
+from cvqa.backbones.base import Proposal, State
 from cvqa.backbones.trunk import collate
 from cvqa.core.batching import chunks
 from cvqa.experts.task import Task

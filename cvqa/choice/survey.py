@@ -15,8 +15,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import option_column
 from cvqa.data.params import StreamParams
-from cvqa.data.parsing.records import Log
+from cvqa.data.parsing.records import Log, count, quote
 from cvqa.data.survey import survey
+from cvqa.data.survey_text import aligned, column_lines, with_verdict
 from cvqa.data.tasks.labels import task_id
 from cvqa.data.tasks.splits import SPLITS
 
@@ -107,3 +108,25 @@ def survey_choices(
         "ready": not stops,
         "answers": dict(sorted(answers.items(), key=lambda item: (-item[1], item[0]))),
     }
+
+
+def format_choice_survey(result: dict[str, Any]) -> str:
+    opening = (
+        f"{count(result['questions'], 'multiple-choice question')} on "
+        f"{count(result['images'], 'image')} (format: {result['format']})"
+    )
+    sizes = [f"{rows:,} with {size}" for size, rows in result["options"].items()]
+    if derived := result["questions"] - sum(result["options"].values()):
+        sizes.append(f"{derived:,} with none, for which they are derived")
+    rows = [
+        [name, *(f"{counts[split]:,}" for split in SPLITS), quote(category, 40)]
+        for name, found in result["sets"].items()
+        for category, counts in found["categories"].items()
+    ]
+    blocks = [
+        [opening, *column_lines(result["files"])],
+        [f"Options: {', '.join(sizes)}", "", aligned([["set", *SPLITS, "category"], *rows])]
+        if rows
+        else [],
+    ]
+    return with_verdict(result, blocks, "Ready to learn with --preset cogr.")

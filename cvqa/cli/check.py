@@ -33,8 +33,7 @@ def check(
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
     from cvqa.choice.data_params import ChoiceDataParams
-    from cvqa.choice.survey import survey_choices, survey_either
-    from cvqa.choice.survey_text import format_choice_survey
+    from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
     from cvqa.core.errors import CvqaError
     from cvqa.core.section import validate
     from cvqa.data.params import StreamParams

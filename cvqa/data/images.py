@@ -1,5 +1,6 @@
 """The one image loader, for training and prediction: RGB pixels as a viewer shows them."""
 
+import hashlib
 import io
 import logging
 import sys
@@ -12,6 +13,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImag
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.image_files.unread import why_unread
+from cvqa.storage.files import reading
 
 MAX_PIXELS = 150_000_000
 # Named one by one because Pillow hands some others (EPS) to an outside interpreter.
@@ -183,3 +185,12 @@ def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         except (OSError, ImageCms.PyCMSError):
             pass  # Viewers ignore a profile that is broken or made for another colour model.
     return image.convert("RGB")
+
+
+def load_hashed_image(path: Path, image: str) -> Image.Image:
+    """Results are stored under `image`, the file's hash, so other content must be refused."""
+    with reading(path):
+        content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != image:
+        raise CvqaError(f"{path} has changed since the data was read. Run `dvc repro`.")
+    return load_image(content)

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 from torch.nn.utils import parametrizations, parametrize
 
-from cvqa.backbones.base import Backbone
-from cvqa.backbones.proposal import Proposal
+from cvqa.backbones.base import Backbone, Proposal
 from cvqa.core.errors import CvqaError
 from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.vocabulary import UNUSED, Vocabulary

@@ -6,7 +6,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from cvqa.backbones.proposal import Proposal
+from cvqa.backbones.base import Proposal
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction

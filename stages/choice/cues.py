@@ -8,6 +8,7 @@ from cvqa.choice.cues.sources import CueTables
 from cvqa.choice.params import ChoiceStudyParams
 from cvqa.data.rows import read_image_paths
 from cvqa.pipeline.jobs.params import ComputeParams
+from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.files import keep_only
@@ -27,8 +28,10 @@ def main() -> None:
     device = choose_device(read_section("compute", ComputeParams).device)
     precision = choose_precision(read_section("backbone", BackboneParams).precision, device)
     questions, images = read_table(layout.CHOICE_QUESTIONS), read_image_paths(layout.CHOICE_DATA)
-    replies = Replies(layout.REPLIES)
-    tables = CueTables(questions, images, replies, params, (device, precision))
+    pins, replies = Pins(), Replies(layout.REPLIES)
+    encoder, hardware = pins.cue_encoder(), (device, precision)
+    pins.save()
+    tables = CueTables(questions, images, replies, encoder, params.positive_weight, hardware)
     try:
         for path, (split, settings) in wanted.items():
             tables.write(path, split, settings)

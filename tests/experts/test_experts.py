@@ -7,8 +7,8 @@ import pytest
 import torch
 from peft import PeftModel
 
+from cvqa.backbones.base import Proposal
 from cvqa.backbones.cache import FeatureCache
-from cvqa.backbones.proposal import Proposal
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.cells import compute_cell

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from benchmarks.kills import outputs
 from cvqa.backbones import shards, untrained
-from cvqa.backbones.prefetch import ahead
+from cvqa.backbones.device import ahead
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.checkpoint import Checkpoint

@@ -12,7 +12,6 @@ import openai
 from openai.lib import rate_limit_retry_budget
 from openai.types.chat.chat_completion import Choice
 
-from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.choice.cues.connection import Connection
 from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams, PromptName
@@ -20,6 +19,7 @@ from cvqa.choice.cues.parsing import parse_json
 from cvqa.choice.cues.prompts import json_prompt
 from cvqa.choice.cues.replies import Reply, Writer
 from cvqa.core.errors import CvqaError
+from cvqa.data.images import load_hashed_image
 
 _IMAGE_SIDE = 768
 _REFUSAL = re.compile(

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.sources import Source
 from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
+from cvqa.data.images import load_hashed_image
 from cvqa.storage import kinds
 from cvqa.storage.parquet import column_matrix, matrix_column, read_table, write_table
 

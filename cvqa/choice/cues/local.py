@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from cvqa.backbones.hashed_images import load_hashed_image
 from cvqa.backbones.pretrained import load_frozen, load_processor
 from cvqa.backbones.sources import pin
 from cvqa.choice.cues.cue import CueRequest, OptionCues
@@ -15,6 +14,7 @@ from cvqa.choice.cues.parsing import parse_ending
 from cvqa.choice.cues.prompts import GUIDANCE, OPENINGS, plain_prompt
 from cvqa.choice.cues.replies import Reply, Writer
 from cvqa.core.hashing import derive_seed
+from cvqa.data.images import load_hashed_image
 
 _LATER_ATTEMPTS = {"do_sample": True, "temperature": 0.7, "top_k": 50}
 

@@ -120,7 +120,7 @@ class Replies:
 
         if not holds():
             with suppress(CvqaError, KeyError):
-                self._known[key] = _from_record(read_record(_stored(key)))
+                self._known[key] = _from_record(read_record(kinds.REPLIES.at(key).path))
         return holds()
 
     def _parse(self, writer: Writer, key: str, request: CueRequest) -> list[OptionCues]:
@@ -137,7 +137,7 @@ class Replies:
             if not self._has(key, writer):  # Another run may have asked meanwhile.
                 reply = writer.ask(missing[key], attempt)
                 self._known[key] = reply._replace(text=reply.text.encode(errors="replace").decode())
-                write_record(_stored(key), _to_record(self._known[key]))
+                write_record(kinds.REPLIES.at(key).path, _to_record(self._known[key]))
             return key
 
         with ThreadPoolExecutor(writer.concurrency) as pool:
@@ -177,7 +177,3 @@ def _to_record(reply: Reply) -> dict[str, Any]:
 def _from_record(record: Mapping[str, Any]) -> Reply:
     """Those of version 0.1 hold only the text."""
     return Reply(record["reply"], record.get("outcome", "finished"), record.get("token_limit"))
-
-
-def _stored(key: str) -> Path:
-    return kinds.REPLIES.at(key).path

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
-from cvqa.backbones.sources import pin
+from cvqa.backbones.sources import Source
 from cvqa.choice.cues.cue import CueRequest, CueSource
 from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.joint_space import JointSpace
@@ -32,7 +32,8 @@ class CueTables:
         questions: pa.Table,
         image_paths: Mapping[str, Path],
         replies: Replies,
-        params: CueParams,
+        encoder: Source,
+        positive_weight: float,
         hardware: tuple[torch.device, torch.dtype],
     ) -> None:
         self._rows, self._replies, self._hardware = questions.to_pylist(), replies, hardware
@@ -40,8 +41,7 @@ class CueTables:
             CueRequest(r["id"], r["image"], image_paths[r["image"]], r["question"], r["options"])
             for r in self._rows
         ]
-        space = JointSpace(pin(params.encoder, params.encoder_revision), *hardware)
-        self._measure = partial(measure_cues, space, params.positive_weight)
+        self._measure = partial(measure_cues, JointSpace(encoder, *hardware), positive_weight)
 
     def write(self, path: Path, split: str, params: CueParams) -> None:
         places = [place for place, row in enumerate(self._rows) if row["split"] == split]
