@@ -11,13 +11,13 @@ import pyarrow as pa
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.data.parsing.records import Record
-from cvqa.data.parsing.sources import Source
+from cvqa.data.parsing.sources import QuestionSource
 from cvqa.storage.files import remove
 from cvqa.storage.parquet import write_table
 
 
 @contextmanager
-def drafting(folder: Path, rows: str, sources: list[Source]) -> Iterator[Path]:
+def drafting(folder: Path, rows: str, sources: list[QuestionSource]) -> Iterator[Path]:
     """Yield a draft of `folder`. If the block succeeds, its `rows`, images and summary move in."""
     for source in sources:
         for path in (source.path, *source.image_roots):

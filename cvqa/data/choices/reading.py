@@ -20,7 +20,7 @@ from cvqa.data.parsing.reading import (
     with_format_columns,
 )
 from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, Log, count, quote
-from cvqa.data.parsing.sources import Source
+from cvqa.data.parsing.sources import QuestionSource
 from cvqa.data.readers.sheet import Cells, NoAnswers, Sheet
 
 # Columns that say which option is right, best first. They win over an answer column.
@@ -55,7 +55,11 @@ class _ChoiceReader(OptionReader):
 
 
 def read_choice_file(
-    answer_as: AnswerForm, source: Source, params: StreamParams, log: Log, unpack_to: Path | None
+    answer_as: AnswerForm,
+    source: QuestionSource,
+    params: StreamParams,
+    log: Log,
+    unpack_to: Path | None,
 ) -> DataFile:
     """A file without options is read as the stream reads it."""
     if source.in_folder and source.path.name in (ICONQA_SKILLS, ICONQA_SPLITS):

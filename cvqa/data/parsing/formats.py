@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from cvqa.data.parsing.sources import Source
+from cvqa.data.parsing.sources import QuestionSource
 from cvqa.data.readers.sheet import Sheet
 from cvqa.data.tasks.published import OKVQA_TYPES, TDIUC_TYPES, VQACL_TASK_OF_TYPE, VQACL_TASKS
 
@@ -14,7 +14,7 @@ from cvqa.data.tasks.published import OKVQA_TYPES, TDIUC_TYPES, VQACL_TASK_OF_TY
 class Sample:
     """What recognition looks at: a file's keys and its first records."""
 
-    source: Source
+    source: QuestionSource
     keys: set[str]
     rows: list[dict[str, Any]]
 
@@ -75,7 +75,7 @@ FORMATS = {
 }
 
 
-def recognise(source: Source, sheet: Sheet) -> str:
+def recognise(source: QuestionSource, sheet: Sheet) -> str:
     # Published formats are JSON, whose rows are a list that can be looked at twice.
     first = islice(sheet.rows, 200) if isinstance(sheet.rows, list) else ()
     sample = Sample(source, set(sheet.header), [row for _, row in first if isinstance(row, dict)])

@@ -26,14 +26,14 @@ from cvqa.data.parsing.records import (
     name_rows,
     quote,
 )
-from cvqa.data.parsing.sources import Source, split_name
+from cvqa.data.parsing.sources import QuestionSource, split_name
 from cvqa.data.readers.sheet import Cells, NoAnswers, NoHeader, NotQuestions, Sheet
 from cvqa.data.readers.vqa_pair import pair_sheet
 
 
 @dataclass
 class DataFile:
-    source: Source
+    source: QuestionSource
     format: str
     columns: dict[str, Column]
     records: list[Record]
@@ -44,7 +44,9 @@ class DataFile:
         return "options" in self.columns or bool(option_series(self.header))
 
 
-def read_file(source: Source, params: StreamParams, log: Log, unpack_to: Path | None) -> DataFile:
+def read_file(
+    source: QuestionSource, params: StreamParams, log: Log, unpack_to: Path | None
+) -> DataFile:
     if source.annotations:
         sheet = pair_sheet(source.path, source.annotations, params.encoding, log)
     else:
@@ -56,7 +58,7 @@ def read_files(
     params: StreamParams,
     log: Log,
     unpack_to: Path | None,
-    read: Callable[[Source, StreamParams, Log, Path | None], DataFile] = read_file,
+    read: Callable[[QuestionSource, StreamParams, Log, Path | None], DataFile] = read_file,
 ) -> list[DataFile]:
     """Read every data file. Images held in the files are written to `unpack_to`, if given."""
     found = params.find_sources()
@@ -80,7 +82,7 @@ def read_files(
 
 
 def read_sheet(
-    source: Source, sheet: Sheet, params: StreamParams, log: Log, unpack_to: Path | None
+    source: QuestionSource, sheet: Sheet, params: StreamParams, log: Log, unpack_to: Path | None
 ) -> DataFile:
     name = recognise(source, sheet) if params.format == "auto" else params.format
     names = with_format_columns(params, name, source, sheet)
@@ -92,7 +94,7 @@ def read_sheet(
 
 
 def read_records(
-    source: Source,
+    source: QuestionSource,
     sheet: Sheet,
     reader: RowReader,
     params: StreamParams,
@@ -154,12 +156,14 @@ def read_records(
     return records
 
 
-def _is_test(source: Source, reader: RowReader, row: Cells | BadRow) -> bool:
+def _is_test(source: QuestionSource, reader: RowReader, row: Cells | BadRow) -> bool:
     stated = isinstance(row, dict) and reader.cell(row, "split")
     return (split_name(str(stated).strip()) if stated else source.split) == "test"
 
 
-def with_format_columns(params: StreamParams, name: str, source: Source, sheet: Sheet) -> Columns:
+def with_format_columns(
+    params: StreamParams, name: str, source: QuestionSource, sheet: Sheet
+) -> Columns:
     """The user's column names, then those that the format is known to have."""
     known = FORMATS[name]
     tasks = () if source.partition_task else known.task_columns

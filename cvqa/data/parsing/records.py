@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cvqa.data.parsing.sources import Source
+from cvqa.data.parsing.sources import QuestionSource
 
 
 class BadRow(Exception):
@@ -26,7 +26,7 @@ _MOST_NAMED = 20
 
 @dataclass(slots=True)
 class Record:
-    source: Source
+    source: QuestionSource
     row: int
     unit: str  # what `row` counts: row, line or record
     id: str | None

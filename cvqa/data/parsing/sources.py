@@ -28,7 +28,7 @@ _SEARCH_DEPTH = 2
 
 
 @dataclass(frozen=True)
-class Source:
+class QuestionSource:
     path: Path
     image_roots: tuple[Path, ...]
     annotations: Path | None = None
@@ -60,7 +60,7 @@ class Source:
 
 @dataclass
 class Found:
-    sources: list[Source] = field(default_factory=list)
+    sources: list[QuestionSource] = field(default_factory=list)
     unpaired: list[Path] = field(default_factory=list)
     gone: list[Path] = field(default_factory=list)
 
@@ -95,12 +95,12 @@ def find_sources(
         elif path.is_dir():
             for file, annotations in _choose_files(path, paired, besides, found).items():
                 place = file.parent.name if scattered or file.parent != path else ""
-                source = Source(file, roots, annotations, in_folder=True, place=place)
+                source = QuestionSource(file, roots, annotations, in_folder=True, place=place)
                 found.sources.append(source)
         elif path.is_file():
             file, annotations = (paired and _pair_beside(path)) or (path, None)
             place = file.parent.name if scattered else ""
-            source = Source(file, roots, annotations, alone=len(data) == 1, place=place)
+            source = QuestionSource(file, roots, annotations, alone=len(data) == 1, place=place)
             found.sources.append(source)
         else:
             raise CvqaError(f"{path} is missing, or is not a file or a folder.")
