@@ -260,7 +260,7 @@ def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
             if isinstance(row, BadRow):
                 raise row
             # A review sheet leaves the cell empty where the old answer was right.
-            if names.answer not in _REVIEWED or reader.cell(row, "answer") not in (None, ""):
+            if names.answer not in _REVIEWED or any(reader.texts(row, "answer")):
                 yield Correction(path, number, sheet.unit, **_fields(reader, row))
         except BadRow as error:
             log.reject(path, number, sheet.unit, error)
@@ -271,7 +271,9 @@ def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
 def _fields(reader: RowReader, row: Cells) -> dict[str, Any]:
     name, data = reader.image(row) if reader.cell(row, "image") else ("", None)
     image = name if data is None else sha256(data).hexdigest()
-    fields = {key: reader.text(row, key) for key in ("id", "question", "task")} | {"image": image}
+    question = reader.text(row, "question") and reader.question(row)
+    fields = {key: reader.text(row, key) for key in ("id", "task")}
+    fields |= {"image": image, "question": question}
     if not _names_rows({key for key, value in fields.items() if value}):
         raise BadRow("names no row", "needs an image and a question, or an id")
     return {**fields, "answers": reader.answers(row)}

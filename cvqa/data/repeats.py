@@ -1,9 +1,10 @@
 """Rows that ask one question about one image again, and those whose answers then disagree."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from cvqa.data.parsing.records import Log, Record, count, quote
@@ -44,13 +45,14 @@ class Repeats:
 
 def find_repeats(tasks: Mapping[str, list[Record]], scoring: Scoring, log: Log) -> Repeats:
     """Warn of repeats, which are kept. Tasks are searched together: a model is told no task."""
-    first: dict[tuple[str, ...], tuple[str, Record]] = {}
-    groups: dict[tuple[str, ...], list[tuple[str, Record]]] = {}
+    # Keyed by texts, not tuples, which would set the garbage collector going through every row.
+    asked = {name: list(map(_asked, records)) for name, records in tasks.items()}
+    uses = Counter(chain.from_iterable(asked.values()))
+    groups: dict[str, list[tuple[str, Record]]] = defaultdict(list)
     for name, records in tasks.items():
-        for record in records:
-            asked = (record.image, question_key(record.question), *sorted(record.options or ()))
-            if (earlier := first.setdefault(asked, (name, record)))[1] is not record:
-                groups.setdefault(asked, [earlier]).append((name, record))
+        for record, question in zip(records, asked[name], strict=True):
+            if uses[question] > 1:
+                groups[question].append((name, record))
 
     @cache
     def rule(name: str) -> ScoringRule:
@@ -88,6 +90,11 @@ def listed(items: Sequence[Item], show: Callable[[Item], str]) -> str:
     """The first few items, for a warning."""
     more = f"; and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
     return "; ".join(map(show, items[:_SHOWN])) + more
+
+
+def _asked(record: Record) -> str:
+    options = "\0".join(sorted(record.options)) if record.options else ""
+    return f"{record.image}\0{question_key(record.question)}\0{options}"
 
 
 def _commonest(record: Record, key: Callable[[str], str]) -> set[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from cvqa.data.parsing.records import count, quote
+from cvqa.data.parsing.records import count, name_rows, quote
 from cvqa.data.survey import RARE_BELOW
 from cvqa.metrics.rules import describe_rules, rule_named
 
@@ -63,9 +63,12 @@ def _contradictions(found: list[dict[str, Any]]) -> list[str]:
     lines = ["Rows that disagree:"] if found else []
     for question in found[:_CONTRADICTIONS_SHOWN]:
         lines.append(f"  {quote(question['question'])} about {quote(question['image'])}")
+        alike = defaultdict(list)
+        for row in question["rows"]:
+            alike["|".join(row["answers"]), row["file"], row["unit"]].append(row["row"])
         lines += [
-            f"    {row['file']}, {row['unit']} {row['row']}: {quote('|'.join(row['answers']))}"
-            for row in question["rows"]
+            f"    {quote(answers)} in {file}, {name_rows(unit, sorted(rows))}"
+            for (answers, file, unit), rows in alike.items()
         ]
     if len(found) > _CONTRADICTIONS_SHOWN:
         lines.append(f"  and {len(found) - _CONTRADICTIONS_SHOWN:,} more, which --json lists")

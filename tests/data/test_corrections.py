@@ -69,7 +69,7 @@ def test_repeats_are_counted_and_those_that_disagree_are_listed(tmp_path):
     repeats, disagreements = survey["warnings"]
     assert "question: 3, such as 'How many?' about '1.png'." in repeats
     assert "'How many?' about '2.png' ('-5' or '5')" in disagreements
-    assert f"    {path}, row 6: '5'\n" in run(path).stdout
+    assert f"    '-5' in {path}, rows 4, 7\n    '5' in {path}, row 6\n" in run(path).stdout
     backwards = write(tmp_path / "b.csv", HEADER + "\n".join(reversed(rows)))
     assert read(backwards).log.warnings == survey["warnings"]
     assert len(read(path, scoring="exact").repeats.contradictions) == 2
@@ -105,7 +105,7 @@ def test_annotators_agree_if_their_commonest_answers_do(tmp_path):
         ("id,image,answer\n1,2.png,2", 3, ["2"]),
         ("id,task,answer\n1,Coat,blue", 0, ["blue"] * 3),
         ("id,task,answers\n1,Coat,blue|teal", 0, ["blue", "teal"]),
-        ("id,answer,Corrected answer\n2,red,\n3,red,blue", 2, ["blue"]),
+        ("id,answer,Corrected answer\n2,red, \n3,red,blue", 2, ["blue"]),
     ],
 )
 def test_a_correction_replaces_the_answers_of_the_row_it_names(
@@ -190,6 +190,12 @@ def test_corrections_may_use_the_datas_column_names_or_the_usual_ones(tmp_path):
     for header in ("Bild,Frage,Antwort", "image,question,answer"):
         dataset = corrected(tmp_path, f"{header}\n1.png,Why?,blue", data, columns=columns)
         assert answers(dataset) == [["blue"]]
+
+
+def test_corrections_may_be_a_conversation(tmp_path):
+    turns = [{"from": "human", "value": "<image>\nHow many?"}, {"from": "gpt", "value": "2"}]
+    fixes = write(tmp_path / "fixes.json", [{"image": "dogs/2.png", "conversations": turns}])
+    assert answers(read(write(tmp_path / "a.csv", PETS), corrections=fixes))[-1] == ["2"]
 
 
 def test_a_correction_settles_a_contradiction(tmp_path):

@@ -112,6 +112,13 @@ def test_dicom_is_named_as_the_cause_whatever_the_file_is_called(tmp_path, file)
             build(path, tmp_path / "out", ["side"], images=tmp_path / "images")
 
 
+def test_a_whole_set_of_dicom_files_gives_one_message(tmp_path):
+    rows = [row | {"image": "scan.dcm"} for row in table(images=60)]
+    write(tmp_path / "scan.dcm", DICOM)
+    with pytest.raises(CvqaError, match=r"^No image can be read .* is a DICOM file[^\n]*`\.$"):
+        build(write(tmp_path / "a.csv", csv_text(rows)), tmp_path / "out")
+
+
 def test_windows_paths_give_the_same_stream(tmp_path):
     expected = build(write_table(tmp_path, table()), tmp_path / "out")
     moved = [row | {"image": f"D:\\Work\\Images\\{row['image'].upper()}"} for row in table()]

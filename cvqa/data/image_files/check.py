@@ -10,7 +10,7 @@ from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.data import images
-from cvqa.data.image_files.names import ImageFinder, base_name
+from cvqa.data.image_files.names import UNSUPPORTED, ImageFinder, base_name
 from cvqa.data.parsing.records import BadRow, Log, Record, quote
 from cvqa.storage import kinds
 from cvqa.storage.fingerprint import code_key
@@ -36,10 +36,13 @@ def attach_images(records: list[Record], log: Log) -> None:
         for record in records
     ]
     if len(records) > _FEW and all(isinstance(place, BadRow) for place in places):
-        first = records[0]
+        first, rows = records[0], f"any of the {len(records):,} rows"
+        example = f"{first.source.path}, {first.unit} {first.row}: {places[0]}"
+        if isinstance(places[0], BadRow) and places[0].kind == UNSUPPORTED:
+            raise CvqaError(f"No image can be read for {rows}. {example}")
         raise CvqaError(
-            f"No image was found for any of the {len(records):,} rows. {first.source.path}, "
-            f"{first.unit} {first.row}: {places[0]}. Give their folder as stream.images (--images)."
+            f"No image was found for {rows}. {example}. Give their folder as stream.images "
+            "(--images)."
         )
     outcomes = dict(verify([place for place in dict.fromkeys(places) if isinstance(place, Path)]))
     for record, place in zip(records, places, strict=True):

@@ -14,6 +14,8 @@ from cvqa.data.image_files.unread import why_not_listed
 from cvqa.data.parsing.records import BadRow, quote
 from cvqa.data.parsing.sources import DATA_SUFFIXES, IMAGE_SUFFIXES, image_files, other_files
 
+UNSUPPORTED = "unsupported image"
+
 _COCO = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d{12})")
 _ADDRESS = re.compile(r"[a-z]+://")
 # Label Studio puts eight characters and a hyphen before the name of a file uploaded to it.
@@ -108,9 +110,10 @@ class ImageFinder:
         """How well a file with the right key fits: by its whole name, then by its folders."""
         *folders, last = _parts(name)
         root = self._root_of[path]
-        *inside, file = _parts(path.relative_to(root).as_posix())
-        bare = Path(last).suffix not in IMAGE_SUFFIXES - {""}
-        if not (last == file or bare or _COCO.fullmatch(Path(last).stem)):
+        *inside, file = _parts("/".join(path.parts[len(root.parts) :]))
+        written = Path(last)
+        bare = not written.suffix or written.suffix not in IMAGE_SUFFIXES
+        if not (last == file or bare or _COCO.fullmatch(written.stem)):
             return None
         whole = self._roots[root] + inside
         if _ends_with(whole, folders):
@@ -158,7 +161,7 @@ class ImageFinder:
             return BadRow("missing image", cause)
         last = _parts(name)[-1]
         if unread := self._unread.get(last):
-            return BadRow("unsupported image", f"{image} is {why_not_listed(unread)}.")
+            return BadRow(UNSUPPORTED, f"{image} is {why_not_listed(unread)}.")
         if os.path.isfile(beside / name):  # noqa: PTH113 (Path raises on over-long names)
             return BadRow(
                 "missing image",
