@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 
 import pytest
 import typer
@@ -7,6 +8,9 @@ from typer.testing import CliRunner
 
 from cvqa.cli.score import score
 from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.questions import read_questions
+from cvqa.serving.result_files import WRITERS
+from tests.serving.support import ANSWER
 
 
 def annotation(question_id, question_type, answer_type, answers):
@@ -33,11 +37,19 @@ RESULTS = [
 ]
 
 
-def run(results, annotations, *options):
+def invoke(results, annotations, *options):
     app = typer.Typer()
     app.command()(score)
     arguments = [str(results), "--annotations", str(annotations), *options]
-    output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def warned(results, annotations):
+    return invoke(results, annotations).stderr
+
+
+def run(results, annotations, *options):
+    output = invoke(results, annotations, *options).stdout
     return json.loads(output) if "--json" in options else output
 
 
@@ -166,3 +178,119 @@ def test_parity_with_the_official_scorer(real_data):
     for key in ("per_question", "accuracy", "per_answer_type"):
         assert report[key] == expected[key]
     assert report["ece"] == pytest.approx(expected["ece"], abs=1e-6)
+
+
+def pairs(*rows):
+    """Results and annotations, from each question's answer and its references."""
+    results = [{"question_id": n, "answer": row[0]} for n, row in enumerate(rows)]
+    return results, [{"question_id": n, "answers": row[1:]} for n, row in enumerate(rows)]
+
+
+def test_a_wrong_sign_or_separator_is_wrong_unless_the_official_rule_is_asked_for(scored):
+    results, annotations = pairs(["7.5", "-7.5"], ["-8", "8"], ["35", "3,5"], ["Two.", "2"])
+    report = scored(results, "--json", annotations=annotations)
+    assert (report["rule"], report["accuracy"]) == ("plain", 25)
+    assert (
+        scored(results, "--json", "--rule", "official", annotations=annotations)["accuracy"] == 100
+    )
+
+
+@pytest.mark.parametrize(("rule", "accuracy"), [("exact", 0), ("relaxed", 100), ("anls", 83.33)])
+def test_the_rules_of_charts_and_documents(scored, rule, accuracy):
+    results, annotations = pairs(["104", "100"], ["oslo", "Oslo"])
+    assert (
+        scored(results, "--json", "--rule", rule, annotations=annotations)["accuracy"] == accuracy
+    )
+
+
+def test_accepted_alternatives_are_pointed_out_and_each_earns_full_credit(scored, tmp_path):
+    results, rows = pairs(["Oak Works", "Oak Works plc", "Oak Works"], ["9 May", "9 May"])
+    annotations = {
+        "data": [{"questionId": r["question_id"], "answers": r["answers"]} for r in rows]
+    }
+    assert scored(results, "--json", annotations=annotations)["accuracy"] == 75
+    assert "pass --rule any" in warned(tmp_path / "results.json", tmp_path / "annotations.json")
+    for rule in ("any", "exact", "relaxed", "anls"):
+        assert scored(results, "--json", "--rule", rule, annotations=annotations)["accuracy"] == 100
+
+
+def test_alternatives_in_one_cell(tmp_path):
+    files = results, truth = tmp_path / "results.csv", tmp_path / "truth.txt"
+    results.write_text("image,answer\nx1,wrist\nx2,knee\n")
+    truth.write_text("image|question|answer\nx1|which joint?|hand#wrist\nx2|which joint?|knee\n")
+    assert "pass --list-separator '#', with --rule any" in warned(*files)
+    assert run(*files, "--json", "--list-separator", "#", "--rule", "any")["accuracy"] == 100
+
+
+@pytest.mark.parametrize(
+    ("answered", "asked", "options"),
+    [
+        ({"prompt": "Why?", "text": "{}", "answer_id": "z", "metadata": {}}, {"answer": "no"}, []),
+        ({"text": "{}"}, {"text": "Why?", "image": "a.png", "label": "no"}, []),
+        ({"prompt": "Why?", "predict": "{}", "label": "no"}, {"answer": "no"}, []),
+        ({"output": "{}", "gt_answer": "no"}, {"answer": "no"}, []),
+        ({"said": "{}"}, {"answer": "no"}, ["answer=said"]),
+        ({"said": "{}", "answer": "no"}, {"answer": "no"}, ["prediction=said"]),
+        ({"said": "{}"}, {"said": "Why?", "label": "no"}, ["answer=said"]),
+        ({"answer": "{}", "gold": "no"}, {"gold": "no"}, ["answer=gold"]),
+        ({"answer": "{}"}, {"gold": ["no", "no"], "label": "7"}, ["answers=gold"]),
+    ],
+)
+def test_the_models_answer_is_found_and_never_mistaken(scored, answered, asked, options):
+    results = [
+        {
+            "question_id": n,
+            **{key: text if cell == "{}" else cell for key, cell in answered.items()},
+        }
+        for n, text in enumerate(["No", "Yes"])
+    ]
+    annotations = [{"question_id": n, **asked} for n in range(2)]
+    flags = [f"--column={option}" for option in options]
+    report = scored(results, "--json", "--per-question", *flags, annotations=annotations)
+    assert report["per_question"] == {"0": 100, "1": 0}
+
+
+def test_named_columns(scored):
+    results = [{"nr": 1, "answer": "no", "p": 0.75}]
+    options = "--json", "--column", "id=nr", "--column", "confidence=p", "--column", "task=kind"
+    report = scored(results, *options, annotations=[{"id": 1, "answer": "no", "kind": "odd"}])
+    assert (report["ece"], report["per_question_type"]) == (0.25, {"odd": 100})
+    with pytest.raises(CvqaError, match="names 'lost', which neither file has"):
+        scored(RESULTS, "--column", "answer=lost")
+    with pytest.raises(CvqaError, match="--column takes prediction=, "):
+        scored(RESULTS, "--column", "colour=red")
+
+
+def test_spellings_of_a_type_are_one_type(scored):
+    results, annotations = pairs(["1", "1"], ["1", "2"], ["2", "2"], ["2", "2"])
+    for row, kind in zip(annotations, ["TALLY", "Tally", "Tally", "tally "], strict=True):
+        row["question_type"] = kind
+    report = scored(results, "--json", annotations=annotations)
+    assert report["per_question_type"] == {"Tally": 75}
+    assert report["mean_per_type"]["arithmetic"] == 75
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_what_predict_wrote_for_a_table_without_ids_is_scored(tmp_path, kind):
+    rows = [
+        ("a.png", "What changed?", "-5%", "-5%"),
+        ("a.png", "=How much?", "2.0", "2.0"),
+        ("a.png", "=How much?", "3", "4"),
+        ("-b.png", "What changed?", "5", "-5"),
+        ("absent.png", "What changed?", "7", None),
+    ]
+    for name in ("a.png", "-b.png"):
+        (tmp_path / name).write_bytes(b"never decoded")
+    table = [{"image": row[0], "question": row[1], "answer": row[2]} for row in rows]
+    (truth := tmp_path / "table.json").write_text(json.dumps(table))
+    answers = [row[3] and replace(ANSWER, answer=row[3]) for row in rows]
+    with (output := tmp_path / f"answers.{kind}").open("w", encoding="utf-8", newline="") as file:
+        WRITERS[kind](file, list(zip(read_questions(truth), answers, strict=True)))
+    report = run(output, truth, "--json", "--per-question", "--subset")
+    assert report["per_question"] == {
+        "a.png: What changed?": 100,
+        "a.png: =How much?": 100,
+        "a.png: =How much? #2": 0,
+        "-b.png: What changed?": 0,
+    }
+    assert report["unanswered"] == 1

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import cvqa
+from cvqa.cli.options import parse_columns
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import one_line
 
 if TYPE_CHECKING:
-    from cvqa.data.parsing.params import Columns
     from cvqa.serving.result_files import Results
 
 ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
@@ -75,28 +75,17 @@ def predict(
         answer = load().ask(image, question, options)
         typer.echo(json.dumps(asdict(answer), indent=2) if as_json else _describe(answer))
     elif image is None and questions and not options and output:
+        from cvqa.data.parsing.params import Columns
         from cvqa.serving.question_files import answer_file
 
-        folders, names = images or [], _parse_columns(columns or [])
+        folders = images or []
+        names = Columns(**parse_columns(columns or [], ("image", "question", "options", "id")))
         results = answer_file(
             load, questions, output, output_format, folders, names, encoding, list_separator or "|"
         )
         _report(results, output, as_json)
     else:
         raise CvqaError("give either IMAGE and QUESTION, or --questions FILE and --output FILE.")
-
-
-def _parse_columns(settings: list[str]) -> "Columns":
-    from cvqa.data.parsing.params import Columns
-
-    names = {}
-    for setting in settings:
-        field, equals, names[field] = setting.partition("=")
-        if not equals or field not in ("image", "question", "options", "id"):
-            raise CvqaError(
-                f"--column takes image=, question=, options= or id=NAME, not {setting!r}."
-            )
-    return Columns(**names)
 
 
 def _describe(answer: "cvqa.Answer") -> str:

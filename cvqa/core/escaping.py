@@ -30,3 +30,8 @@ def spreadsheet_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     marked = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if marked and not _NUMBER.fullmatch(text) else text
+
+
+def from_spreadsheet(cell: str) -> str:
+    """The text that `spreadsheet_text` made this cell of."""
+    return cell[1:] if spreadsheet_text(cell[1:]) == cell else cell

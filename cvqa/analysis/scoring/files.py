@@ -1,24 +1,23 @@
 """Read a result file and its annotations, listing every row that cannot be scored."""
 
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
+from cvqa.analysis.scoring.columns import choose_columns, open_file
 from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import from_spreadsheet
 from cvqa.core.progress import print_warning
 from cvqa.data.parsing.cells import RowReader
-from cvqa.data.parsing.columns import Column, header_score, match_columns, plain
-from cvqa.data.parsing.flattening import open_questions
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
-from cvqa.data.readers.sheet import Cells
+from cvqa.data.readers.sheet import Cells, Sheet
 
 Item = TypeVar("Item")
 
-_OWN_FIELDS = ("prediction", "confidence", "answer_type")
 _MOST_LISTED = 20
 
 
@@ -35,29 +34,122 @@ class Result:
     confidence: float | None
 
 
-def read_annotations(path: Path) -> dict[str, Annotation]:
-    def read(reader: RowReader, row: Cells, _: str) -> Annotation:
-        question_type = reader.text(row, "question_type") or reader.text(row, "task")
-        references = [_composed(answer) for answer in reader.answers(row)]
-        return Annotation(references, question_type, reader.text(row, "answer_type"))
-
-    return _read_by_id(path, ("answers", "answer"), read)
-
-
-def read_results(path: Path, annotations: dict[str, Annotation]) -> dict[str, Result]:
-    def read(reader: RowReader, row: Cells, question_id: str) -> Result:
-        if question_id not in annotations:
-            raise BadRow(f"question {quote(question_id)} is not in the annotations")
-        field = "prediction" if "prediction" in reader.columns else "answer"
-        if reader.cell(row, field) is None:
-            raise BadRow(f"has no {field}")
-        answer = _composed(reader.text(row, field) or "")
-        return Result(answer, _confidence(reader.cell(row, "confidence")))
-
-    results = _read_by_id(path, ("prediction", "answer"), read)
+def read_files(
+    results_path: Path,
+    annotations_path: Path,
+    named: Mapping[str, str],
+    encoding: str | None,
+    separator: str | None,
+) -> tuple[dict[str, Result], dict[str, Annotation]]:
+    """Both files by question: by id, or without ids by image and, if need be, by wording."""
+    answered = open_file(results_path, named, encoding, results=True)
+    asked = open_file(annotations_path, named, encoding, results=False)
+    of_results, of_annotations = choose_columns(answered, asked, named, split=bool(separator))
+    # If a spreadsheet may have made 2 of 2.0 in one file, the other must be read in that way too.
+    untyped = answered.untyped or asked.untyped
+    references = _ScoredFile(asked, _Reader(of_annotations, untyped, separator or "|"), _annotation)
+    answers = _ScoredFile(answered, _Reader(of_results, untyped), _result)
+    by_wording = references.repeats_images and "question" in of_results.keys() & of_annotations
+    annotations = references.by_question(by_wording)
+    results = answers.by_question(by_wording, annotations)
     if not any(result.answer for result in results.values()):
-        raise CvqaError(f"{path}: every answer is empty.")
-    return results
+        raise CvqaError(f"{results_path}: every answer is empty.")
+    return results, annotations
+
+
+class _Reader(RowReader):
+    def splitting_advice(self, field: str, separator: str) -> str:
+        return f"pass --list-separator {quote(separator)}, with --rule any if each one is right"
+
+    def unescaped(self, row: Cells, field: str) -> str:
+        """`cvqa predict` guards the cells of a CSV file that a spreadsheet would run."""
+        text = self.text(row, field) or ""
+        return from_spreadsheet(text) if self.untyped else text
+
+
+class _ScoredFile(Generic[Item]):
+    def __init__(self, sheet: Sheet, reader: _Reader, read: Callable[[_Reader, Cells], Item]):
+        self._sheet, self._reader = sheet, reader
+        self._problems: dict[int, str] = {}
+        self._rows = list(self._read(read))
+
+    @property
+    def repeats_images(self) -> bool:
+        images = {name for _, name, _, _ in self._rows}
+        return "id" not in self._reader.columns and len(images) < len(self._rows)
+
+    def by_question(
+        self, by_wording: bool, known: Mapping[str, object] | None = None
+    ) -> dict[str, Item]:
+        """A question that is asked twice of an image is matched in the order of the files."""
+        items: dict[str, Item] = {}
+        first_seen: dict[str, int] = {}
+        uses: Counter[str] = Counter()
+        for number, key, question, item in self._rows:
+            if by_wording:
+                uses[key := f"{key}: {question}"] += 1
+                key += f" #{uses[key]}" * (uses[key] > 1)
+            if key in items:
+                cause = f"is also in {self._sheet.unit} {first_seen[key]}"
+                self._problems[number] = f"question {quote(key)} {cause}"
+            elif known is not None and key not in known:
+                self._problems[number] = f"question {quote(key)} is not in the annotations"
+            else:
+                items[key], first_seen[key] = item, number
+        self._refuse_problems()
+        if not items:
+            raise CvqaError(f"{self._sheet.path} holds no answers.")
+        return items
+
+    def _read(self, read: Callable[[_Reader, Cells], Item]) -> Iterator[tuple[int, str, str, Item]]:
+        """Each sound row's number, its id or else its image, its question, and what it says."""
+        sheet, reader, left_out = self._sheet, self._reader, []
+        for number, row in sheet.rows:
+            try:
+                if isinstance(row, BadRow):
+                    raise row
+                if "id" in reader.columns:
+                    yield number, reader.required(row, "id"), "", read(reader, row)
+                else:
+                    # An image that a file holds in itself may have no name.
+                    image = reader.image(row)[0] if reader.cell(row, "image") else ""
+                    question = reader.unescaped(row, "question")
+                    yield number, from_spreadsheet(image), question, read(reader, row)
+            except LeftOut:
+                left_out.append(number)
+            except BadRow as error:
+                self._problems[number] = str(error)
+        if left_out:
+            rows = name_rows(sheet.unit, left_out)
+            print_warning(f"Left out of {sheet.path.name}, for no answer: {rows}.")
+        for sentence in (*sheet.warnings, *reader.warnings(sheet.path.name)):
+            print_warning(sentence)
+
+    def _refuse_problems(self) -> None:
+        if not (problems := sorted(self._problems.items())):
+            return
+        unit = self._sheet.unit
+        lines = [f"{self._sheet.path}: {count(len(problems), unit)} cannot be scored:"]
+        lines += [f"  {unit} {number}: {cause}" for number, cause in problems[:_MOST_LISTED]]
+        if len(problems) > _MOST_LISTED:
+            lines.append(f"  and {len(problems) - _MOST_LISTED:,} more")
+        raise CvqaError("\n".join(lines))
+
+
+def _annotation(reader: _Reader, row: Cells) -> Annotation:
+    question_type = reader.text(row, "question_type") or reader.text(row, "task")
+    references = [_composed(answer) for answer in reader.answers(row)]
+    return Annotation(references, question_type, reader.text(row, "answer_type"))
+
+
+def _result(reader: _Reader, row: Cells) -> Result:
+    field = "prediction" if "prediction" in reader.columns else "answer"
+    answer = _composed(reader.unescaped(row, field))
+    if not answer and reader.cell(row, "error"):  # `cvqa predict` could not answer this row.
+        raise LeftOut("no answer")
+    if reader.cell(row, field) is None:
+        raise BadRow(f"has no {field}")
+    return Result(answer, _confidence(reader.cell(row, "confidence")))
 
 
 def _composed(text: str) -> str:
@@ -73,60 +165,3 @@ def _confidence(cell: object) -> float | None:
         if 0 <= (value := float(text.replace(",", "."))) <= 1:
             return value
     raise BadRow(f"its confidence {quote(text)} is not a number from 0 to 1")
-
-
-def _read_by_id(
-    path: Path, answer_fields: tuple[str, ...], read: Callable[[RowReader, Cells, str], Item]
-) -> dict[str, Item]:
-    def score(header: list[str]) -> int:
-        return header_score(Columns(), header) + len(_own(header))
-
-    # A model's answer is never a list of references.
-    names = Columns(answer=None if "answers" in answer_fields else "")
-    sheet = open_questions(path, names, keyed=True, also=score)
-    if not sheet.header:
-        raise CvqaError(f"{path} holds no answers.")
-    columns = match_columns(sheet, Columns(), [])
-    columns |= _own(sheet.header)
-    if "image" in columns:
-        columns.setdefault("id", columns["image"])  # VizWiz has one question an image, and no ids.
-    for name, fields in (("question_id", ("id",)), ("answer", answer_fields)):
-        if not columns.keys() & fields:
-            listing = ", ".join(map(quote, sheet.header[:_MOST_LISTED]))
-            raise CvqaError(f"{path} has no {name} field. It has: {listing}.")
-
-    reader = RowReader(columns, sheet.untyped)
-    items: dict[str, Item] = {}
-    first_seen: dict[str, int] = {}
-    problems, left_out = [], []
-    for number, row in sheet.rows:
-        try:
-            if isinstance(row, BadRow):
-                raise row
-            question_id = reader.required(row, "id")
-            if (first := first_seen.setdefault(question_id, number)) != number:
-                raise BadRow(f"question {quote(question_id)} is also in {sheet.unit} {first}")
-            items[question_id] = read(reader, row, question_id)
-        except LeftOut:
-            left_out.append(number)
-        except BadRow as error:
-            problems.append(f"  {sheet.unit} {number}: {error}")
-    if left_out:
-        print_warning(f"Left out of {path.name}, for no answer: {name_rows(sheet.unit, left_out)}.")
-    for sentence in (*sheet.warnings, *reader.warnings(path.name)):
-        print_warning(sentence)
-    if problems:
-        lines = [f"{path}: {count(len(problems), sheet.unit)} cannot be scored:"]
-        lines += problems[:_MOST_LISTED]
-        if len(problems) > _MOST_LISTED:
-            lines.append(f"  and {len(problems) - _MOST_LISTED:,} more")
-        raise CvqaError("\n".join(lines))
-    if not items:
-        raise CvqaError(f"{path} holds no answers.")
-    return items
-
-
-def _own(header: list[str]) -> dict[str, Column]:
-    """The columns that only scoring reads."""
-    keys = {field: [key for key in header if plain(key) == plain(field)] for field in _OWN_FIELDS}
-    return {field: Column(found) for field, found in keys.items() if found}

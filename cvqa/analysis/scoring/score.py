@@ -1,17 +1,20 @@
 """Score a result file from any model. Accuracies are in percent, like the official ones."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from cvqa.analysis.scoring.files import Annotation, Result, read_annotations, read_results
+from cvqa.analysis.scoring.files import Result, read_files
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.parsing.records import quote
-from cvqa.metrics.accuracy import Rule, match_key, vqa_score
+from cvqa.data.tasks.labels import task_id
 from cvqa.metrics.calibration import brier_score, ece_if_calibrated, expected_calibration_error
+from cvqa.metrics.params import RuleChoice
 from cvqa.metrics.per_type import mean_per_type
+from cvqa.metrics.rules import ScoringRule, choose_rule, look_like_alternatives
 
 _CALIBRATION = {
     "ece": ("ECE", expected_calibration_error),
@@ -29,14 +32,18 @@ _BREAKDOWNS = {
 def score_files(
     results_path: Path,
     annotations_path: Path,
-    rule: Rule = "official",
+    choice: RuleChoice = "auto",
     *,
     subset: bool = False,
     per_question: bool = False,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> dict[str, Any]:
     """The report of `cvqa score`. Unless `subset`, every annotated question needs an answer."""
-    annotations = read_annotations(annotations_path)
-    results = read_results(results_path, annotations)
+    results, annotations = read_files(
+        results_path, annotations_path, columns or {}, encoding, separator
+    )
     unanswered = [key for key in annotations if key not in results]
     if unanswered and not subset:
         raise CvqaError(
@@ -45,20 +52,28 @@ def score_files(
             "Pass --subset to score only those that it answers."
         )
     asked = {key: annotation for key, annotation in annotations.items() if key in results}
-    scores = [vqa_score(results[key].answer, asked[key].references, rule) for key in asked]
+    rule = _rule(choice, annotations_path, [row.references for row in annotations.values()])
+    scores = [rule.score(results[key].answer, asked[key].references) for key in asked]
 
     report: dict[str, Any] = {
         "accuracy": _percent(fmean(scores)),
         "questions": len(scores),
         "unanswered": len(unanswered),
-        "rule": rule,
+        "rule": rule.name,
     }
     if confidence := _confidences(results_path, {key: results[key] for key in asked}):
         report |= {key: metric(confidence, scores) for key, (_, metric) in _CALIBRATION.items()}
-    report["per_answer_type"] = _by_type([row.answer_type for row in asked.values()], scores)
-    report["per_question_type"] = _by_type([row.question_type for row in asked.values()], scores)
-    if all(len(row.references) == 1 and row.question_type for row in asked.values()):
-        report["mean_per_type"] = _means_per_type(list(asked.values()), scores)
+    rows = list(asked.values())
+    types = _one_spelling([row.question_type for row in rows])
+    report["per_answer_type"] = _by_type(_one_spelling([row.answer_type for row in rows]), scores)
+    report["per_question_type"] = _by_type(types, scores)
+    if all(len(row.references) == 1 and row.question_type for row in rows):
+        means = mean_per_type(
+            list(map(str, types)), [rule.key(row.references[0]) for row in rows], scores
+        )
+        report["mean_per_type"] = {
+            name: _percent(value) for name, value in means.items() if isinstance(value, float)
+        }
     if per_question:
         report["per_question"] = dict(zip(asked, map(_percent, scores), strict=True))
     return report
@@ -83,6 +98,15 @@ def describe(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _rule(choice: RuleChoice, path: Path, questions: list[list[str]]) -> ScoringRule:
+    if choice == "auto" and look_like_alternatives(questions):
+        print_warning(
+            f"In {path.name}, several references count as votes, but none is ever repeated. If "
+            "any one of them is a right answer, pass --rule any, or for DocVQA --rule anls."
+        )
+    return choose_rule(choice, questions)
+
+
 def _confidences(path: Path, results: dict[str, Result]) -> list[float]:
     given = [result.confidence for result in results.values() if result.confidence is not None]
     if 0 < len(given) < len(results):
@@ -102,10 +126,13 @@ def _by_type(types: Sequence[str | None], scores: list[float]) -> dict[str, floa
     return {name: _percent(fmean(groups[name])) for name in sorted(groups)}
 
 
-def _means_per_type(annotations: list[Annotation], scores: list[float]) -> dict[str, float]:
-    types = [str(row.question_type) for row in annotations]
-    means = mean_per_type(types, [match_key(row.references[0]) for row in annotations], scores)
-    return {name: _percent(value) for name, value in means.items() if isinstance(value, float)}
+def _one_spelling(types: Sequence[str | None]) -> list[str | None]:
+    """Labels that a stream would take for one task all become the commonest of them."""
+    uses = Counter(filter(None, types))
+    commonest: dict[str, str] = {}
+    for label in sorted(uses, key=lambda label: (-uses[label], label)):
+        commonest.setdefault(task_id(label), label)
+    return [label and commonest[task_id(label)] for label in types]
 
 
 def _percent(fraction: float) -> float:

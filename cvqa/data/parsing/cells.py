@@ -121,13 +121,18 @@ class RowReader:
             )
         return found
 
-    def _unsplit(self, file: str, field: str, text: str, separator: str) -> str:
+    def splitting_advice(self, field: str, separator: str) -> str:
+        """How the user would have this field's cells split at `separator`, unless they are."""
         settings = {"columns.answers": self.columns[field].name} if field == "answer" else {}
         if separator != self.separator:
             settings["list_separator"] = separator
         advice = " and ".join(f"stream.{key} to {quote(value)}" for key, value in settings.items())
+        return advice and f"set {advice}"
+
+    def _unsplit(self, file: str, field: str, text: str, separator: str) -> str:
+        advice = self.splitting_advice(field, separator)
         return f"In {file}, {quote(text)} was read as one answer." + (
-            f" If it is several, set {advice}." if advice else ""
+            f" If it is several, {advice}." if advice else ""
         )
 
     def _listed(self, value: Any) -> list[Any] | None:
