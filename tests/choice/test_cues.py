@@ -155,7 +155,7 @@ def test_each_text_is_embedded_once_whatever_its_batch(tmp_path, monkeypatch):
     later = space()
     later.texts(["a", "red"])
     assert "_loaded" not in vars(later)
-    [shard] = tmp_path.glob("joint/*/texts/*")
+    [shard] = tmp_path.glob("joint/**/texts/*")
     shard.write_bytes(shard.read_bytes()[:50])
     assert (space().texts(["red"])["red"] == alone).all()
 
