@@ -2,71 +2,25 @@
 
 import io
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
 
-from cvqa.core.hashing import file_digest
 from cvqa.data.scenes.generate import write_scenes
 from cvqa.data.scenes.params import ScenesParams
 from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.storage import layout
+from tests.pipeline.support import Project
 
 pytestmark = pytest.mark.xdist_group("dvc")
 
 TASKS = ["exist", "color", "count"]
 ROUTERS = {f"router@{task}" for task in TASKS}
 AFTER_ROUTERS = {"calibrate", "evaluate", "model", "studies", "compare", "report"}
-
-
-class Project:
-    def __init__(self, root, store):
-        self.root, self.store, self.output = root, store, ""
-
-    def run(self, *command):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        env = {**os.environ, "PATH": path, "CVQA_CACHE": str(self.store), "HF_HUB_OFFLINE": "1"}
-        env |= {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}
-        env |= {f"GIT_{who}_EMAIL": "test@localhost" for who in ("AUTHOR", "COMMITTER")}
-        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
-        self.output = done.stdout + done.stderr
-        assert done.returncode == 0, self.output
-
-    def repro(self, *targets):
-        """The stages that ran, apart from the check that always does."""
-        self.run("dvc", "repro", "--no-run-cache", *targets)
-        return set(re.findall(r"Running stage '(.+)':", self.output)) - {"inputs"}
-
-    def set(self, *settings):
-        update_params(self.root / "params.yaml", resolve([], list(settings)))
-
-    def hashes(self, *patterns):
-        found = [path for pattern in patterns for path in self.root.glob(pattern)]
-        files = [path for path in found if path.is_file() and path.name != ".gitignore"]
-        assert files
-        return {str(path.relative_to(self.root)): file_digest(path) for path in files}
-
-    def edit_rows(self, change):
-        table = self.root / "scenes/questions.jsonl"
-        rows = [change(json.loads(line)) for line in table.read_text().splitlines()]
-        table.write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-    def copy(self, folder):
-        shutil.copytree(self.root, folder / "project", symlinks=True)
-        return Project(folder / "project", folder / "store")
-
-    @property
-    def loaded_a_model(self):
-        """A tiny model is written to the store when first loaded, and a copy's store is empty."""
-        return (self.store / "tiny").exists()
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +72,7 @@ def test_a_removed_task_leaves_no_trace(two_tasks, project):
     assert not any(stage.startswith("expert") for stage in project.repro("evaluate"))
     assert not project.loaded_a_model
     results = "reports/metrics.json", "reports/plots/*", "data/*.*", "data/tables/*/*"
+    results += "data/experts/*/*", "data/routers/*"
     assert project.hashes(*results) == two_tasks.hashes(*results)
 
 
@@ -148,6 +103,7 @@ def test_changing_one_tasks_rows_spares_the_other_experts(project):
         "router@color",
         "router@count",
     }
+    assert "color: train its expert, because its training or validation rows" in project.output
     assert "Computed 5 of 9 cells" in project.output
     assert project.hashes("data/routers/exist.*").items() < before.items()
 
@@ -169,7 +125,10 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
         return row | {"answers": [f"spoilt {len(row['question']) % 3}"]} if hidden else row
 
     project.edit_rows(spoil)
-    assert "expert@exist" in project.repro("evaluate")
+    for folder in (layout.EXPERTS, layout.STASH):  # Or they would be kept, which proves nothing.
+        shutil.rmtree(project.root / folder)
+    project.repro("evaluate")
+    assert "exist: train its expert" in project.output
     assert project.hashes(*early) == before[0]
     assert project.hashes("data/routers/count.*") != before[1]
     after = json.loads((project.root / "data/calibration.json").read_text())["steps"]
@@ -195,6 +154,45 @@ def test_edited_code_reruns_the_stages_that_import_it(project):
     before = project.hashes("data/routers/count.*")
     assert project.repro("evaluate") == {*ROUTERS, "calibrate", "evaluate"}
     assert project.hashes("data/routers/count.*") != before
+
+
+def test_a_comment_a_moved_module_and_a_new_library_redo_no_costly_work(project):
+    code = project.root / "cvqa"
+    for name in ("core/progress.py", "experts/training.py", "backbones/blip.py"):
+        (code / name).write_text((code / name).read_text() + "\n# A comment.\n")
+    (code / "core/hashing.py").rename(code / "core/digests.py")
+    for path in (*code.rglob("*.py"), *project.root.glob("stages/**/*.py")):
+        path.write_text(path.read_text().replace("core.hashing", "core.digests"))
+    for library in ("transformers", "torch", "numpy"):  # `python -m` finds these first.
+        release = f"{version(library).partition('+')[0]}.post1"
+        (folder := project.root / f"{library}-{release}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {library}\nVersion: {release}\n")
+    assert project.repro("tables") == {"stream"}
+    assert ".post1" in (project.root / "data/inputs/router.json").read_text()
+    assert not project.loaded_a_model
+
+
+def test_retrain_reruns_that_expert_alone_and_says_why(project):
+    project.run("cvqa", "retrain", "color")
+    ran = project.repro("tables")
+    assert {stage for stage in ran if "@" in stage} == {"expert@color"}
+    assert "color: train its expert, because `cvqa retrain` asked for it" in project.output
+    assert project.loaded_a_model
+
+
+@pytest.mark.slow
+def test_a_clone_is_up_to_date_after_a_task_was_removed(project, tmp_path):
+    project.set("stream.tasks=[exist, color]")
+    project.repro()
+    project.run("dvc", "remote", "add", "--default", "backup", str(tmp_path / "remote"))
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "Remove a task")
+    project.run("dvc", "push")
+    project.run("git", "clone", ".", str(tmp_path / "clone"))
+    clone = Project(tmp_path / "clone", project.store)
+    clone.run("dvc", "pull")
+    clone.run("dvc", "status", "--json")
+    assert json.loads(clone.output) == {"inputs": ["always changed"]}
 
 
 def test_baselines_are_cached_one_by_one_and_continue_when_a_task_is_added(two_tasks, tmp_path):

@@ -1,10 +1,13 @@
+import shutil
 import subprocess
+import sys
 
 import pytest
 
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.create import create_project, update_project
-from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.params_file import update_params, updated_params
 from cvqa.pipeline.project.pipelines import PIPELINES
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.sections import read_yaml
@@ -53,3 +56,23 @@ def test_an_upgrade_adds_keys_and_keeps_what_the_user_wrote(project):
     params = read_yaml(project / "params.yaml")
     assert (params["router"]["buffer"], params["aggregate"]["top_k"]) == (500, 3)
     assert "entropy: 0.3  # mine" in (project / "params.yaml").read_text()
+
+
+def test_an_emptied_block_takes_its_defaults_and_an_upgrade_fills_it(project):
+    path = project / "params.yaml"
+    path.write_text("stream:\n  columns:\nstudies:\n# Which experts to ask\nrouter:\nretrain:\n")
+    assert updated_params(path, {}) == Params()
+    update_project(project, {}, upgrade=True)
+    assert updated_params(path, {}) == Params()
+    assert read_yaml(path)["router"]["buffer"] == 500
+    with pytest.raises(CvqaError, match="studies: it must hold `key: value` pairs, not 'all'"):
+        updated_params(path, {"studies": "all"})
+
+
+def test_a_task_reaches_its_stage_under_any_shell(smoke_project, tmp_path):
+    assert "'" not in read_yaml(PIPELINES["continual"])["stages"]["expert"]["do"]["cmd"]
+    # What cmd.exe makes of a dvc.yaml of format 1.
+    command = [sys.executable, "-m", "cvqa.stage", "expert", "'color'"]
+    copy = shutil.copytree(smoke_project, tmp_path / "copy")
+    done = subprocess.run(command, cwd=copy, capture_output=True, text=True)
+    assert done.stdout == "color: keep its expert.\n"

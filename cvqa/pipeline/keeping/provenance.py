@@ -31,7 +31,7 @@ class Provenance(JsonFile):
     settings: dict[str, Any]
     request: str | None = None
     """When `cvqa retrain` asked for it."""
-    versions: dict[str, int] = kinds.EXPERTS.versions
+    versions: dict[str, int] = Field(default_factory=lambda: kinds.EXPERTS.versions)
     libraries: dict[str, str] = Field(default_factory=dict)
     files: str = ""
     """A hash of the expert's other files."""

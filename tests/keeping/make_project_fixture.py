@@ -1,6 +1,6 @@
 """Write format_N.tar.xz, a tiny trained project that every later cvqa must keep whole.
 
-From the repository's root: `python -m tests.project.make_project_fixture CHECKOUT`, where CHECKOUT
+From the repository's root: `python -m tests.keeping.make_project_fixture CHECKOUT`, where CHECKOUT
 holds the release that is to train it. Once a format has been released its file is never made again.
 
 The project has learned `exist` and `color`. `exist` is retired and its sources are gone, and the

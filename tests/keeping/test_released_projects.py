@@ -1,0 +1,142 @@
+"""Projects that a release trained keep their experts, byte for byte."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import cvqa as package
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_stage
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive
+from cvqa.storage.files import FORMAT_VERSION
+from cvqa.storage.parquet import read_table
+from tests.keeping.support import cvqa, experts, run_experts, status
+from tests.pipeline.support import Project
+
+FORMATS = range(1, FORMAT_VERSION + 1)
+
+
+def change(*settings):
+    update_params(Path("params.yaml"), resolve([], list(settings)))
+
+
+def edit_color(edit):
+    path = Path("source/color/color.jsonl")
+    rows = [edit(json.loads(line)) for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize("released", FORMATS, indirect=True)
+@pytest.mark.parametrize("upgrade", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_appending_a_task_through_dvc_keeps_the_experts(released, tmp_path, upgrade):
+    project, before = Project(released, tmp_path / "store"), experts()
+    project.run("git", "init")
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "As released")
+    if upgrade:
+        project.run("cvqa", "upgrade")
+    project.set("stream.tasks=[exist, color, count]")
+    assert status()["train"] == ["count"]
+    project.repro(*([] if upgrade else ["tables"]))
+    assert before.items() < experts().items()
+    assert project.output.count("train its expert") == 1
+
+    shutil.rmtree(layout.STASH)  # As in a clone: the new dvc.lock alone must vouch for them.
+    assert status()["train"] == []
+    if upgrade:
+        model = package.load(layout.MODEL, device="cpu")
+        assert model.ask(next(released.glob("source/count/images/*")), "how many?").confidence > 0
+
+
+@pytest.mark.parametrize("released", FORMATS, indirect=True)
+def test_the_kept_experts_answer_as_they_did(released):
+    def cell():
+        return read_table(layout.cell_file("color", "color"), ["id", "top_answer", "top_score"])
+
+    before = cell()
+    run_experts()
+    run_stage("tables")
+    agreeing = sum(row in before.to_pylist() for row in cell().to_pylist())
+    assert agreeing >= 0.95 * len(before)  # Another processor may decide a close race otherwise.
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("expert.rank=4", "expert.rank changed from 8 to 4"),
+        ("stream.scoring={color: exact}", "stream.scoring changed from official to exact"),
+        ("stream.scoring={color: official}", None),
+    ],
+)
+def test_an_edit_made_before_the_upgrade_is_seen(released, setting, reason):
+    change(setting)
+    assert status()["tasks"]["color"]["reasons"] == ([reason] if reason else [])
+
+
+def test_changed_rows_retrain_but_changed_test_rows_do_not(released):
+    rows = read_table(layout.task_file("color")).to_pylist()
+    tested = {row["image_name"] for row in rows if row["split"] == "test"}
+    edit_color(
+        lambda row: row | {"answers": ["teal"] * 10} if Path(row["image"]).name in tested else row
+    )
+    assert status()["train"] == []
+    edit_color(lambda row: row | {"answers": ["teal"] * 10})
+    assert status()["train"] == ["color"]
+
+
+def test_experts_are_kept_when_the_lock_file_is_lost(released):
+    before = experts()
+    layout.LOCK.unlink()
+    run_experts()
+    assert experts() == before
+
+
+def test_a_damaged_expert_is_not_adopted(released):
+    (layout.EXPERTS / "color/head.safetensors").write_bytes(b"damaged")
+    with pytest.raises(CvqaError, match=r"color differs from what dvc\.lock records"):
+        run_stage("inputs")
+
+
+def test_retrain_renews_a_live_expert_under_the_old_pipeline(released):
+    before = experts()
+    with pytest.raises(CvqaError, match="exist is retired"):
+        cvqa("retrain", "exist")
+    run_stage("inputs")
+    dependency = (layout.INPUTS / "expert.json").read_bytes()
+    cvqa("retrain", "--all")
+    run_experts()
+    assert (layout.INPUTS / "expert.json").read_bytes() != dependency
+    assert [experts()[task] == before[task] for task in ("exist", "color")] == [True, False]
+    assert status()["tasks"]["color"] == {"action": "keep", "reasons": [], "notices": []}
+
+
+def test_the_data_can_move_after_a_retired_task_has_lost_its_file(released):
+    Path("source").rename("elsewhere")
+    change(f"stream.data={[f'elsewhere/{t}/{t}.jsonl' for t in ('exist', 'color', 'count')]}")
+    assert status()["train"] == []
+    shutil.rmtree("elsewhere/count")
+    with pytest.raises(CvqaError, match=r"count\.jsonl is missing or empty, and did not hold"):
+        status()
+
+
+def test_a_setting_that_this_release_lacks_is_named(released):
+    path = Archive("exist").record_file
+    path.write_text(path.read_text().replace('"router.anchor"', '"router.tether"'))
+    with pytest.raises(CvqaError, match=r"retired with the setting router\.tether"):
+        run_stage("inputs")
+
+
+def test_retired_states_that_the_layers_no_longer_fit_are_refused(released):
+    change("stream.tasks=[exist, color, count]")
+    run_experts()
+    states = load_file(path := Archive("exist").shard(0))
+    save_file(states | {"text": torch.randn_like(states["text"])}, path)
+    with pytest.raises(CvqaError, match="do not give the features that were kept with them"):
+        run_stage("tables")
