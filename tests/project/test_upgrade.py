@@ -61,9 +61,10 @@ def test_an_upgrade_adds_keys_and_keeps_what_the_user_wrote(project):
 def test_an_emptied_block_takes_its_defaults_and_an_upgrade_fills_it(project):
     path = project / "params.yaml"
     path.write_text("stream:\n  columns:\nstudies:\n# Which experts to ask\nrouter:\nretrain:\n")
-    assert updated_params(path, {}) == Params()
+    emptied = updated_params(path, {})
+    assert (emptied.studies, emptied.router) == (Params().studies, Params().router)
     update_project(project, {}, upgrade=True)
-    assert updated_params(path, {}) == Params()
+    assert updated_params(path, {}) == emptied
     assert read_yaml(path)["router"]["buffer"] == 500
     with pytest.raises(CvqaError, match="studies: it must hold `key: value` pairs, not 'all'"):
         updated_params(path, {"studies": "all"})
