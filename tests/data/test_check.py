@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from cvqa.cli.check import check
 from cvqa.core.errors import CvqaError
-from cvqa.data.tasks.discover import find_tasks
+from cvqa.data.survey import find_tasks
 from cvqa.storage.files import read_record
 from tests.data.samples import build, params, table, write, write_table
 

@@ -7,8 +7,8 @@ import pytest
 
 from cvqa.data.image_files.id_map import read_categories
 from cvqa.data.parsing.questions import read_questions
+from cvqa.data.survey import find_tasks
 from cvqa.data.tasks import published
-from cvqa.data.tasks.discover import find_tasks
 from cvqa.pipeline.project.presets import resolve
 from tests.data.samples import params, read, sizes
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from cvqa.core.errors import CvqaError
 from cvqa.data.dataset import load_dataset
 from cvqa.data.params import StreamParams
-from cvqa.data.tasks.discover import find_tasks
+from cvqa.data.survey import find_tasks
 from cvqa.data.tasks.labels import SAFE_ID, task_id
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.sections import PARAMS_FILE, read_section

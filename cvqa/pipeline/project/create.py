@@ -10,7 +10,7 @@ from cvqa.choice.data_params import choice_source_paths
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.data.params import StreamParams, source_paths
-from cvqa.data.tasks.discover import find_tasks
+from cvqa.data.survey import find_tasks
 from cvqa.pipeline.project.own_data import copy_data, data_files
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params, updated_params, write_params
