@@ -1,11 +1,9 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
-import sys
-
-from cvqa.analysis.evaluation.label_changes import changed_since_commit
 from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
+from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.calibration import Calibrations
 from cvqa.routing.params import AggregateParams, RouterParams
@@ -36,10 +34,4 @@ def main() -> None:
         metrics["abstention"] = abstention(predictions)
     write_json(layout.METRICS, metrics)
     write_plots(layout.PLOTS, predictions, tasks)
-    # Only printed, since a stage's files must not depend on Git's history.
-    if changed := changed_since_commit(metrics, layout.METRICS):
-        print(
-            f"warning: test labels have changed since the last commit, in {', '.join(changed)}. "
-            "`dvc metrics diff` therefore compares scores on different questions or answers.",
-            file=sys.stderr,
-        )
+    warn_of_changed_labels(metrics, "tasks", layout.METRICS)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from cvqa.data.rows import label_digest
 from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.intervals import mean_interval
 from cvqa.storage.parquet import column_matrix
@@ -17,6 +18,7 @@ def summarize(predictions: pa.Table) -> dict[str, Any]:
     sets = {
         name: {
             **_measure(part),
+            "test_labels": label_digest(part, _right_options(part)),
             "groups": {key: _measure(rows) for key, rows in parts_by("group", part).items()},
             "categories": {key: _measure(rows) for key, rows in parts_by("category", part).items()},
         }
@@ -29,6 +31,11 @@ def summarize(predictions: pa.Table) -> dict[str, Any]:
         "truncated": sum(predictions["truncated"].to_pylist()),
         "sets": sets,
     }
+
+
+def _right_options(part: pa.Table) -> list[list[str]]:
+    pairs = zip(part["options"].to_pylist(), part["answer"].to_pylist(), strict=True)
+    return [[options[answer]] for options, answer in pairs]
 
 
 def parts_by(column: str, table: pa.Table) -> dict[str, pa.Table]:

@@ -64,7 +64,7 @@ class Corrections:
     def apply(self, *, among_options: bool = False) -> None:
         """Of two corrections to one row, the later wins."""
         latest: dict[int, Correction] = {}
-        overruled = {}
+        overruled: dict[str, None] = {}
         for correction in self._all:
             try:
                 _check_one_question(correction)

@@ -56,7 +56,8 @@ def find_repeats(tasks: Mapping[str, list[Record]], scoring: Scoring, log: Log) 
 
     @cache
     def rule(name: str) -> ScoringRule:
-        return choose_rule(task_choice(scoring, name), (row.answers for row in tasks[name]))
+        taught = (row.answers for row in tasks[name] if row.split != "test")
+        return choose_rule(task_choice(scoring, name), taught)
 
     repeated, contradictions = [], []
     # By name, so that the warnings do not depend on the order of the rows.

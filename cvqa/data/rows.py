@@ -1,10 +1,12 @@
 """What later stages need to know about a built stream."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cvqa.core.hashing import digest
 from cvqa.metrics.rules import ScoringRule, choose_rule, rule_named
 from cvqa.storage.parquet import read_notes, read_table
 
@@ -33,6 +35,14 @@ def read_rule(task_file: Path) -> ScoringRule:
 def rule_for_rows(rows: pa.Table) -> ScoringRule:
     """The rule that `auto` chooses for a task with these rows. Test rows have no say in it."""
     return choose_rule("auto", rows.filter(pc.field("split") != "test")["answers"].to_pylist())
+
+
+def label_digest(rows: pa.Table, references: Iterable[Sequence[str]]) -> str:
+    """The same for the same questions and references, in any order and under any ids."""
+    asked = rows["image"].to_pylist(), rows["question"].to_pylist()
+    labels = sorted(zip(*asked, map(sorted, references), strict=True))
+    # With a prefix, since DVC's tables would show a digest such as 12e4 as a number.
+    return f"sha256:{digest(labels)[:12]}"
 
 
 def read_image_paths(folder: Path) -> dict[str, Path]:

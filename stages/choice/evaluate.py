@@ -5,6 +5,7 @@ from cvqa.choice.examples import EmbeddedQuestions, Words, in_split
 from cvqa.choice.mixture import Trained
 from cvqa.choice.summary import summarize
 from cvqa.pipeline.jobs.options import open_choice_workbench
+from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.storage import layout
 from cvqa.storage.files import write_json
 from cvqa.storage.parquet import read_notes, read_table, write_table
@@ -24,4 +25,6 @@ def main() -> None:
         "best_epoch": trained.history["best_epoch"],
         "cues": {"author": cues["author"], **cues["counts"]},
     }
-    write_json(layout.CHOICE_METRICS, summarize(predictions) | training)
+    metrics = summarize(predictions) | training
+    write_json(layout.CHOICE_METRICS, metrics)
+    warn_of_changed_labels(metrics, "sets", layout.CHOICE_METRICS)

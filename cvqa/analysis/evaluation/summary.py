@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import entr
 
-from cvqa.analysis.evaluation.label_changes import label_digest
+from cvqa.data.rows import label_digest
 from cvqa.metrics import calibration, continual, selective
 from cvqa.metrics.per_type import mean_per_type
 from cvqa.metrics.rules import rule_named
@@ -73,7 +73,7 @@ def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, An
     earlier = by_step[:-1]
     return {
         "questions": len(part),
-        "test_labels": label_digest(part),
+        "test_labels": label_digest(part, part["answers"].to_pylist()),
         "accuracy": _mean(part, "score"),
         "forgetting": _percent(earlier.max() - by_step[-1]) if len(earlier) else None,
         "backward_transfer": _percent(by_step[-1] - earlier[0]) if len(earlier) else None,

@@ -1,6 +1,5 @@
 """Writing a table of cues with the source that the parameters name."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
@@ -20,7 +19,7 @@ from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import template_cues
 from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
 from cvqa.core.errors import CvqaError
-from cvqa.core.escaping import printable
+from cvqa.core.progress import print_warning
 from cvqa.storage.parquet import write_table
 
 
@@ -59,7 +58,7 @@ class CueTables:
                 f"{params.author} gave no usable cue for any training question. {advice}"
             )
         if explanation:
-            print(printable(f"warning: {path}: {explanation}"), file=sys.stderr)
+            print_warning(f"{path}: {explanation}")
         counts = {
             **written.counts,
             "refused_questions": outcomes["refused"],
@@ -74,7 +73,7 @@ class CueTables:
         elif params.source == "file":
             file = CueFile(Path(params.file or "").expanduser())
             if note := file.unmatched(self._requests):
-                print(printable(f"warning: {note}"), file=sys.stderr)
+                print_warning(note)
             yield file
         else:
             writer = (

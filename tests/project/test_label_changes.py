@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from cvqa.analysis.evaluation.label_changes import changed_since_commit, label_digest
+from cvqa.data.rows import label_digest
+from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.storage.files import write_json
 
 ROWS = [
@@ -13,7 +14,7 @@ ROWS = [
 
 
 def digest_of(rows):
-    return label_digest(pa.Table.from_pylist(rows))
+    return label_digest(pa.Table.from_pylist(rows), [row["answers"] for row in rows])
 
 
 def test_the_digest_follows_the_test_labels_and_nothing_else():
@@ -25,7 +26,7 @@ def test_the_digest_follows_the_test_labels_and_nothing_else():
     assert len({digest_of(rows) for rows in [ROWS, *others]}) == 6
 
 
-def test_only_tasks_committed_with_other_labels_have_changed(tmp_path, monkeypatch):
+def test_only_tasks_committed_with_other_labels_have_changed(tmp_path, monkeypatch, capsys):
     def git(*words):
         identity = ("-c", "user.name=Test", "-c", "user.email=test@example.org")
         subprocess.run(["git", *identity, *words], cwd=tmp_path, check=True, capture_output=True)
@@ -35,9 +36,11 @@ def test_only_tasks_committed_with_other_labels_have_changed(tmp_path, monkeypat
     file = Path("reports/metrics.json")
     now = {"tasks": {task: {"test_labels": "2"} for task in ("same", "edited", "older", "new")}}
     git("init")
-    assert changed_since_commit(now, file) == []
+    warn_of_changed_labels(now, "tasks", file)
+    assert not capsys.readouterr().err
     before = {"same": {"test_labels": "2"}, "edited": {"test_labels": "1"}, "older": {}}
     write_json(file, {"tasks": before})
     git("add", ".")
     git("commit", "--message", "Results")
-    assert changed_since_commit(now, file) == ["edited"]
+    warn_of_changed_labels(now, "tasks", file)
+    assert "since the last commit, in edited. " in capsys.readouterr().err
