@@ -16,7 +16,7 @@ from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.project.pipelines import PipelineName
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
+from cvqa.pipeline.project.sections import read_values
 from cvqa.report.params import ReportedParams, ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 
@@ -100,4 +100,4 @@ class Params(Section):
 
 
 def read_params() -> Params:
-    return validate(Params, read_yaml(PARAMS_FILE))
+    return validate(Params, read_values())

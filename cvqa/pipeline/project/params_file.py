@@ -12,7 +12,7 @@ from cvqa.core.section import validate
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.pipelines import blocks_used
 from cvqa.pipeline.project.presets import merge
-from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.project.sections import read_values, read_yaml
 from cvqa.storage.files import reading, write_text
 
 _HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
@@ -25,7 +25,7 @@ def write_params(path: Path, params: Params) -> None:
 
 
 def updated_params(path: Path, overlay: dict[str, Any]) -> Params:
-    values = read_yaml(path)
+    values = read_values(path)
     merge(values, overlay)
     return validate(Params, values)
 

@@ -20,15 +20,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
         values = YAML(typ="safe", pure=True).load(path) or {}
     if not isinstance(values, dict):
         raise CvqaError(f"{path} must hold `key: value` pairs.")
+    return values
+
+
+def read_values(path: Path = PARAMS_FILE) -> dict[str, Any]:
+    """The values of a params.yaml, in which an older file keeps its meaning."""
+    values = read_yaml(path)
     for name, older in _WHEN_ABSENT.items():
-        if path.name == PARAMS_FILE.name and isinstance(values.get(name), dict):
+        if isinstance(values.get(name), dict):
             values[name] = older | values[name]
     return values
 
 
 def read_section(name: str, block: type[Block]) -> Block:
     """One block of the project's params.yaml. Keys that it lacks take their defaults."""
-    return validate(block, read_yaml(PARAMS_FILE).get(name, {}), name)
+    return validate(block, read_values().get(name, {}), name)
 
 
 def read_tasks() -> list[str]:
