@@ -183,9 +183,9 @@ def test_empty_formatted_cells_cost_nothing(tmp_path, monkeypatch):
     rows = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
     path = workbook(tmp_path / "a.xlsx", rows, format_last_column)
     looked_at, value = [], excel._value
-    monkeypatch.setattr(excel, "_value", lambda cell: looked_at.append(cell) or value(cell))
+    monkeypatch.setattr(excel, "_value", lambda s, cell: looked_at.append(cell) or value(s, cell))
     assert content(read(path)) == EXPECTED
-    assert max(cell.column for cell in looked_at) == 4
+    assert max(cell["column"] for cell in looked_at) == 4
 
 
 def test_questions_on_two_sheets_are_ambiguous(tmp_path):

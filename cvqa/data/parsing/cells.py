@@ -53,7 +53,8 @@ class RowReader:
         return column.cell(row)
 
     def text(self, row: Cells, field: str) -> str | None:
-        return (field in self.columns and self._text(self.cell(row, field), field)) or None
+        column = self.columns.get(field)
+        return (column and self._text(column.cell(row), field)) or None
 
     def required(self, row: Cells, field: str) -> str:
         if text := self.text(row, field):
@@ -75,7 +76,7 @@ class RowReader:
         return name, data
 
     def answers(self, row: Cells) -> list[str]:
-        answers = self.texts(row, "answers")
+        answers = self.texts(row, "answers") if "answers" in self.columns else []
         if not any(answers):
             single = self.cell(row, "answer")
             # Text is one answer even in brackets, as ChartQA's [2031, 2034] is.
@@ -86,7 +87,7 @@ class RowReader:
         return answers
 
     def options(self, row: Cells) -> list[str]:
-        return self.texts(row, "options")
+        return self.texts(row, "options") if "options" in self.columns else []
 
     def texts(self, row: Cells, field: str) -> list[str]:
         value = self.cell(row, field)
@@ -172,11 +173,11 @@ class RowReader:
         if not (text.isascii() and text.isprintable()):
             if _UNPRINTABLE.search(text):
                 raise BadRow("not text", f"its {field} holds a broken character: {quote(text)}")
-            text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", text))
+            text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
             if field != "image":  # macOS puts a no-break space in the name of every screenshot.
-                text = re.sub("[\xa0\u202f]", " ", text).strip("\ufeff\u200b ")
+                text = text.replace("\xa0", " ").replace("\u202f", " ").strip("\ufeff\u200b ")
         if self.untyped:
-            if _RETYPED.fullmatch(text):
+            if ("." in text or "E" in text) and _RETYPED.fullmatch(text):
                 return f"{Decimal(text).normalize(_EXACT):f}"
             if text in _FORMULA_ERRORS:
                 raise BadRow("spreadsheet error", f"its {field} is the spreadsheet error {text}")

@@ -6,6 +6,7 @@ Each turn of the user becomes a question of its own, and the reply to it becomes
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from cvqa.data.parsing.cells import parse_list, without_marker
@@ -18,7 +19,9 @@ from cvqa.data.readers.sheet import Cells, Rows, Sheet
 OPENINGS = ("conversations", "conversation", "messages", "texts", "prompt")
 _REPLIES = ("completion", "chosen")
 _ASKERS, _ANSWERERS = ("human", "user"), ("gpt", "assistant", "model")
+_SPEAKER_KEYS = {"from", "role", *_ASKERS}
 _INLINE_IMAGE = re.compile(r"(?:Picture \d+: ?)?<img>([^<>]*)</img>")
+_role = lru_cache(maxsize=64)(plain)
 
 
 def conversation_key(sheet: Sheet) -> str | None:
@@ -97,8 +100,9 @@ def _messages(cell: Any) -> list[Any]:
         cell = [dict(zip(cell, said, strict=True)) for said in zip(*cell.values(), strict=False)]
     elif isinstance(cell, dict):
         cell = [cell]
-    speakers = {"from", "role", *_ASKERS}
-    sound = isinstance(cell, list) and all(isinstance(m, dict) and speakers & {*m} for m in cell)
+    sound = isinstance(cell, list) and all(
+        isinstance(message, dict) and not _SPEAKER_KEYS.isdisjoint(message) for message in cell
+    )
     return cell if sound else []
 
 
@@ -106,7 +110,7 @@ def _said(messages: list[Cells]) -> Iterator[tuple[str, Any]]:
     for message in messages:
         if role := message.get("role") or message.get("from"):
             content = message.get("content")
-            yield str(role).lower(), message.get("value") if content is None else content
+            yield _role(str(role)), message.get("value") if content is None else content
         else:  # A pair: {"user": ..., "assistant": ...}
             yield from ((who, message[who]) for who in _ASKERS + _ANSWERERS if who in message)
 
@@ -123,7 +127,7 @@ def _text(content: Any, images: list[Any]) -> Any:
         part = part if isinstance(part, dict) else {"text": part}
         if part.get("text") is not None:
             texts.append(str(part["text"]).strip())
-        elif str(part.get("type", "image")).startswith(("image", "input_image")):
+        elif str(part.get("type", "image")).lower().startswith(("image", "input_image")):
             image = next(filter(None, map(part.get, ("image", "image_url", "url", "path"))), None)
             images.append(image.get("url", image) if isinstance(image, dict) else image)
     return "\n".join(filter(None, texts))

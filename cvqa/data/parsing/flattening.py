@@ -107,9 +107,10 @@ def _with_own_ids(sheet: Sheet, columns: Columns, keyed: bool) -> Sheet:
     def name(number: int, row: Cells) -> None:
         row[key] = given = column.cell(row) if column else number
         if given not in (None, ""):
-            uses[str(given)] += 1
-            if uses[str(given)] > 1:
-                row[key] = f"{given}#{uses[str(given)]}"
+            first = str(given).strip().removesuffix(".0")
+            uses[first] += 1
+            if uses[first] > 1:
+                row[key] = f"{first}#{uses[first]}"
 
     return _changed(sheet, name, key)
 

@@ -12,6 +12,7 @@ from cvqa.data.readers.sheet import Cells, Rows, Sheet
 
 _QUESTION = re.compile(r"(?:q|question)0*(\d*)")
 _ANSWER = re.compile(r"(?:ans|answer|a(?=\d))0*(\d*)")
+_TYPED_OR_CHOSEN = ("choices", "number", "rating", "text")
 
 
 def is_full_export(header: list[str]) -> bool:
@@ -75,9 +76,11 @@ def _controls(annotation: Cells) -> Cells:
     """What was typed, chosen or counted. Boxes and spans answer no question."""
     cells: Cells = {}
     for result in [] if annotation.get("was_cancelled") else _records(annotation.get("result")):
-        kind, value = str(result.get("type")), result.get("value")
-        if kind in ("textarea", "choices", "number", "rating") and isinstance(value, dict):
-            given = value.get("text" if kind == "textarea" else kind)
+        value = result.get("value")
+        if not isinstance(value, dict) or value.keys() & {"labels", "x", "start"}:
+            continue
+        if kind := next((key for key in _TYPED_OR_CHOSEN if key in value), None):
+            given = value[kind]
             if isinstance(given, list) and (kind == "choices" or len(given) == 1):
                 given = ", ".join(map(str, given))  # Several ticked boxes make one answer.
             cells[str(result.get("from_name"))] = given

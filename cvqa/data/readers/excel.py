@@ -95,15 +95,18 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:
             timedelta_formats=book._timedelta_formats,
         )
         for number, cells in parser.parse():
-            if filled := [ReadOnlyCell(sheet, **c) for c in cells if c["value"] is not None]:
-                yield number, {cell.column - 1: _value(cell) for cell in filled}
+            if filled := [cell for cell in cells if cell["value"] is not None]:
+                yield number, {cell["column"] - 1: _value(sheet, cell) for cell in filled}
 
 
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if cell.data_type == "e":
+def _value(sheet: Any, parsed: dict[str, Any]) -> Any:
+    value = parsed["value"]
+    if parsed["data_type"] == "e":
         return BadRow("spreadsheet error", f"is the spreadsheet error {value}")
-    if type(value) not in (int, float, datetime.time) or cell.number_format in ("General", "@"):
+    if type(value) not in (int, float, datetime.time):
+        return value
+    cell = ReadOnlyCell(sheet, **parsed)
+    if cell.number_format in ("General", "@"):
         return value
     text = shown(value, cell.number_format)
     # Leading zeros and a percent sign also belong to an id, a label or an image's name.

@@ -142,4 +142,6 @@ def _filled(row: list[Any]) -> int:
 
 
 def _blank(row: list[Any]) -> bool:
+    if row and row[0] and str(row[0]).strip():  # Nearly every row, so it is worth a shortcut.
+        return False
     return all(cell is None or not str(cell).strip() for cell in row)
