@@ -92,12 +92,11 @@ def read_vocabulary(expert_folder: Path) -> Vocabulary:
         return Vocabulary.from_record(record)
 
 
-def merged_answers(expert_folder: Path, rows: pa.Table, rule: ScoringRule) -> list[list[str]]:
-    """The groups of training answers that a stored expert took for one, but `rule` tells apart.
+def merged_answers(vocabulary: Vocabulary, rows: pa.Table, rule: ScoringRule) -> list[list[str]]:
+    """The groups of training answers that an expert took for one, but `rule` tells apart.
 
     It gives the same spelling for a whole group, such as 5 and -5, until it is trained again.
     """
-    vocabulary = read_vocabulary(expert_folder)
     if vocabulary.rule.key is rule.key:
         return []
     training = pc.list_flatten(rows.filter(pc.field("split") == "train")["answers"]).to_pylist()

@@ -8,6 +8,7 @@ from cvqa.backbones.sources import TINY_MODELS
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
+from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive, retirement_notes
 from cvqa.storage.files import read_record
@@ -53,7 +54,7 @@ def _merging_experts(root: Path, tasks: list[str]) -> Iterator[str]:
     for task in tasks:
         rule = read_rule(path := root / layout.task_file(task))
         rows = read_table(path, ["answers", "split"])
-        if groups := merged_answers(root / layout.EXPERTS / task, rows, rule):
+        if groups := merged_answers(Tables(root).vocabulary(task), rows, rule):
             remedy = "" if retirement_notes(task, root) else f" Run `cvqa retrain {task}`."
             yield (
                 f"The expert for {task} cannot tell apart some answers that the {rule.name} rule "

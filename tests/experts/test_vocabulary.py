@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from cvqa.core.errors import CvqaError
 from cvqa.experts.vocabulary import UNUSED, Vocabulary, build_vocabulary, merged_answers
 from cvqa.metrics.rules import OFFICIAL, PLAIN, SCORING_RULES
-from cvqa.storage.files import write_record
 
 ANSWERS = st.sampled_from(
     ["2", "two", "Two", "none", "0", "t-shirt", "t shirt", "the dog", "dog", "A"]
@@ -61,13 +60,12 @@ def test_a_head_for_several_tasks_keeps_apart_what_any_of_them_does():
     assert both.shared_with(Vocabulary(["5"], OFFICIAL)) == [True, False, False]
 
 
-def test_a_stored_expert_is_asked_which_answers_it_merged(tmp_path):
+def test_a_stored_expert_is_asked_which_answers_it_merged():
     train = ["5", "5", "-5", "Five", "Yes", "yes", "C", "C++", "0", "none"]
     rows = pa.table(
         {"answers": [[answer] for answer in [*train, "+5"]], "split": ["train"] * 10 + ["test"]}
     )
-    write_record(tmp_path / "expert.json", {"answers": ["5", "yes", "0", "none"]})
-    assert merged_answers(tmp_path, rows, PLAIN) == [["5", "-5"]]
-    assert merged_answers(tmp_path, rows, OFFICIAL) == []
-    write_record(tmp_path / "expert.json", {"answers": ["5", "yes"], "scoring": "plain"})
-    assert merged_answers(tmp_path, rows, PLAIN) == []
+    old = Vocabulary.from_record({"answers": ["5", "yes", "0", "none"]})
+    assert merged_answers(old, rows, PLAIN) == [["5", "-5"]]
+    assert merged_answers(old, rows, OFFICIAL) == []
+    assert merged_answers(Vocabulary(["5", "yes"], PLAIN), rows, PLAIN) == []

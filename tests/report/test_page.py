@@ -22,7 +22,7 @@ from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.warnings import find_warnings
 from cvqa.storage import layout
-from cvqa.storage.files import read_record, write_json, write_record
+from cvqa.storage.files import copy, read_record, write_json, write_record
 from cvqa.storage.parquet import matrix_column, read_table, write_table
 
 MARKUP = "=<script>alert(1)</script> | {{ 7 * 7 }} \\input{x}"
@@ -205,7 +205,7 @@ def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):
     for task in tasks:
         for file in (layout.task_file, layout.features_file, layout.embeddings_file):
             shutil.copy(project / file("color"), project / file(task))
-        shutil.copytree(project / layout.EXPERTS / "color", project / layout.EXPERTS / task)
+        copy(project / layout.cell_file("color", "color"), project / layout.cell_file(task, task))
     update_params(project / "params.yaml", {"stream": {"tasks": tasks}, "report": {"examples": 0}})
     run_pipeline(project, "compare", "report")
 

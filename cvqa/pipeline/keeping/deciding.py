@@ -9,7 +9,7 @@ from typing import Literal
 from cvqa.backbones.sources import Source
 from cvqa.data.parsing.records import quote
 from cvqa.data.rows import read_rule
-from cvqa.experts.vocabulary import merged_answers
+from cvqa.experts.vocabulary import merged_answers, read_vocabulary
 from cvqa.pipeline.keeping.packing import packed_provenance, unpack
 from cvqa.pipeline.keeping.provenance import Provenance, wanted_expert
 from cvqa.pipeline.keeping.stash import in_workspace, stash, stashed
@@ -88,7 +88,7 @@ def _merged_answers(task: str, packed: Path | None, rows: Path) -> list[list[str
         folder = Path(scratch, task) if packed else layout.EXPERTS / task
         if packed:
             unpack(packed, folder)
-        return merged_answers(folder, read_table(rows), read_rule(rows))
+        return merged_answers(read_vocabulary(folder), read_table(rows), read_rule(rows))
 
 
 def _absence(task: str) -> str:
