@@ -77,7 +77,7 @@ def write_inputs():
 
 
 def summary(*arrays):
-    """The size, and three projections: a changed computation moves them, and rounding hardly does."""
+    """The size and three projections, which a changed computation moves and rounding hardly."""
     values = np.concatenate([np.asarray(array, np.float64).ravel() for array in arrays])
     values = np.nan_to_num(values, neginf=-20)
     directions = np.cos(np.outer([0.7, 1.9, 2.6], np.arange(len(values))))
