@@ -197,6 +197,19 @@ def test_a_table_stays_one_beside_a_conversation(tmp_path):
     assert rows_of(read(path, columns=second)) == EXPECTED[1:2]
 
 
+def test_a_conversation_may_be_named_as_the_question_column(tmp_path):
+    chat = CONVERSATIONS["trl completion"]("van.png", CHATS["van.png"])
+    path = save(tmp_path / "a.json", [chat])
+    assert rows_of(read(path, columns={"question": "prompt"})) == EXPECTED[:2]
+
+
+def test_settings_files_beside_conversations_are_passed_over(tmp_path):
+    save(tmp_path / "chats.json", [CONVERSATIONS["swift"](*chat) for chat in CHATS.items()])
+    write(tmp_path / "config.json", {"prompt": "Be brief.", "seed": 1})
+    write(tmp_path / "dataset_info.json", {"chats": {"file_name": "chats.json"}})
+    assert rows_of(read(tmp_path)) == EXPECTED
+
+
 def test_a_query_with_a_list_of_images(tmp_path):
     rows = [{"query": f"<image>{q}", "response": a[0], "images": [i]} for i, q, a in EXPECTED]
     assert rows_of(read(save(tmp_path / "a.jsonl", rows))) == EXPECTED

@@ -16,7 +16,7 @@ from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, quote
 from cvqa.data.readers.sheet import Cells, Rows, Sheet
 
 # A row's conversation is these columns end to end. TRL keeps the last reply apart.
-OPENINGS = ("conversations", "conversation", "messages", "texts", "prompt")
+_OPENINGS = ("conversations", "conversation", "messages", "texts", "prompt")
 _REPLIES = ("completion", "chosen")
 _ASKERS, _ANSWERERS = ("human", "user"), ("gpt", "assistant", "model")
 _SPEAKER_KEYS = {"from", "role", *_ASKERS}
@@ -24,9 +24,14 @@ _INLINE_IMAGE = re.compile(r"(?:Picture \d+: ?)?<img>([^<>]*)</img>")
 _role = lru_cache(maxsize=64)(plain)
 
 
+def names_conversation(header: list[str]) -> bool:
+    """Settings files have a `prompt` too, so it does not count alone."""
+    return any(name in _OPENINGS + _REPLIES and name != "prompt" for name in header)
+
+
 def conversation_key(sheet: Sheet) -> str | None:
     """The column that holds lists of messages, if there is one."""
-    keys = [key for name in OPENINGS for key in sheet.header if plain(key) == name]
+    keys = [key for name in _OPENINGS for key in sheet.header if plain(key) == name]
     rows = sheet.peek(20) if keys else []
     return next((key for key in keys if any(_messages(row.get(key)) for row in rows)), None)
 
@@ -35,11 +40,12 @@ def conversation_sheet(sheet: Sheet, key: str, columns: Columns) -> Sheet:
     image = find_column("image", columns.image, sheet.header)
     image_key = image.name if image and columns.image else "image"
     # A prompt for reinforcement learning has its answer in a column.
-    answer = find_column("answer", columns.answer or None, sheet.header)
-    answer = answer or find_column("answer", "solution", sheet.header)
+    names = [columns.answer] if columns.answer else [None, "answers", "solution"]
+    answer = next(filter(None, (find_column("answer", n, sheet.header) for n in names)), None)
     answer_key = answer.name if answer and columns.answer else "answer"
-    made = [image_key, "question", answer_key]
-    replaced = {plain(name) for name in (*made, key, "answers")}
+    question_key = key if plain(columns.question or "") == plain(key) else "question"
+    made = [image_key, question_key, answer_key]
+    replaced = {plain(name) for name in (*made, key, "answers")} - {plain(columns.answers or "")}
     kept = [name for name in sheet.header if plain(name) not in replaced]
 
     def rows() -> Rows:

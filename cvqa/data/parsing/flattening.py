@@ -10,7 +10,7 @@ from typing import Any
 from cvqa.data.parsing import forms
 from cvqa.data.parsing.cells import BASE64, parse_list, without_marker
 from cvqa.data.parsing.columns import find_column, header_score, plain
-from cvqa.data.parsing.conversations import OPENINGS, conversation_key, conversation_sheet
+from cvqa.data.parsing.conversations import conversation_key, conversation_sheet, names_conversation
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
 from cvqa.data.parsing.sources import IMAGE_SUFFIXES
@@ -38,7 +38,7 @@ def open_questions(
         grouped = (
             forms.is_full_export(header)
             or forms.has_numbered_questions(header)
-            or not {*OPENINGS}.isdisjoint(header)
+            or names_conversation(header)
         )
         return max(header_score(columns, header), also(header), 2 * grouped)
 

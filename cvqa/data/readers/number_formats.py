@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_LONGEST_CODE = 255  # as in Excel
 _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
@@ -47,7 +48,7 @@ def shown(value: float | datetime.time, code: str) -> str | None:
     """None for a format with conditions, an exponent, scaling or several groups of digits."""
     if isinstance(value, datetime.time):
         return _clock(value, code.lower())
-    patterns = _patterns(code)
+    patterns = _patterns(code) if len(code) <= _LONGEST_CODE else ()
     # A code has up to three parts for numbers: positive; negative; zero.
     part = 1 if value < 0 else 2 if value == 0 else 0
     own = part < len(patterns)
