@@ -89,6 +89,13 @@ def test_parquet(tmp_path):
     assert content(read(tmp_path / "rows.parquet")) == EXPECTED
 
 
+def test_short_floats_in_parquet_gain_no_digits(tmp_path):
+    answers = pa.array([0.1, -2.75, 3], pa.float32())
+    table = pa.Table.from_pylist(ROWS[:3]).set_column(2, "answer", answers)
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert [r.answers for r in read(tmp_path / "a.parquet").records] == [["0.1"], ["-2.75"], ["3"]]
+
+
 def workbook(path, rows, edit=lambda sheet: None):
     book = openpyxl.Workbook()
     book.active.append(["Notes come first"])

@@ -29,13 +29,22 @@ def parquet_sheet(path: Path) -> Sheet:
     def rows() -> Iterator[Cells]:
         with reading(path, pa.ArrowException, IndexError), pq.ParquetFile(path) as file:
             for batch in file.iter_batches(_BATCH_ROWS):
-                for row in batch.to_pylist():
+                for row in _widen_floats(batch).to_pylist():
                     for column, names in classes.items():
                         known = row[column] is not None and row[column] >= 0
                         row[column] = names[row[column]] if known else None
                     yield row
 
     return Sheet(path, schema.names, enumerate(rows(), 1))
+
+
+def _widen_floats(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """By way of text, or a 32-bit 0.1 would become the answer 0.100000001490116."""
+    for place, field in enumerate(batch.schema):
+        if pa.types.is_float32(field.type):
+            wide = batch.column(place).cast(pa.string()).cast(pa.float64())
+            batch = batch.set_column(place, field.name, wide)
+    return batch
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
