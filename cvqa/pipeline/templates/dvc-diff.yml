@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: python -m pip install 'dvc>=3.60,<4'
+      - run: python -m pip install 'dvc>=3.66,<4'
       - name: Write the summary
         shell: bash
         run: |
