@@ -18,7 +18,7 @@ _COSINE = WITHOUT_CUES | {"from_backbone": False, "learning_rate": 0.0, "epochs"
 
 
 @dataclass(frozen=True)
-class Variant:
+class MixtureVariant:
     changes: dict[str, Any] = field(default_factory=dict)
     """To the `mixture` block."""
     blind: bool = False
@@ -30,23 +30,22 @@ class Variant:
 class ChoicePlan:
     title: str
     caption: str
-    variants: dict[str, Variant]
+    variants: dict[str, MixtureVariant]
     with_untrained: bool = False
 
 
 def plan_studies(
     params: ChoiceStudyParams, mixture: MixtureParams, cues: CueParams
 ) -> dict[str, ChoicePlan]:
-    full, plain = {FULL: Variant()}, {PLAIN: Variant(WITHOUT_CUES)}
+    full, plain = {FULL: MixtureVariant()}, {PLAIN: MixtureVariant(WITHOUT_CUES)}
+    blind = MixtureVariant(WITHOUT_CUES, blind=True)
     plans = {
         "baselines": ChoicePlan(
             "Baselines",
             "The plain mixture is the same network trained without cues. The one with no image "
             "is that again, shown plain grey. The untrained rows rank options by their cosine with "
             "the backbone's feature, by their likelihood, and by that over their length.",
-            full
-            | plain
-            | {"No image": Variant(WITHOUT_CUES, blind=True), "Untrained cosine": Variant(_COSINE)},
+            full | plain | {"No image": blind, "Untrained cosine": MixtureVariant(_COSINE)},
             with_untrained=True,
         ),
         "ablations": ChoicePlan(
@@ -54,32 +53,32 @@ def plan_studies(
             "Each row drops one part of the method.",
             full
             | {
-                "Without the answer's direction": Variant({"answer_strength": 0.0}),
-                "Without option reweighting": Variant({"option_strength": 0.0}),
-                "Without uncertainty": Variant({"uncertainty": "none"}),
-                "Without the contrastive loss": Variant({"contrast": 0.0}),
-                "Without distillation": Variant({"distillation": 0.0}),
+                "Without the answer's direction": MixtureVariant({"answer_strength": 0.0}),
+                "Without option reweighting": MixtureVariant({"option_strength": 0.0}),
+                "Without uncertainty": MixtureVariant({"uncertainty": "none"}),
+                "Without the contrastive loss": MixtureVariant({"contrast": 0.0}),
+                "Without distillation": MixtureVariant({"distillation": 0.0}),
             }
             | plain,
         ),
         "prompt_only": ChoicePlan(
             "Cues at inference alone",
             "Prompt-only is the plain mixture, with each test option's cues added to its text.",
-            full | plain | {"Prompt-only": Variant(WITHOUT_CUES, cues_at_inference=True)},
+            full | plain | {"Prompt-only": MixtureVariant(WITHOUT_CUES, cues_at_inference=True)},
         ),
         "uncertainty": ChoicePlan(
             "Uncertainty",
             "What weights the main loss.",
             full
             | {
-                "Variance alone": Variant({"uncertainty": "variance"}),
-                "Without uncertainty": Variant({"uncertainty": "none"}),
+                "Variance alone": MixtureVariant({"uncertainty": "variance"}),
+                "Without uncertainty": MixtureVariant({"uncertainty": "none"}),
             },
         ),
         "prompts": ChoicePlan(
             "Prompts",
             "The same model wrote the cues of both rows.",
-            full | {f"{cues.other_prompt.capitalize()} prompt": Variant(other_prompt=True)},
+            full | {f"{cues.other_prompt.capitalize()} prompt": MixtureVariant(other_prompt=True)},
         ),
         "sweep": ChoicePlan(
             "Experts and K",
@@ -90,7 +89,10 @@ def plan_studies(
     return {name: plans[name] for name in params.chosen(cues.model_written)}
 
 
-def _sweep(params: ChoiceStudyParams, mixture: MixtureParams) -> dict[str, Variant]:
+def _sweep(params: ChoiceStudyParams, mixture: MixtureParams) -> dict[str, MixtureVariant]:
     sizes = [(experts, 1) for experts in params.experts]
     sizes += [(mixture.experts, active) for active in params.top_k if active <= mixture.experts]
-    return {f"{k} of {experts}": Variant({"experts": experts, "top_k": k}) for experts, k in sizes}
+    return {
+        f"{k} of {experts}": MixtureVariant({"experts": experts, "top_k": k})
+        for experts, k in sizes
+    }

@@ -12,7 +12,7 @@ from cvqa.backbones.workbench import Workbench
 from cvqa.choice.answering import predictions_table, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.params import MixtureParams
-from cvqa.choice.studies.plans import Variant
+from cvqa.choice.studies.plans import MixtureVariant
 from cvqa.choice.summary import similarity
 from cvqa.choice.training import Trainer
 from cvqa.core.hashing import digest, file_digest
@@ -21,7 +21,7 @@ from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import read_table
 
 
-class Runs:
+class MixtureRuns:
     """Of the project in the working directory."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Runs:
         self._trainers: dict[tuple[bool, Path], Trainer] = {}
         self._key = digest(code_key(__file__), self._bench.identity, list(map(file_digest, read)))
 
-    def predictions(self, variant: Variant, seed: int) -> pa.Table:
+    def predictions(self, variant: MixtureVariant, seed: int) -> pa.Table:
         params = self._params.model_copy(update={**variant.changes, "seed": seed})
         cues = layout.OTHER_PROMPT_CUES if variant.other_prompt else layout.TRAINING_CUES
         entry = kinds.CHOICE_STUDIES.entry(
@@ -50,7 +50,7 @@ class Runs:
         )
         return entry.table(lambda: self._run(variant, params, cues))
 
-    def _run(self, variant: Variant, params: MixtureParams, cues: Path) -> pa.Table:
+    def _run(self, variant: MixtureVariant, params: MixtureParams, cues: Path) -> pa.Table:
         features = self._blind_features() if variant.blind else read_table(layout.CHOICE_FEATURES)
         if (given := (variant.blind, cues)) not in self._trainers:
             self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)

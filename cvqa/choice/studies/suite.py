@@ -9,7 +9,7 @@ from cvqa.backbones.workbench import Workbench
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.studies.plans import ChoicePlan
 from cvqa.choice.studies.results import FULL, ChoiceResults, ChoiceRow, ChoiceStudy
-from cvqa.choice.studies.runs import Runs
+from cvqa.choice.studies.runs import MixtureRuns
 from cvqa.choice.summary import parts_by, routing
 from cvqa.core.progress import track
 from cvqa.metrics.bootstrap import Bootstrap, Samples, estimate, estimate_difference
@@ -25,7 +25,8 @@ def run_studies(
     bench: Workbench,
     blind_features: Callable[[], pa.Table],
 ) -> ChoiceResults:
-    runs, seeds = Runs(params, bench, blind_features), list(range(params.seed, params.seed + count))
+    runs = MixtureRuns(params, bench, blind_features)
+    seeds = list(range(params.seed, params.seed + count))
     studies = {}
     for name, plan in plans.items():
         found = {
