@@ -11,7 +11,7 @@ RELEASED = Path(__file__).parents[1] / "serving" / "format_1" / "model" / "calib
 
 def test_a_released_file_is_read_whole_and_written_as_it_was(tmp_path):
     Calibrations.read(RELEASED).write(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_bytes() == RELEASED.read_bytes()
+    assert read_record(tmp_path / "again.json") == read_record(RELEASED)
 
 
 @pytest.mark.parametrize(

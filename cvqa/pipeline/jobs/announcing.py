@@ -6,7 +6,7 @@ from random import Random
 from cvqa.backbones.params import FeatureParams
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.pipeline.jobs.estimate import (
-    Estimate,
+    Forecast,
     Rates,
     TaskSize,
     estimate_features,
@@ -46,7 +46,7 @@ def measure_rates(work: Work, workers: Workers, questions: Sequence[str], propos
     return rates
 
 
-def declare(estimate: Estimate, work: Work, workers: Workers, *remarks: str) -> None:
+def declare(estimate: Forecast, work: Work, workers: Workers, *remarks: str) -> None:
     print(estimate.describe(workers.count), *remarks, flush=True)
     if work.compute.check_disk:
         estimate.check_disk()

@@ -49,7 +49,7 @@ class TaskSize:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Forecast:
     seconds: float
     state_bytes: float
     """Of the trunk's states, which only the store holds."""
@@ -83,8 +83,8 @@ class Estimate:
                 )
 
 
-def estimate_features(rates: Rates, images: int, questions: int) -> Estimate:
-    return Estimate(
+def estimate_features(rates: Rates, images: int, questions: int) -> Forecast:
+    return Forecast(
         images * rates.image_seconds + questions * rates.question_seconds,
         images * rates.image_bytes + questions * rates.question_bytes,
         questions * rates.width * _FEATURE_BYTES_PER_WIDTH,
@@ -92,14 +92,14 @@ def estimate_features(rates: Rates, images: int, questions: int) -> Estimate:
 
 
 def estimate_stream(
-    features: Estimate,
+    features: Forecast,
     rates: Rates,
     sizes: Mapping[str, TaskSize],
     new: Collection[str],
     cells: Collection[tuple[str, str]],
     expert: ExpertParams,
     tables: TableParams,
-) -> Estimate:
+) -> Forecast:
     """`features`, then the `new` tasks' experts for all their epochs, and `cells`."""
     passes = sum(expert.epochs * _TRAINING_PASSES * sizes[name].train for name in new)
     cell_bytes = 0
@@ -110,4 +110,4 @@ def estimate_stream(
         passes += rows * bool(expert.epochs)
         cell_bytes += rows * _CELL_ROW_BYTES + size.held_out * logit_bytes
     seconds = features.seconds + passes * rates.top_seconds
-    return Estimate(seconds, features.state_bytes, features.table_bytes + cell_bytes)
+    return Forecast(seconds, features.state_bytes, features.table_bytes + cell_bytes)
