@@ -77,3 +77,33 @@ def test_a_wrong_setting_is_refused(tmp_path, encoding, cause):
     path = write(tmp_path / "a.csv", (HEADER + "a.png,Where?,café,t\n").encode("cp1252"))
     with pytest.raises(CvqaError, match=cause):
         read(path, encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("title", ["Ñ" * 30, "\N{MINUS SIGN}5" * 11, "画像一覧 \x1b[0m"])
+def test_an_odd_opening_does_not_change_the_encoding(tmp_path, title, encoding):
+    text = f"{title}\n{HEADER}a.png,What?,naïve,t\n"
+    assert read_text(write(tmp_path / "a.csv", text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    ("opening", "encoding"), [("café", "utf-8"), ("\N{MINUS SIGN}5", "utf-8"), ("x", "utf-8-sig")]
+)
+def test_a_file_that_is_partly_utf8_is_refused(tmp_path, opening, encoding):
+    first = f"{HEADER}a.png,What?,{opening},t\n".encode(encoding)
+    path = write(tmp_path / "a.csv", first + "b.png,Where?,café,t\n".encode("cp1252"))
+    with pytest.raises(CvqaError, match=r"line 3: the text is not utf-8.*stream.encoding"):
+        read_text(path)
+
+
+@pytest.mark.parametrize("name", ["a", "ab"])  # An even number of bytes can pass for UTF-16.
+def test_shift_jis_is_not_taken_for_utf16(tmp_path, name):
+    path = write(tmp_path / "a.csv", f"{HEADER}{name}.png,これ、何色,赤,t\n".encode("cp932"))
+    with pytest.raises(CvqaError, match=r"stream\.encoding"):
+        read_text(path)
+    assert read(path, encoding="cp932").records[0].answers == ["赤"]
+
+
+def test_windows_1252_that_the_detector_files_under_utf16(tmp_path):
+    text = "0.jpg,é what?,ÿ\n"
+    assert read_text(write(tmp_path / "a.csv", text.encode("cp1252"))) == text

@@ -1,6 +1,7 @@
 """The text of a file, gzipped or not, in the encodings that people's tools write."""
 
 import gzip
+import math
 import re
 import zlib
 from collections.abc import Callable
@@ -15,12 +16,14 @@ from cvqa.data.parsing.records import quote
 from cvqa.storage.files import reading
 
 # The candidates, lower first. Left to itself, the detector takes a short table with one accent
-# for Chinese or Baltic text. It ranks the two byte orders of unmarked UTF-16.
+# for Chinese or Baltic text.
 _PREFERENCE = {
     **dict.fromkeys(("ascii", "utf_8", "utf_16", "utf_32"), 0),
     "cp1252": 1,
     **dict.fromkeys(("utf_16_le", "utf_16_be"), 2),
 }
+# UTF-8's accents, signs and byte-order mark in a file that is only partly UTF-8.
+_GARBLED = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|\xef\xbb\xbf")
 _ADVICE = "save it as UTF-8, or name its encoding in stream.encoding (or --encoding)"
 
 
@@ -29,26 +32,42 @@ def read_text(
 ) -> str:
     """A byte-order mark outranks `encoding`, which is one setting for all of a project's files."""
     data = _read_bytes(path)
-    # Tables are full of punctuation, so only an opening that is plainly not text is ruled out.
+    # The detector's threshold is for prose, and would rule out tables that are full of signs.
     matches = charset_normalizer.from_bytes(
         data,
         steps=1,
         chunk_size=64,
-        threshold=2,
+        threshold=math.inf,
         cp_isolation=list(_PREFERENCE),
         preemptive_behaviour=False,
     )
-    match = min(matches, key=lambda found: _PREFERENCE[found.encoding], default=None)
+    # It can mistake the readings as Windows-1252 and UTF-16 for one text, and nest them.
+    readings = [each for found in matches for each in (found, *found.submatch)]
+    match = min(
+        filter(_ascii_share, readings),
+        key=lambda found: (_PREFERENCE[found.encoding], -_ascii_share(found)),
+        default=None,
+    )
     if encoding and not (match and match.bom):
         text = _decode_as_stated(path, data, encoding)
     elif match is None:
         raise CvqaError(f"{path} is not a text, xlsx or Parquet file. If it is text, {_ADVICE}.")
+    elif match.encoding == "cp1252" and _GARBLED.search(data):
+        text = _decode_as_stated(path, data, "utf-8")  # It names the first line that is not.
     else:
         text = str(match)
         if _PREFERENCE[match.encoding]:
             warn(_guess(path, match.encoding, text))
     # Files that were joined end to end have a byte-order mark each.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").replace("\r\ufeff", "\r")
+
+
+def _ascii_share(match: charset_normalizer.CharsetMatch) -> float:
+    """Of the opening. Every table has some, and one that is wrongly decoded has none, or NULs."""
+    opening = str(match)[:1024] or " "
+    if opening.count("\0") > len(opening) / 20:
+        return 0
+    return len(opening.encode("ascii", "ignore")) / len(opening)
 
 
 def _decode_as_stated(path: Path, data: bytes, encoding: str) -> str:
