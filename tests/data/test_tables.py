@@ -57,6 +57,7 @@ SAVED = {
     ).encode("utf-16-le"),
     "joined-reordered.csv": csv_text(ROWS[:5])
     + csv_text([{key.title(): row[key] for key in reversed(row)} for row in ROWS[5:]]),
+    "joined-mac.csv": CLEAN.replace("pics/5", f"\ufeff{HEADER}pics/5").replace("\n", "\r"),
     "joined.jsonl": LINES.replace("\n", "\n\ufeff"),
     "trailing-separator.csv": CLEAN.replace("\n", ",\n"),
     "windows-paths.csv": CLEAN.replace("pics/", "pics\\"),
@@ -141,6 +142,9 @@ SHOWN = [
     (4.5, r"#,##0.00\ [$€-407]", "4.50 €"),
     (4.5, "£0.00", "£4.50"),
     (-1200, "#,##0_);[Red](#,##0)", "(1,200)"),
+    (-5, "0.00;[Red]0.00", "-5.00"),
+    (-5, '"$"#,##0_);[Red]"$"#,##0', "-$5"),
+    (-0.05, "0%;[Red]0%", "-5%"),
     (1200, ACCOUNTING, "$1,200.00"),
     (3, "+0;-0;0", "+3"),
     (0, '"yes";;"no"', "no"),
@@ -402,6 +406,12 @@ def test_every_bad_row_is_listed_by_its_spreadsheet_number(tmp_path):
         *[(9, "unknown split"), (10, "no split"), (11, "too many cells"), (12, "too long")],
         (13, "spreadsheet error"),
     ]
+
+
+def test_a_row_whose_cells_are_also_column_names_is_no_header(tmp_path):
+    rows = "image,text,label,category\na.png,What is on it,label,text\nb,Which?,image,text\n"
+    records = read(write(tmp_path / "a.csv", rows)).records
+    assert [record.answers for record in records] == [["label"], ["image"]]
 
 
 def test_json_may_group_its_records_by_split(tmp_path):

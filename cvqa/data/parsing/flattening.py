@@ -13,9 +13,8 @@ from cvqa.data.parsing.columns import find_column, header_score, plain
 from cvqa.data.parsing.conversations import conversation_key, conversation_sheet, names_conversation
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
-from cvqa.data.parsing.sources import IMAGE_SUFFIXES
 from cvqa.data.readers.any_file import open_sheet
-from cvqa.data.readers.sheet import Cells, HeaderScore, NoHeader, Rows, Sheet
+from cvqa.data.readers.sheet import Cells, HeaderScore, NoHeader, Rows, Sheet, asks, names_image
 
 _ROWS_SAMPLED = 200
 
@@ -74,9 +73,7 @@ def _ungroup(sheet: Sheet, columns: Columns) -> Sheet:
 def _refuse_if_headerless(sheet: Sheet, columns: Columns) -> None:
     if any(find_column(field, None, sheet.header) for field in ("question", "answer", "answers")):
         return
-    asks = any(name.endswith("?") or len(name.split()) > 3 for name in sheet.header)
-    names_image = any(name.lower().endswith((*IMAGE_SUFFIXES - {""},)) for name in sheet.header)
-    if (asks and not columns.question) or names_image:
+    if (asks(sheet.header) and not columns.question) or names_image(sheet.header):
         raise NoHeader(
             f"{sheet.path} seems to have no header row, and needs one. It opens with "
             f"{', '.join(quote(name, 40) for name in sheet.header[:10])}. Add a first row that "

@@ -43,6 +43,10 @@ class _Pattern:
     after: str = ""
     percent: bool = False
 
+    @property
+    def marks(self) -> str:
+        return self.before + self.after
+
 
 def shown(value: float | datetime.time, code: str) -> str | None:
     """None for a format with conditions, an exponent, scaling or several groups of digits."""
@@ -55,9 +59,12 @@ def shown(value: float | datetime.time, code: str) -> str | None:
     number = abs(Decimal(f"{value:.15g}") if isinstance(value, float) else Decimal(value))
     if not patterns or None in patterns or not number.is_finite():
         return None
-    pattern = patterns[part if own else 0] or _Pattern()
+    positive = patterns[0] or _Pattern()
+    pattern = (own and patterns[part]) or positive
     digits = _digits(number * 100 if pattern.percent else number, pattern.digits)
-    minus = "-" if value < 0 and not own and re.search("[1-9]", digits) else ""
+    # Excel offers `0;[Red]0`, in which only the colour tells -5 from 5.
+    signed = own and not {*pattern.marks} <= {*positive.marks, " "}
+    minus = "-" if value < 0 and not signed and re.search("[1-9]", digits) else ""
     return minus + (pattern.before + digits + pattern.after).strip() or None
 
 

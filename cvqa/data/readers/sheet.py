@@ -8,6 +8,7 @@ from typing import Any
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.records import BadRow, name_rows, quote
+from cvqa.data.parsing.sources import IMAGE_SUFFIXES
 
 Cells = dict[Any, Any]
 Rows = Iterable[tuple[int, Cells | BadRow]]
@@ -121,7 +122,17 @@ def _opens_table(top: list[list[Any]], at: int, score: HeaderScore) -> bool:
 def _is_header(
     names: list[str], header: list[str], spellings: dict[str, str], score: HeaderScore
 ) -> bool:
-    return names == header or (len(spellings.keys() & names) >= 2 and score(names) >= 2)
+    alike = len(spellings.keys() & names) >= 2 and score(names) >= 2
+    new = [name for name in names if name not in spellings]
+    return names == header or (alike and not (names_image(new) or asks(new)))
+
+
+def names_image(cells: list[str]) -> bool:
+    return any(cell.lower().endswith((*IMAGE_SUFFIXES - {""},)) for cell in cells)
+
+
+def asks(cells: list[str]) -> bool:
+    return any(cell.endswith("?") or len(cell.split()) > 3 for cell in cells)
 
 
 def _too_many_cells(row: list[Any], named: int) -> BadRow:
