@@ -20,7 +20,14 @@ _NUMBERS = {
 }
 _TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 # Before a digit, a symbol or a lone letter, `A` is a name: `A 4`, `A +`, `A B`.
-_LEADING_ARTICLE = re.compile(r"^(?:the (?=\w)|an? (?=[^\W\d_]{2}|[^\W\d_]-\w))")
+# So it is in a blood group, a grade or a key, and `a third` is a fraction where `third` is a place.
+_AFTER_A = """positive negative pos neg plus minus major minor flat sharp
+    third fourth fifth sixth seventh eighth ninth tenth"""
+_LEADING_ARTICLE = re.compile(
+    rf"""^(?: the[ ](?=\w)
+        | an? (?!(?:[ ](?:{"|".join(_AFTER_A.split())}))+$) [ ](?=[^\W\d_]{{2}}|[^\W\d_]-\w))""",
+    re.VERBOSE,
+)
 _CLOSING_STOP = re.compile(r"(?<=[^.])\.$")
 _LETTER = r"[^\s\d!-/:-@\[-`{-~]"  # Wider than \w, which lacks the vowel signs of many scripts.
 # Spaces count only where they cut a token: `3, 5` is not `3,5`, but `50 %` is `50%`.
