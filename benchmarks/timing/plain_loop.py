@@ -12,7 +12,7 @@ from cvqa.metrics.accuracy import vqa_score
 from cvqa.pipeline.project.params import Params
 from cvqa.routing.calibration import fit_calibrator
 from cvqa.routing.examples import RouterExamples
-from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.routing.training import train_router
@@ -81,7 +81,7 @@ class PlainLoop:
         heads, top_k = self._experts.heads, self._params.aggregate.top_k
         pooled = AnswerSpace([head.vocabulary for head in heads]).pool(
             keep_top(router.weights(self._router_inputs(questions)), top_k),
-            lambda expert, rows: logits[expert][rows],
+            lambda expert, rows: probabilities_of(logits[expert][rows]),
             [[proposal.text for proposal in self._experts.proposals[q]] for q in questions],
         )
         answers = [best for [best] in pooled.answers]

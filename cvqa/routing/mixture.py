@@ -75,7 +75,7 @@ class Mixtures:
             for part, outcome in zip(parts, outcomes, strict=True):
                 if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
-                pooled = self._spaces[part.weights.shape[1] - 1].mix(
+                pooled = self._spaces[part.weights.shape[1] - 1].pool(
                     part.weights[span],
                     partial(_select, shares, rows),
                     [task.proposals[row] for row in rows.tolist()],

@@ -49,27 +49,15 @@ class AnswerSpace:
     def pool(
         self,
         weights: Floats,
-        logits: Callable[[int, Rows], Floats],
-        proposals: Sequence[Sequence[str]],
-        ranks: int = 1,
-    ) -> Pooled:
-        """p(a) = sum_t w_t softmax(logits_t)(a), with 0 where expert t lacks answer a (Eq. 8).
-
-        `weights` is (rows, experts). `logits(t, rows)` is asked only for rows that give expert t
-        weight; its columns are t's vocabulary, then any slots for the rows' `proposals`.
-        """
-        return self.mix(
-            weights, lambda t, rows: probabilities_of(logits(t, rows)), proposals, ranks
-        )
-
-    def mix(
-        self,
-        weights: Floats,
         shares: Callable[[int, Rows], Floats],
         proposals: Sequence[Sequence[str]],
         ranks: int = 1,
     ) -> Pooled:
-        """`pool`, for a caller that has taken the softmaxes already."""
+        """p(a) = sum_t w_t p_t(a), with 0 where expert t lacks answer a (Eq. 8).
+
+        `weights` is (rows, experts). `shares(t, rows)` gives p_t, and is asked only for rows that
+        give expert t weight; its columns are t's vocabulary, then any slots for their `proposals`.
+        """
         slots = np.array([self._place(row) for row in proposals], np.intp)
         width = len(self._index) + slots.shape[1]
         pooled, votes = np.zeros((len(weights), width)), []

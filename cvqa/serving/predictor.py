@@ -17,7 +17,7 @@ from cvqa.experts.heads import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.calibration import Calibrations
-from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import Answer, rank_alternatives
@@ -55,7 +55,8 @@ class Predictor:
         weights = keep_top(self._route(fused, questions), self._manifest.top_k)
         logits, proposals = self._consult(state, pending, weights)
         texts = [[proposal.text for proposal in row] for row in proposals]
-        pooled = self._space.pool(weights, lambda e, _: logits[e], texts, 1 + _ALTERNATIVES)
+        shares = {expert: probabilities_of(own) for expert, own in logits.items()}
+        pooled = self._space.pool(weights, lambda e, _: shares[e], texts, 1 + _ALTERNATIVES)
 
         calibration, best = self._steps[-1], pooled.probabilities[:, 0]
         confidences = calibration.calibrator.apply(best).tolist()

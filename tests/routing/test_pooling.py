@@ -9,14 +9,14 @@ from sklearn.linear_model import LogisticRegression
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import OFFICIAL, PLAIN
 from cvqa.routing.calibrator import Calibrator
-from cvqa.routing.pooling import AnswerSpace, keep_top
+from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 
 
 def pool(vocabularies, weights, probabilities, proposals, ranks, rules=(PLAIN,) * 3):
     with np.errstate(divide="ignore"):
-        logits = [np.log(np.array(rows)) for rows in probabilities]
+        shares = [probabilities_of(np.log(rows)) for rows in probabilities]
     space = AnswerSpace(list(map(Vocabulary, vocabularies, rules)))
-    return space.pool(np.array(weights), lambda t, rows: logits[t][rows], proposals, ranks)
+    return space.pool(np.array(weights), lambda t, rows: shares[t][rows], proposals, ranks)
 
 
 def test_top_k_renormalises():
@@ -57,7 +57,7 @@ def test_a_proposal_pools_with_the_same_answer_in_another_vocabulary():
 
 def test_an_expert_without_weight_is_never_asked():
     space = AnswerSpace([Vocabulary(["a1"], PLAIN), Vocabulary(["b1"], PLAIN)])
-    pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: np.zeros((1, 1))}[t], [[]])
+    pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: np.ones((1, 1))}[t], [[]])
     assert pooled.answers == [["b1"]]
 
 
