@@ -32,6 +32,11 @@ def model_card(
     caveats: Sequence[str],
 ) -> str:
     count, side = len(manifest.tasks), manifest.backbone.resolution
+    overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
+    by_task = [
+        [task, label, *_results(metrics["tasks"][task], "accuracy")]
+        for task, label in manifest.tasks.items()
+    ]
     limits = [
         *map(markdown_text, caveats),
         f"Images are squashed to {side} x {side} pixels, so small details and print are lost.",
@@ -49,8 +54,8 @@ def model_card(
         "## Results",
         "Accuracy on the test rows, in percent. ECE, the calibration error, runs from 0 to 1.",
         markdown_text(describe_rules(rules)),
-        _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [_overall(metrics)]),
-        _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], _tasks(manifest, metrics)),
+        _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [overall]),
+        _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], by_task),
         "## Abstention",
         _abstention(manifest, metrics),
         "## Limits",
@@ -60,23 +65,8 @@ def model_card(
 
 
 def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
-    rows = [
-        [
-            name,
-            f"{found['questions']:,}",
-            *(
-                _number(found[key])
-                for key in (
-                    "accuracy",
-                    "untrained_accuracy",
-                    "per_token_accuracy",
-                    "cosine_accuracy",
-                )
-            ),
-            _number(found["ece"], 3),
-        ]
-        for name, found in metrics["sets"].items()
-    ]
+    keys = "accuracy", "untrained_accuracy", "per_token_accuracy", "cosine_accuracy"
+    rows = [[name, *_results(found, *keys)] for name, found in metrics["sets"].items()]
     limits = [
         *map(markdown_text, caveats),
         "It assumes that exactly one option is correct, and never abstains. Its probabilities "
@@ -118,18 +108,13 @@ def _pretrained(manifest: AnyManifest) -> list[list[str]]:
     ]
 
 
-def _overall(metrics: Mapping[str, Any]) -> list[str]:
-    percents = (metrics[key] for key in ("micro_accuracy", "macro_accuracy", "forgetting"))
-    return [*map(_number, percents), _number(metrics["ece"], 3)]
+def _results(found: Mapping[str, Any], *percents: str) -> list[str]:
+    return [f"{found['questions']:,}", *_figures(found, *percents)]
 
 
-def _tasks(manifest: Manifest, metrics: Mapping[str, Any]) -> list[list[str]]:
-    rows = []
-    for task, label in manifest.tasks.items():
-        found = metrics["tasks"][task]
-        figures = f"{found['questions']:,}", _number(found["accuracy"]), _number(found["ece"], 3)
-        rows.append([task, label, *figures])
-    return rows
+def _figures(found: Mapping[str, Any], *percents: str) -> list[str]:
+    """The named percentages, then ECE."""
+    return [*(_number(found[key]) for key in percents), _number(found["ece"], 3)]
 
 
 def _abstention(manifest: Manifest, metrics: Mapping[str, Any]) -> str:
