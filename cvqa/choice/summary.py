@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cvqa.data.rows import label_digest
 from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
+from cvqa.metrics.columns import rounded
 from cvqa.metrics.intervals import mean_interval
 from cvqa.storage.parquet import column_matrix
 
@@ -27,7 +28,7 @@ def summarize(predictions: pa.Table) -> dict[str, Any]:
     pair = predictions["confidence"].to_numpy(), predictions["score"].to_numpy()
     return {
         **_measure(predictions),
-        "ece_if_calibrated": _rounded(ece_if_calibrated(*pair)),
+        "ece_if_calibrated": rounded(ece_if_calibrated(*pair)),
         "truncated": sum(predictions["truncated"].to_pylist()),
         "sets": sets,
     }
@@ -47,7 +48,7 @@ def routing(part: pa.Table) -> dict[str, float | None]:
     gates, chosen = column_matrix(part["gates"]), column_matrix(part["chosen"])
     pairs = zip(part["set"].to_pylist(), part["category"].to_pylist(), strict=True)
     return {
-        "sharpness": _rounded(sharpness(gates, chosen)),
+        "sharpness": rounded(sharpness(gates, chosen)),
         "routing_variance": round(routing_variance(gates, list(map("/".join, pairs))), 6),
     }
 
@@ -59,17 +60,15 @@ def _measure(part: pa.Table) -> dict[str, Any]:
 
     def interval(values: Any) -> dict[str, float | None] | None:
         found = mean_interval(100 * values, images)
-        return found and {"low": _rounded(found.low), "high": _rounded(found.high)}
+        return found and {"low": rounded(found.low), "high": rounded(found.high)}
 
     return {
-        "accuracy": _rounded(100 * score.mean()),
-        "untrained_accuracy": None if untrained is None else _rounded(100 * untrained.mean()),
-        "per_token_accuracy": None if untrained is None else _rounded(100 * per_token.mean()),
-        "cosine_accuracy": None if untrained is None else _rounded(100 * cosine.mean()),
-        "chance_accuracy": _rounded(
-            np.mean(100 / pc.list_value_length(part["options"]).to_numpy())
-        ),
-        "ece": _rounded(expected_calibration_error(part["confidence"].to_numpy(), score)),
+        "accuracy": rounded(100 * score.mean()),
+        "untrained_accuracy": None if untrained is None else rounded(100 * untrained.mean()),
+        "per_token_accuracy": None if untrained is None else rounded(100 * per_token.mean()),
+        "cosine_accuracy": None if untrained is None else rounded(100 * cosine.mean()),
+        "chance_accuracy": rounded(np.mean(100 / pc.list_value_length(part["options"]).to_numpy())),
+        "ece": rounded(expected_calibration_error(part["confidence"].to_numpy(), score)),
         "questions": len(part),
         "accuracy_interval": interval(score),
         "gain_interval": None if untrained is None else interval(score - untrained),
@@ -77,10 +76,6 @@ def _measure(part: pa.Table) -> dict[str, Any]:
         "cosine_gain_interval": None if untrained is None else interval(score - cosine),
         **routing(part),
     }
-
-
-def _rounded(value: Any) -> float | None:
-    return None if value is None else round(float(value), 4) + 0.0
 
 
 def selection(chosen: ArrayLike, experts: int) -> NDArray[np.bool_]:

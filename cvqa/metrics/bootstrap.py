@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from cvqa.metrics.columns import Floats, Indices
+from cvqa.metrics.columns import Floats, Indices, rounded
 
 Samples = Floats
 """(1 + resamples,), with NaN where the statistic is undefined."""
 
 RESAMPLES, SEED = 2000, 0
 _BLOCK = 256
-_DIGITS = 4
 
 
 class Estimate(BaseModel):
@@ -88,14 +87,10 @@ def estimate(runs: Sequence[Samples]) -> Estimate | None:
     if np.isnan(mean[0]):
         return None
     bounds = percentile_bounds(mean[1:])
-    low, high = map(_round, bounds) if bounds else (None, None)
-    return Estimate(value=_round(mean[0]), low=low, high=high, runs=[_round(r[0]) for r in runs])
+    low, high = map(rounded, bounds) if bounds else (None, None)
+    return Estimate(value=rounded(mean[0]), low=low, high=high, runs=[rounded(r[0]) for r in runs])
 
 
 def estimate_difference(a: Sequence[Samples], b: Sequence[Samples]) -> Estimate | None:
     """a - b, paired by run and by resample."""
     return estimate([first - second for first, second in zip(a, b, strict=True)])
-
-
-def _round(value: float) -> float:
-    return round(float(value), _DIGITS) + 0.0

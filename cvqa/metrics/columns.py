@@ -1,6 +1,7 @@
-"""Checks shared by the metrics: one value for each question, and values between 0 and 1."""
+"""What the metrics share: checks of their columns, and the rounding of reported figures."""
 
 from collections.abc import Sized
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,3 +41,10 @@ def confidence_and_score(confidence: ArrayLike, score: ArrayLike) -> tuple[Float
 def number_groups(labels: ArrayLike) -> Indices:
     """Each row's group, [N], numbered from 0 in the sorted order of the labels."""
     return np.unique(np.asarray(labels), return_inverse=True)[1]
+
+
+def rounded(value: Any) -> Any:
+    """A float, or every float in nested dicts, to four decimals and never as -0.0."""
+    if isinstance(value, dict):
+        return {key: rounded(inner) for key, inner in value.items()}
+    return round(float(value), 4) + 0.0 if isinstance(value, float | np.floating) else value

@@ -9,6 +9,7 @@ from scipy.special import entr
 
 from cvqa.data.rows import label_digest
 from cvqa.metrics import calibration, continual, selective
+from cvqa.metrics.columns import rounded
 from cvqa.metrics.per_type import mean_per_type
 from cvqa.metrics.rules import rule_named
 from cvqa.routing.tables import Floats
@@ -50,14 +51,14 @@ def summarize(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, Any]:
     metrics["tasks"] = {
         task: _task(parts[task], tasks, matrix[place:, place]) for place, task in enumerate(tasks)
     }
-    return _rounded(metrics | _published(predictions, parts))
+    return rounded(metrics | _published(predictions, parts))
 
 
 def abstention(predictions: pa.Table) -> dict[str, float | None]:
     """The coverage and risk that the chosen threshold reaches on these rows."""
     answered = ~_values(predictions, "abstained")
     risk = 1 - _values(predictions, "score")[answered].mean() if answered.any() else None
-    return _rounded({"coverage": _percent(answered.mean()), "risk": _percent(risk)})
+    return rounded({"coverage": _percent(answered.mean()), "risk": _percent(risk)})
 
 
 def effective_reliability(
@@ -66,7 +67,7 @@ def effective_reliability(
     """For each cost of a wrong answer, at the threshold that held-out rows chose for it."""
     pair = _values(predictions, "probability"), _values(predictions, "score")
     found = {c: selective.effective_reliability(*pair, t, float(c)) for c, t in thresholds.items()}
-    return _rounded(_percent(found))
+    return rounded(_percent(found))
 
 
 def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, Any]:
@@ -149,9 +150,3 @@ def _percent(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _percent(inner) for key, inner in value.items()}
     return None if value is None else 100 * float(value)
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(inner) for key, inner in value.items()}
-    return round(float(value), 4) + 0.0 if isinstance(value, float) else value
