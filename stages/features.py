@@ -1,7 +1,6 @@
 """Run the frozen models over each task, shard by shard, unless that has been done."""
 
-from cvqa.pipeline.jobs.feature_tables import write_embeddings, write_features
-from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork
+from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork, write_embeddings, write_features
 from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.pins import Pins
