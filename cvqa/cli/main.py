@@ -9,11 +9,9 @@ from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
 from cvqa.cli.experts import retrain, status
-from cvqa.cli.export import export
-from cvqa.cli.predict import predict
+from cvqa.cli.model import export, predict, serve
 from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score
-from cvqa.cli.serve import serve
 from cvqa.core.errors import CvqaError
 
 app = typer.Typer(

@@ -1,4 +1,4 @@
-"""`cvqa predict`."""
+"""`cvqa predict`, `cvqa serve` and `cvqa export`: the commands that take a saved model."""
 
 import json
 from collections.abc import Callable
@@ -119,3 +119,42 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
     typer.echo(json.dumps(counts, indent=2) if as_json else one_line(f"Wrote {output}: {summary}."))
     if problems:
         raise typer.Exit(1)
+
+
+def serve(
+    model: ModelArgument,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    max_upload: Annotated[int, typer.Option(min=1, help="The largest request, in MB.")] = 20,
+    max_queue: Annotated[int, typer.Option(min=1, help="Questions accepted at one time.")] = 64,
+    device: DeviceOption = "auto",
+    backbone: MovedOption = None,
+    question_encoder: MovedOption = None,
+) -> None:
+    """Serve a page and a JSON API. If CVQA_TOKEN is set, callers must present it."""
+    from cvqa.serving.server import run_server
+
+    load = partial(
+        cvqa.load, model, device=device, backbone=backbone, question_encoder=question_encoder
+    )
+    run_server(load, host, port, max_upload * 10**6, max_queue)
+
+
+def export(
+    model: ModelArgument,
+    out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    with_backbone: Annotated[
+        bool, typer.Option("--with-backbone", help="Include all pretrained weights.")
+    ] = False,
+    backbone: MovedOption = None,
+    question_encoder: MovedOption = None,
+) -> None:
+    """Check a model and copy it; with --with-backbone, so that it loads with no network."""
+    from cvqa.core.units import show_bytes
+    from cvqa.serving.saving import export_model
+
+    export_model(
+        model, out, with_backbone, {"backbone": backbone, "question_encoder": question_encoder}
+    )
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    typer.echo(f"Wrote {out} ({show_bytes(size)}).")
