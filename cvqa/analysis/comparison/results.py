@@ -19,7 +19,7 @@ class Spending(BaseModel):
     peak_bytes: int | None
 
 
-class BaselineRecord(Spending):
+class BaselineRecord(Spending, JsonFile):
     """A baseline's run.json."""
 
     method: str
