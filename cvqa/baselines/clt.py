@@ -1,5 +1,6 @@
 """CLT-VQA: replay, balanced prototypes, and features aligned to them by optimal transport."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,6 @@ from torch.nn.utils import parametrize
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.er import Er
-from cvqa.baselines.transport import sinkhorn
 from cvqa.experts.heads import BalancedHead
 
 
@@ -53,3 +53,22 @@ def alignment(features: Tensor, prototypes: Tensor, mass: Tensor, epsilon: float
     if not cost.numel():
         return cost.sum()
     return (sinkhorn(cost, mass[mass > 0] / mass.sum(), epsilon) * cost).sum()
+
+
+def sinkhorn(
+    cost: Tensor, columns: Tensor, epsilon: float, tolerance: float = 0.1, rounds: int = 200
+) -> Tensor:
+    """The plan, shaped as `cost`, from equal rows to `columns`, which sum to 1.
+
+    This is entropic optimal transport with the stopping rule of CLT-VQA's code, tested against POT.
+    It works on logarithms, so large costs do not underflow, and gradients flow through every
+    round. It stops once the row potentials have moved by less than `tolerance` * `epsilon` in all.
+    """
+    kernel, log_rows, log_columns = -cost / epsilon, -math.log(len(cost)), columns.log()
+    u, v = torch.zeros_like(cost[:, :1]), torch.zeros_like(cost[:1])
+    for _ in range(rounds):
+        before, u = u, log_rows - (kernel + v).logsumexp(1, keepdim=True)
+        v = log_columns - (kernel + u).logsumexp(0, keepdim=True)
+        if (u - before).abs().sum() < tolerance:
+            break
+    return (kernel + u + v).exp()

@@ -12,22 +12,25 @@ import torch
 
 from cvqa.backbones.cache import FeatureCache
 from cvqa.baselines import batch as batches
-from cvqa.baselines.answering import answer
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_notes, save_checkpoint
-from cvqa.baselines.method import Method, Step
+from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
 from cvqa.data.rows import read_rule
-from cvqa.experts.contents import task_digest
 from cvqa.experts.optimizing import add_lora, peak_bytes
-from cvqa.experts.task import Task
+from cvqa.experts.task import Task, task_digest
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import strictest
 from cvqa.storage import kinds
 from cvqa.storage.costs import Cost
 from cvqa.storage.parquet import matrix_column, read_table
+
+_ANSWERS = pa.schema(
+    [(name, pa.string()) for name in ("task", "id", "split", "answer")]
+    + [(name, pa.float64()) for name in ("probability", "score")]
+)
 
 
 class Run:
@@ -179,3 +182,17 @@ class Run:
 
     def _checkpoint(self, step: int) -> Path:
         return kinds.BASELINES.entry(self._keys[step]).path
+
+
+@torch.no_grad()
+def answer(method: Method, task: Task, split: str) -> pa.Table:
+    vocabulary, found = method.head.vocabulary, {}
+    for batch in batches.by_length(batches.examples([task], split), PASS_ROWS):
+        probabilities, columns = method.predict(batch).softmax(-1).max(-1)
+        scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
+        values = zip(probabilities.tolist(), scores.tolist(), strict=True)
+        for (_, row), column, pair in zip(batch, columns.tolist(), values, strict=True):
+            text = vocabulary.text(column, [proposal.text for proposal in task.proposals[row]])
+            found[row] = (task.name, task.ids[row], split, text, *pair)
+    rows = [dict(zip(_ANSWERS.names, found[row], strict=True)) for row in sorted(found)]
+    return pa.Table.from_pylist(rows, _ANSWERS)

@@ -1,19 +1,22 @@
 """One task as experts see it: its rows, their cached states and the backbone's proposals."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from cvqa.backbones.base import Proposal
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
-from cvqa.core.hashing import fraction
+from cvqa.core.hashing import digest, fraction
+from cvqa.data.rows import read_rule
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
-from cvqa.storage.parquet import column_matrix
+from cvqa.storage.parquet import column_matrix, content_digest, read_notes, read_table
 
 
 class Task:
@@ -63,3 +66,17 @@ class Task:
             earned = vocabulary.scores(self.references[row], proposed, self.rule)
             scores[position, list(earned)] = torch.tensor(list(earned.values()))
         return scores
+
+
+def task_digest(rows: Path, features: Path) -> str:
+    """What an expert or a baseline reads of a task, as a hash that no file format changes.
+
+    The features follow from the rows and the backbone, but rounding can reorder proposals.
+    """
+    proposals = pc.list_flatten(read_table(features, ["proposals"])["proposals"])
+    return digest(
+        content_digest(read_table(rows, ["id", "image", "question", "answers", "split"])),
+        content_digest(pa.table({"proposals": pc.struct_field(proposals, "text")})),
+        read_rule(rows).name,
+        read_notes(features)["revision"],
+    )

@@ -7,8 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from cvqa.baselines.clt import alignment
-from cvqa.baselines.transport import sinkhorn
+from cvqa.baselines.clt import alignment, sinkhorn
 from cvqa.experts.heads import BalancedHead
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN

@@ -6,11 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from cvqa.experts.cells import compute_cell
-from cvqa.experts.contents import task_digest
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
-from cvqa.experts.task import Task
+from cvqa.experts.task import Task, task_digest
 from cvqa.experts.vocabulary import read_vocabulary
 from cvqa.pipeline.jobs.work import Work, open_task
 from cvqa.pipeline.project.sections import read_section, read_tasks
