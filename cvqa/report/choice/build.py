@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
-
 from cvqa.choice.studies.results import PLAIN, ChoiceResults
-from cvqa.choice.summary import parts_by
 from cvqa.report import drawing
-from cvqa.report.choice import charts, tables
+from cvqa.report.choice.chapters import Found, chapters, gain
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
-from cvqa.report.parts import Chapter, Report, Verdict, tone_of
+from cvqa.report.parts import Report, Verdict, tone_of
 from cvqa.report.publishing import publish
 from cvqa.report.table import Number
 from cvqa.storage import layout
@@ -34,35 +31,15 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
             f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
             [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
             [*caveats(data, metrics, backbone), *data["warnings"], *left_out],
-            _chapters(metrics, predictions, results),
+            chapters(metrics, predictions, results),
         )
         publish(
             root, report, params.figure_formats, lambda name: name.startswith(("sets", "study"))
         )
 
 
-def _chapters(
-    metrics: tables.Found, predictions: pa.Table, results: ChoiceResults
-) -> list[Chapter]:
-    by_category = [tables.categories(name, found) for name, found in metrics["sets"].items()]
-    accuracy = [tables.sets(metrics), *(table for table in by_category if table.rows[1:])]
-    routes = [charts.experts_by_category(*pair) for pair in parts_by("set", predictions).items()]
-    studies = [
-        tables.study(name, study, key, len(results.seeds), metrics["cues"]["author"])
-        for key in metrics["sets"]
-        for name, study in results.studies.items()
-    ]
-    return [
-        Chapter("Accuracy", accuracy),
-        Chapter("Confidence", [charts.reliability(predictions)]),
-        Chapter("Routing", routes),
-        Chapter("Studies", studies),
-        Chapter("Cues", [tables.cues(metrics)]),
-    ]
-
-
-def _verdicts(name: str, found: tables.Found, results: ChoiceResults) -> Iterator[Verdict]:
-    leads = {key: lead for key in _RANKINGS if (lead := tables.gain(found, key))}
+def _verdicts(name: str, found: Found, results: ChoiceResults) -> Iterator[Verdict]:
+    leads = {key: lead for key in _RANKINGS if (lead := gain(found, key))}
     if leads:
         untrained = ", ".join(
             f"{found[f'{key}_accuracy']:.1f}% by {words}" for key, words in _RANKINGS.items()

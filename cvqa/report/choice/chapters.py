@@ -1,10 +1,17 @@
-"""The tables of a multiple-choice report."""
+"""The tables and figures of a multiple-choice report."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from cvqa.choice.studies.results import ChoiceRow, ChoiceStudy
+import pyarrow as pa
+
+from cvqa.choice.studies.results import ChoiceResults, ChoiceRow, ChoiceStudy
+from cvqa.choice.summary import parts_by, selection
+from cvqa.data.parsing.records import count
+from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
+from cvqa.report.parts import Chapter
 from cvqa.report.table import Cell, Number, Table, number, with_interval
+from cvqa.storage.parquet import column_matrix
 
 Found = Mapping[str, Any]
 """One level of reports/choice.json."""
@@ -32,6 +39,25 @@ _CUE_COUNTS = {
     "regenerated": "Questions whose correct option was asked for again",
     "still_uncertain": "Questions still above cues.max_uncertainty",
 }
+_MOST_CATEGORIES, _MOST_PANELS = 40, 4
+
+
+def chapters(metrics: Found, predictions: pa.Table, results: ChoiceResults) -> list[Chapter]:
+    by_category = [categories(name, found) for name, found in metrics["sets"].items()]
+    by_set = [sets(metrics), *(table for table in by_category if table.rows[1:])]
+    routes = [experts_by_category(*pair) for pair in parts_by("set", predictions).items()]
+    studies = [
+        study(name, found, key, len(results.seeds), metrics["cues"]["author"])
+        for key in metrics["sets"]
+        for name, found in results.studies.items()
+    ]
+    return [
+        Chapter("Accuracy", by_set),
+        Chapter("Confidence", [reliability(predictions)]),
+        Chapter("Routing", routes),
+        Chapter("Studies", studies),
+        Chapter("Cues", [cues(metrics)]),
+    ]
 
 
 def accuracy(found: Found) -> Number:
@@ -58,14 +84,12 @@ def sets(metrics: Found) -> Table:
 
 
 def categories(name: str, found: Found) -> Table:
-    parts = {f"{group} (group)": own for group, own in found["groups"].items()} | found[
-        "categories"
-    ]
+    groups = {f"{group} (group)": own for group, own in found["groups"].items()}
     caption = (
         "Sharpness is the mean gate of the chosen experts less that of the others. Variance is "
         "that of the gates within the category."
     )
-    rows = [[label, *_cells(own)] for label, own in parts.items()]
+    rows = [[label, *_cells(own)] for label, own in (groups | found["categories"]).items()]
     return Table(
         f"categories_{name}", f"Categories of {name}", caption, ["Category", *_COLUMNS], rows
     )
@@ -83,7 +107,7 @@ def study(name: str, found: ChoiceStudy, data: str, seeds: int, author: str) -> 
     return Table(
         f"study_{name}_{data}",
         f"{found.title}, on {data}",
-        f"{found.caption} Means over {seeds} seed{'s' * (seeds > 1)}, with cues from {author}.",
+        f"{found.caption} Means over {count(seeds, 'seed')}, with cues from {author}.",
         ["", "Accuracy", "Less CoGR-MoE", "ECE", "Sim", *_ROUTING],
         [_study_cells(row) for row in found.sets[data]],
     )
@@ -119,3 +143,29 @@ def _routing(found: Found) -> list[Cell]:
         number(found.get("sharpness"), "probability"),
         number(variance and 10 * variance, "probability"),
     ]
+
+
+def experts_by_category(name: str, predictions: pa.Table) -> Chart:
+    parts, experts = parts_by("category", predictions), len(predictions["gates"][0])
+    largest = sorted(sorted(parts, key=lambda key: -len(parts[key]))[:_MOST_CATEGORIES])
+    shares = [
+        selection(column_matrix(parts[key]["chosen"]), experts).mean(0) * 100 for key in largest
+    ]
+    figure = heat_map(
+        shares,
+        largest,
+        across=[str(number) for number in range(1, experts + 1)],
+        rows="Category",
+        columns="Expert",
+        scale="Chosen for (% of questions)",
+    )
+    only = f" Only the {len(largest)} largest categories are shown." * (len(largest) < len(parts))
+    return Chart(f"experts_{name}", f"Which experts run for each category of {name}.{only}", figure)
+
+
+def reliability(predictions: pa.Table) -> Chart:
+    parts = parts_by("set", predictions)
+    shown = parts if len(parts) <= _MOST_PANELS else {"All sets": predictions}
+    return reliability_diagrams(
+        {name: (t["confidence"].to_numpy(), t["score"].to_numpy()) for name, t in shown.items()}
+    )
