@@ -34,10 +34,8 @@ class Cvs(Er):
     def finish(self) -> None:
         """An answer's centre is the mean, over the tasks that had it, of its mean feature."""
         size, device = len(self.head.vocabulary), self.backbone.device
-        sums, counts = (
-            torch.zeros(size, self.backbone.width).to(device),
-            torch.zeros(size).to(device),
-        )
+        sums = torch.zeros(size, self.backbone.width).to(device)
+        counts = torch.zeros(size).to(device)
         for batch in batches.by_length(self.step.train, PASS_ROWS):
             members = (self._labels(batch)[:, None] == torch.arange(size, device=device)).float()
             sums += members.T @ normalize(self.features(batch))

@@ -30,10 +30,8 @@ class Trainer:
     def __init__(self, rows: pa.Table, features: pa.Table, cues: pa.Table, words: Words) -> None:
         train, val = (in_split(split, rows, features) for split in ("train", "val"))
         self._lessons = Lessons(EmbeddedQuestions.of(*train, words), train[0], cues, words)
-        self._val, self._val_answers = (
-            EmbeddedQuestions.of(*val, words),
-            val[0]["answer"].to_numpy(),
-        )
+        self._val = EmbeddedQuestions.of(*val, words)
+        self._val_answers = val[0]["answer"].to_numpy()
 
     def fit(self, params: MixtureParams) -> Trained:
         features = self._lessons.questions.features

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cvqa.data.parsing.records import count
 from cvqa.report import drawing
 from cvqa.report.chapters import (
     accuracy,
@@ -46,10 +47,9 @@ _SHORT_FORM = (
 
 def write_report(root: Path, params: ReportedParams) -> None:
     evidence = Evidence(root, params)
-    tasks = f"{len(evidence.tasks)} task{'s' if evidence.tasks[1:] else ''}"
     with drawing.style():
         report = Report(
-            f"{params.backbone.name} on {tasks}; {evidence.size}.",
+            f"{params.backbone.name} on {count(len(evidence.tasks), 'task')}; {evidence.size}.",
             find_verdicts(evidence),
             find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
             [chapter(evidence) for chapter in _CHAPTERS],

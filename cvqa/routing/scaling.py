@@ -10,9 +10,9 @@ from pydantic.dataclasses import dataclass
 from scipy.optimize import brentq, minimize
 
 from cvqa.core.errors import CvqaError
+from cvqa.metrics.columns import Floats
 
 ScalingKind = Literal["none", "temperature", "vector"]
-Floats = NDArray[np.float64]
 
 MIN_TEMPERATURE, MAX_TEMPERATURE = 0.1, 10.0
 # Standard deviations of the prior that holds vector scaling near the temperature solution. A scale

@@ -43,8 +43,7 @@ class RouterVariant:
     def as_in_paper(self) -> Self:
         """The paper's full method. The buffer's size and the seed stay."""
         method = {"kind": "utility", "entropy": PAPER_ENTROPY, "top_k": PAPER_TOP_K}
-        changes = PAPER_ROUTING | method
-        return self.but(**changes).but(buffer=self.router.buffer, seed=self.router.seed)
+        return self.but(**PAPER_ROUTING, **method)
 
     def settings(self, project: Self) -> dict[str, Any]:
         """What `dvc exp run -S` must change in `project` to make this variant."""

@@ -45,10 +45,8 @@ class CellWork(Work):
         self.entry(expert, task).write_table(self._compute(expert, task), **self._notes(expert))
 
     def _compute(self, expert: str, task: str) -> pa.Table:
-        loaded, top = (
-            load_expert(layout.EXPERTS / expert, self.bench.backbone),
-            self._sizes.top_logits,
-        )
+        loaded = load_expert(layout.EXPERTS / expert, self.bench.backbone)
+        top = self._sizes.top_logits
         cell = compute_cell(self._runner, loaded, self._task(task), self._sizes.train_rows)
         return keep_top_logits(cell, len(loaded.head.vocabulary), top) if top else cell
 

@@ -4,15 +4,7 @@ import numpy as np
 
 from cvqa.metrics import selective
 from cvqa.metrics.columns import Floats
-from cvqa.report.drawing import (
-    BLUE,
-    GREY,
-    ORANGE,
-    UNIT_BINS,
-    Chart,
-    panels,
-    reliability_diagrams,
-)
+from cvqa.report.drawing import BLUE, GREY, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
 from cvqa.report.evidence import RIGHT, Evidence
 from cvqa.report.parts import Chapter, Part
 from cvqa.report.table import Cell, Table, number, with_interval

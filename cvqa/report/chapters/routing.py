@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from cvqa.report.drawing import (
-    BLUE,
-    UNIT_BINS,
-    Chart,
-    heat_map,
-    panels,
-)
+from cvqa.report.drawing import BLUE, UNIT_BINS, Chart, heat_map, panels
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Chapter
 from cvqa.storage.parquet import column_matrix
