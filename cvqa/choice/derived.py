@@ -1,5 +1,6 @@
 """Options for open-ended questions: the answer, and distractors drawn by answer frequency."""
 
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,14 +11,21 @@ from cvqa.data.parsing.records import Record
 from cvqa.data.tasks.labels import fold
 from cvqa.metrics.accuracy import match_key
 
+_SIGN = re.compile(r"[<>]|(?<!\w)[-+](?=[$.]?\d)|(?<=\w)[-+]$")
+
+
+def _key(answer: str) -> tuple[str, ...]:
+    """Lenient, since a distractor must be plainly wrong. But `-5` is plainly not `5`."""
+    return match_key(answer), *_SIGN.findall(answer)
+
 
 def main_answer(answers: Iterable[str]) -> str:
     """The commonest spelling of the commonest answer. Ties go by the alphabet."""
     spellings = Counter(filter(None, answers))
-    votes: Counter[str] = Counter()
+    votes: Counter[tuple[str, ...]] = Counter()
     for spelling, uses in spellings.items():
-        votes[match_key(spelling)] += uses
-    return min(spellings, key=lambda text: (-votes[match_key(text)], -spellings[text], text))
+        votes[_key(spelling)] += uses
+    return min(spellings, key=lambda text: (-votes[_key(text)], -spellings[text], text))
 
 
 class AnswerPool:
@@ -26,7 +34,7 @@ class AnswerPool:
     def __init__(self, answers: list[str]) -> None:
         alike = defaultdict(list)
         for answer in answers:
-            alike[match_key(answer)].append(answer)
+            alike[_key(answer)].append(answer)
         keys = sorted(alike)
         self.places = {key: place for place, key in enumerate(keys)}
         self.texts = [main_answer(alike[key]) for key in keys]
@@ -34,7 +42,7 @@ class AnswerPool:
         self.starts = [0, *accumulate(self.weights)]
 
     def places_of(self, answers: list[str]) -> set[int]:
-        return {self.places[key] for key in map(match_key, answers) if key in self.places}
+        return {self.places[key] for key in map(_key, answers) if key in self.places}
 
     def draw(self, number: int, besides: list[str], seed: str) -> list[str]:
         """Up to `number` answers, without replacement, that match none of `besides`."""

@@ -23,6 +23,11 @@ def test_spellings_of_one_answer_are_one_option():
     assert main_answer(["3", "3", "two", "2", "2"]) == "2"
 
 
+def test_answers_that_differ_in_sign_are_offered_against_each_other():
+    pool = AnswerPool(["5", "-5", "<5", "B+", "B-", "t-shirt", "t shirt"])
+    assert sorted(pool.draw(9, ["5", "B+", "t-shirt"], "seed")) == ["-5", "<5", "B-"]
+
+
 def table():
     rows = []
     for n in range(30):
