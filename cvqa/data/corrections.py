@@ -3,6 +3,7 @@
 Only answers change, so no row moves to another task or split, and no other task's file changes.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.image_files.names import base_name, folder_names, image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.cells import RowReader
-from cvqa.data.parsing.columns import find_column, match_columns
+from cvqa.data.parsing.columns import find_column, match_columns, plain
 from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
@@ -26,6 +27,7 @@ from cvqa.data.tasks.labels import fold, task_id
 
 # A review sheet keeps the old answer, and has the new one in a column of one of these names.
 _REVIEWED = ("corrected_answer", "new_answer", "correct_answer", "fixed_answer", "correction")
+_NEW = re.compile("new|correct|fix|revis|updat(?!edat)")
 _FIELDS = ("id", "image", "question", "answer", "answers", "task")
 
 Row = tuple[str, Record]  # with its task's id
@@ -253,6 +255,13 @@ def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
         raise CvqaError(
             f"{path} needs the column answer (or corrected_answer), and either image and question "
             f"or id. Its columns: {', '.join(map(quote, sheet.header[:30])) or 'none'}."
+        )
+    read = {key for column in columns.values() for key in column.keys}
+    if unread := [key for key in sheet.header if key not in read and _NEW.match(plain(key))]:
+        log.warn(
+            f"The answers of {path.name} were taken from "
+            f"{columns.get('answers') or columns['answer']}, and nothing from "
+            f"{', '.join(map(quote, unread))}. New answers go in one column, corrected_answer."
         )
     reader = RowReader(columns, sheet.untyped, params.list_separator)
     for number, row in sheet.rows:

@@ -83,8 +83,8 @@ def find_repeats(tasks: Mapping[str, list[Record]], scoring: Scoring, log: Log) 
 
 
 def question_key(question: str) -> str:
-    """Equal for questions that differ only in case, spacing or a closing mark."""
-    return " ".join(question.casefold().split()).rstrip("?. ")
+    """Equal for questions that differ only in case, spacing, a closing mark or `<image>`."""
+    return " ".join(question.casefold().replace("<image>", " ").split()).rstrip("?. ")
 
 
 def listed(items: Sequence[Item], show: Callable[[Item], str]) -> str:

@@ -247,3 +247,14 @@ def test_a_multiple_choice_correction_must_be_an_option(tmp_path):
     assert [record.answers for record in found.records] == [["Dog"], ["Cat"]]
     (problem,) = log.problems
     assert str(problem).startswith(f"{fixes}, row 3: its answer must be the text of one")
+
+
+def test_new_answers_in_a_column_that_is_not_read_are_pointed_out(tmp_path):
+    dataset = corrected(tmp_path, "id,answer,New label,updated_at\n3,red,grey,today\n")
+    assert answers(dataset) == UNCHANGED
+    assert any("and nothing from 'New label'. " in w for w in dataset.log.warnings)
+
+
+def test_a_question_may_be_copied_from_a_conversation_with_its_marker(tmp_path):
+    dataset = corrected(tmp_path, 'image,question,answer\ndogs/2.png,"<image>\nHow many?",2\n')
+    assert answers(dataset) == [*UNCHANGED[:3], ["2"]]
