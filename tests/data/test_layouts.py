@@ -166,6 +166,73 @@ def test_what_cannot_be_learned_is_counted_and_named(tmp_path):
     ]
 
 
+def test_text_alone_is_left_out_whatever_its_turns(tmp_path):
+    """LLaVA's own mixture holds chats that were cut in the middle, and open with a reply."""
+    turns = CHATS["pier.png"]
+    chats = [llava(turns)[1:], [], [{"from": "bing", "value": "Hello"}]]
+    rows = [CONVERSATIONS["llava"]("pier.png", turns), *({"conversations": c} for c in chats)]
+    dataset = read(save(tmp_path / "a.json", rows))
+    assert (problems(dataset), dataset.log.left_out) == ({}, {"no image": 3})
+
+
+def test_each_record_may_have_a_layout_of_its_own(tmp_path):
+    rows = [
+        CONVERSATIONS[name](*chat)
+        for name, chat in zip(("swift", "llava"), CHATS.items(), strict=True)
+    ]
+    assert rows_of(read(save(tmp_path / "a.jsonl", rows))) == EXPECTED
+
+
+PAIRS = {
+    "completion": lambda q, a: {"prompt": q, "completion": a},
+    "kto": lambda q, a: {"prompt": q, "completion": a, "label": True},
+    "chosen": lambda q, a: {"prompt": q, "chosen": a, "rejected": "no"},
+    "no prompt": lambda q, a: {"chosen": said([(q, a)]), "rejected": said([(q, "no")])},
+    "prompt twice": lambda q, a: {"prompt": said([(q, a)])[:1], "chosen": said([(q, a)])},
+    "a table": lambda q, a: {"prompt": q, "completion": "a model's guess", "label": a},
+}
+
+
+@pytest.mark.parametrize("layout", PAIRS)
+def test_trls_prompts_and_replies(tmp_path, layout):
+    rows = [{"images": [image], **PAIRS[layout](q, a)} for image, q, (a,) in EXPECTED]
+    dataset = read(save(tmp_path / "a.jsonl", rows))
+    assert (rows_of(dataset), dataset.log.left_out) == (EXPECTED, {})
+
+
+def test_a_reply_that_is_marked_as_bad_is_never_learned(tmp_path):
+    asked, reply = said([("Why?", "wrong")])
+    marked = [
+        {"prompt": "Why?", "completion": "wrong", "label": False},
+        {"messages": [asked, reply], "kto_tag": False},
+        {"messages": [asked, reply | {"loss": False}]},
+    ]
+    good = {"prompt": "How many?", "completion": 0, "label": True}
+    dataset = read(save(tmp_path / "a.jsonl", [{"image": "a.png", **r} for r in [good, *marked]]))
+    assert rows_of(dataset) == [("a.png", "How many?", ["0"])]
+    assert dataset.log.left_out == {"reply marked as bad": 3}
+
+
+@pytest.mark.parametrize("column", ["prediction", "response", "answer"])
+def test_an_answer_beside_a_conversation_is_scored_for_its_last_turn(tmp_path, column):
+    chats = [CONVERSATIONS["llava"](*chat) for chat in CHATS.items()]
+    results = [chat | {column: given} for chat, given in zip(chats, ("-2", "grey"), strict=True)]
+    files = save(tmp_path / "results.json", results), save(tmp_path / "chats.json", chats)
+    report = score_files(*files, subset=True, per_question=True)
+    assert (report["per_question"], report["unanswered"]) == ({"1#2": 0, "2": 100}, 1)
+
+
+def test_references_that_are_scored_against_themselves_are_pointed_out(tmp_path, capsys):
+    references = save(tmp_path / "a.json", [{"id": 1, "answer": "5"}])
+
+    def accuracy(name):
+        results = save(tmp_path / "results.json", [{"id": 1, "label": "5", name: "-5"}])
+        return score_files(results, references)["accuracy"], capsys.readouterr().err
+
+    assert accuracy("model_output") == accuracy("completion") == (0, "")
+    assert "another column ('llm'), pass --column prediction=NAME" in accuracy("llm")[1]
+
+
 def test_broken_conversations_are_bad_rows(tmp_path):
     good = said(CHATS["pier.png"])
     broken = [good, "hello", good[1:], [{"role": "tool", "content": "x"}], [SYSTEM]]
@@ -212,7 +279,10 @@ def test_settings_files_beside_conversations_are_passed_over(tmp_path):
 
 def test_a_query_with_a_list_of_images(tmp_path):
     rows = [{"query": f"<image>{q}", "response": a[0], "images": [i]} for i, q, a in EXPECTED]
-    assert rows_of(read(save(tmp_path / "a.jsonl", rows))) == EXPECTED
+    rows[0]["history"] = [["Who drives?", "nobody"]]
+    dataset = read(save(tmp_path / "a.jsonl", [*rows, {"query": "Hello?", "response": "Hi"}]))
+    assert (rows_of(dataset), dataset.log.left_out) == (EXPECTED, {"no image": 1})
+    assert any("'history' of a.jsonl were not read" in w for w in dataset.log.warnings)
 
 
 def control(name, text, kind="textarea"):
@@ -266,6 +336,34 @@ def test_label_studios_brief_export_has_a_row_for_each_annotator(tmp_path, suffi
     rows = [asked | {"answer": a, "annotator": n, "annotation_id": n} for n, a in enumerate("xy")]
     path = write(tmp_path / f"a{suffix}", rows if suffix == ".json" else csv_text(rows))
     assert rows_of(read(path)) == [("van.png", asked["question"], ["x", "y"])]
+
+
+VALUES = [
+    ({"choices": ["red", "blue"]}, ["blue, red"]),
+    ({"number": -3}, ["-3"]),
+    ({"text": ["cup", "mug"]}, ["cup", "mug"]),
+    ({"taxonomy": [["bird", "gull"]]}, ["bird > gull"]),
+    ({"datetime": "2031-05-04"}, ["2031-05-04"]),
+]
+
+
+@pytest.mark.parametrize(("value", "answers"), VALUES)
+def test_every_export_gives_a_control_the_same_answer(tmp_path, value, answers):
+    data = {"image": "van.png", "question": "What?"}
+    brief = data | {"id": 1, "annotator": 1, "annotation_id": 1}
+    exports = {
+        "full.json": [task(1, data, [{"from_name": "answer", "value": value}])],
+        "brief.json": [brief | {"answer": value}],
+        "brief.csv": csv_text([brief | {"answer": json.dumps([value])}]),
+    }
+    for name, export in exports.items():
+        assert rows_of(read(write(tmp_path / name, export))) == [("van.png", "What?", answers)]
+
+
+def test_a_form_that_was_only_filled_in_advance_has_no_answer(tmp_path):
+    data = {"image": "van.png", "question": "What?", "label": "a guess"}
+    tasks = [task(1, data, [control("label", "van", "choices")]), task(2, data)]
+    assert rows_of(read(save(tmp_path / "a.json", tasks))) == [("van.png", "What?", ["van"])]
 
 
 def numbered(tmp_path, header):

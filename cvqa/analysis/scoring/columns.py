@@ -6,6 +6,7 @@ from pathlib import Path
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
 from cvqa.data.parsing.columns import Column, find_column, header_score, match_columns
+from cvqa.data.parsing.conversations import REPLY
 from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
@@ -13,13 +14,14 @@ from cvqa.data.readers.sheet import Sheet
 
 # The fields that only scoring reads, with their usual names, best first.
 _OWN_NAMES = {
-    "prediction": "prediction pred predict predicted predicted_answer pred_answer model_answer",
+    "prediction": "prediction pred predict predicted predicted_answer pred_answer model_answer "
+    "model_output model_response model_prediction generated_answer generated_text",
     "confidence": "confidence",
     "answer_type": "answer_type",
     "error": "error",
 }
 # Models' answers go by these names too, but so do questions and references.
-_GENERATED = ("response", "output", "text")
+_GENERATED = ("response", "output", "text", "completion", REPLY)
 _ROWS_SAMPLED = _MOST_LISTED = 30
 
 
@@ -70,6 +72,18 @@ def choose_columns(
     return of_results, of_annotations
 
 
+def doubt_column(results: Sheet, columns: Mapping[str, Column]) -> None:
+    """For results that repeat every reference: they may be those, copied beside the answers."""
+    read = {key for column in columns.values() for key in column.keys}
+    unread = [name for name in results.header if name not in read]
+    if unread and not columns.keys() & {"prediction", "confidence"}:
+        print_warning(
+            f"{results.path.name} was scored by its column {columns['answer']}, which repeats the "
+            "references letter for letter. If the model's answers are in another column "
+            f"({', '.join(map(quote, unread[:_MOST_LISTED]))}), pass --column prediction=NAME."
+        )
+
+
 def _usual(sheet: Sheet, chosen: dict[str, Column], ignored: set[str]) -> dict[str, Column]:
     unused = {"split", "options", *ignored, *(["answer"] if "answers" in chosen else [])}
     names = Columns(**{field: "" for field in unused if field in Columns.model_fields})
@@ -85,6 +99,8 @@ def _guess_answer(results: Sheet, columns: dict[str, Column]) -> None:
     plain = find_column("", "answer", results.header) or find_column(
         "", "answer_text", results.header
     )
+    if results.layout == "conversations":  # The end of a conversation is among its replies.
+        generated = [column for column in generated if column.name != "completion"]
     if generated and not plain:
         columns["answer"] = generated[0]  # Any `label` beside it is the reference.
     elif plain and generated:

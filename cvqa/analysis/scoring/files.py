@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from cvqa.analysis.scoring.columns import choose_columns, open_file
+from cvqa.analysis.scoring.columns import choose_columns, doubt_column, open_file
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import from_spreadsheet
 from cvqa.core.progress import print_warning
 from cvqa.data.parsing.cells import RowReader
+from cvqa.data.parsing.conversations import REPLY
 from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
 from cvqa.data.readers.sheet import Cells, Sheet
 
@@ -45,6 +46,10 @@ def read_files(
     answered = open_file(results_path, named, encoding, results=True)
     asked = open_file(annotations_path, named, encoding, results=False)
     of_results, of_annotations = choose_columns(answered, asked, named, split=bool(separator))
+    given = of_results.get("prediction") or of_results["answer"]
+    if answered.layout == "conversations" and given.name != REPLY:
+        # A column beside a conversation answers its last turn. The turns before were the prompt.
+        answered.rows = dict(answered.rows).items()
     # If a spreadsheet may have made 2 of 2.0 in one file, the other must be read in that way too.
     untyped = answered.untyped or asked.untyped
     references = _ScoredFile(asked, _Reader(of_annotations, untyped, separator or "|"), _annotation)
@@ -54,6 +59,8 @@ def read_files(
     results = answers.by_question(by_wording, annotations)
     if not any(result.answer for result in results.values()):
         raise CvqaError(f"{results_path}: every answer is empty.")
+    if all(result.answer in annotations[key].references for key, result in results.items()):
+        doubt_column(answered, of_results)
     return results, annotations
 
 

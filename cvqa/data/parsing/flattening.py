@@ -58,7 +58,7 @@ def _ungroup(sheet: Sheet, columns: Columns) -> Sheet:
     answered = columns.answer == "" or any(
         find_column(field, getattr(columns, field), sheet.header) for field in ("answer", "answers")
     )
-    if key := conversation_key(sheet):
+    if key := conversation_key(sheet, columns):
         plain_question = question and (question.inner or key not in question.keys)
         if not (plain_question and (answered or columns.question)):
             return conversation_sheet(sheet, key, columns)
@@ -143,9 +143,18 @@ def _without_markers(sheet: Sheet, columns: Columns) -> Sheet:
     if columns.image or not (image and question) or plain(image.name) != "images":
         return sheet
 
+    unread = (
+        f"The earlier turns in the column 'history' of {sheet.path.name} were not read. To have "
+        "every turn read, write the conversations as messages."
+    )
+
     def strip(_: int, row: Cells) -> None:
         if isinstance(text := row.get(question.name), str):
             row[question.name] = without_marker(text)
+        if not sheet.untyped and image.cell(row) is None:
+            row[image.name] = []  # a record of text alone
+        if row.get("history") not in (None, "", "[]", []) and unread not in sheet.warnings:
+            sheet.warnings.append(unread)
 
     return _changed(sheet, strip)
 

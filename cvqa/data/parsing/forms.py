@@ -1,7 +1,9 @@
 """What labelling forms export: Label Studio's tasks, and rows with several numbered questions."""
 
+import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +14,7 @@ from cvqa.data.readers.sheet import Cells, Rows, Sheet
 
 _QUESTION = re.compile(r"(?:q|question)0*(\d*)")
 _ANSWER = re.compile(r"(?:ans|answer|a(?=\d))0*(\d*)")
-_TYPED_OR_CHOSEN = ("choices", "number", "rating", "text")
+_TYPED_OR_CHOSEN = ("choices", "taxonomy", "number", "rating", "datetime", "text")
 
 
 def is_full_export(header: list[str]) -> bool:
@@ -41,11 +43,14 @@ def annotation_sheet(sheet: Sheet, columns: Columns) -> Sheet:
         else:
             cause = BadRow("not a task", "has no data object, as a Label Studio task does")
             rows.append((number, task if isinstance(task, BadRow) else cause))
+    # An answer in the task's data only filled the form in advance.
+    answer = find_column("answer", columns.answer or None, list(controls))
+    blank = dict.fromkeys(
+        [*_series(_ANSWER, list(controls)).values(), *(answer.keys if answer else [])]
+    )
     for number, task, annotations in tasks:
         given = {"id": task.get("id"), "data": task["data"], "meta": task.get("meta")}
         for cells in annotations or [{}]:
-            # An answer in the task's data only filled the form in advance.
-            blank = {name: None for name in controls if _ANSWER.fullmatch(plain(name))}
             rows.append((number, given | task["data"] | blank | cells))
     rows.sort(key=lambda row: row[0])
     names = list(header | controls)
@@ -79,12 +84,31 @@ def _controls(annotation: Cells) -> Cells:
         value = result.get("value")
         if not isinstance(value, dict) or value.keys() & {"labels", "x", "start"}:
             continue
-        if kind := next((key for key in _TYPED_OR_CHOSEN if key in value), None):
-            given = value[kind]
-            if isinstance(given, list) and (kind == "choices" or len(given) == 1):
-                given = ", ".join(map(str, given))  # Several ticked boxes make one answer.
-            cells[str(result.get("from_name"))] = given
+        if not value.keys().isdisjoint(_TYPED_OR_CHOSEN):
+            cells[str(result.get("from_name"))] = _entered(value)
     return cells
+
+
+def _entered(value: Any) -> Any:
+    """What a control's value holds. Several ticked boxes make one answer, in whatever order."""
+    kinds = [key for key in _TYPED_OR_CHOSEN if key in value] if isinstance(value, dict) else []
+    if not kinds:
+        return value
+    given = value[kinds[0]]
+    if not isinstance(given, list) or (kinds[0] == "text" and len(given) != 1):
+        return given
+    # A choice in a taxonomy is the path that leads to it.
+    paths = (item if isinstance(item, list) else [item] for item in given)
+    return ", ".join(sorted(" > ".join(map(str, path)) for path in paths))
+
+
+def _references(cell: Any, untyped: bool) -> list[Any]:
+    """The brief exports keep a control's value unless it is one text, and CSV has it as JSON."""
+    if untyped and isinstance(cell, str) and cell.startswith(('{"', '["', '[{"')):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    entered = map(_entered, cell if isinstance(cell, list) else [cell])
+    return [one for given in entered for one in (given if isinstance(given, list) else [given])]
 
 
 def merge_annotators(sheet: Sheet, columns: Columns) -> Sheet:
@@ -104,9 +128,7 @@ def merge_annotators(sheet: Sheet, columns: Columns) -> Sheet:
         key = repr((row.get("id"), image and image.cell(row), question.cell(row)))
         if first_rows.setdefault(key, row) is row:
             rows.append((number, row))
-        given = answer.cell(row)
-        given = given.get("text", given) if isinstance(given, dict) else given
-        answers[key] += given if isinstance(given, list) else [given]
+        answers[key] += _references(answer.cell(row), sheet.untyped)
     for key, row in first_rows.items():
         given = [text for text in answers[key] if text not in (None, "")]
         unanswered = LeftOut(UNANSWERED, "has no answer")
