@@ -16,6 +16,8 @@ if __name__ == "__main__":
         # A dvc.yaml of format 1 puts a task in single quotes, which cmd.exe passes on.
         run_stage(*(argument.strip("'") for argument in sys.argv[1:]))
         gc.freeze()
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. Finished work is kept, and `dvc repro` goes on from there.")
     except Exception as error:
         if not (message := explain(error)):
             raise

@@ -5,10 +5,11 @@ from typing import Any
 
 from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.keeping.stash import present_experts, stash_experts
+from cvqa.pipeline.keeping.stash import present_experts, standing_request, stash_experts
 from cvqa.pipeline.project.inputs import stage_inputs
 from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.pipelines import DVC_FILE, pipeline_of
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.storage import layout
@@ -26,9 +27,9 @@ def main() -> None:
     for folder in (Path("data"), layout.REPORTS):
         sweep_partial(folder)
     inputs = stage_inputs(params)
-    reader = "stream" if params.pipeline == "continual" else "choice/questions"
-    check_old_commit(params, reader, inputs[reader]["files"])
+    check_old_commit(params)
     if params.pipeline == "continual":
+        inputs["features"] |= Pins().edited()
         stash_experts(params)
         clear_removed(params)
         plan_experts(params, inputs.pop("expert"))
@@ -50,10 +51,12 @@ def clear_removed(params: Params) -> None:
 
 
 def plan_experts(params: Params, shared: dict[str, Any]) -> None:
-    for task in params.stream.tasks:
-        write_record(layout.expert_inputs(task), shared | {"retrain": params.retrain.get(task)})
+    requests = {task: standing_request(task, params) for task in params.stream.tasks}
+    for task, request in requests.items():
+        write_record(layout.expert_inputs(task), shared | {"retrain": request})
     # In a dvc.yaml of format 1, every expert depends on this one file.
-    write_record(layout.INPUTS / "expert.json", shared | {"retrain": params.retrain})
+    asked = {task: request for task, request in sorted(requests.items()) if request}
+    write_record(layout.INPUTS / "expert.json", shared | {"retrain": asked})
 
 
 def plan_baselines(params: Params, shared: dict[str, Any]) -> None:

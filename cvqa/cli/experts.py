@@ -24,7 +24,10 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     for decision in decisions:
         typer.echo(decision.describe())
     if not decisions:
-        typer.echo("A multiple-choice project has no expert for each task. See `dvc status`.")
+        typer.echo(
+            "A multiple-choice project has no expert for each task. Its mixture is trained again "
+            "whenever `dvc status` lists that stage."
+        )
     else:
         typer.echo(f"The next run would train {', '.join(train) or 'no expert'}.")
 

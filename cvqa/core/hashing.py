@@ -15,8 +15,8 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def folder_digest(folder: Path, without: str = "") -> str:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != without)
+def folder_digest(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.is_file())
     return digest({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
 
 

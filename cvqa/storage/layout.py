@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cvqa.core.hashing import folder_digest
+from cvqa.core.hashing import digest, file_digest
 
 LOCK = Path("dvc.lock")
 STASH = Path(".dvc/tmp/cvqa")
@@ -44,8 +44,8 @@ CHOICE_METRICS = REPORTS / "choice.json"
 CHOICE_STUDIES = REPORTS / "choice_studies.json"
 
 
-def task_file(task: str) -> Path:
-    return STREAM / "tasks" / f"{task}.parquet"
+def task_file(task: str, stream: Path = STREAM) -> Path:
+    return stream / "tasks" / f"{task}.parquet"
 
 
 def features_file(task: str) -> Path:
@@ -56,9 +56,16 @@ def embeddings_file(task: str) -> Path:
     return EMBEDDINGS / f"{task}.parquet"
 
 
+def expert_files(folder: Path) -> list[Path]:
+    """Without what file managers leave in a folder."""
+    own = (path for path in folder.glob("[!.]*") if path.name not in ("Thumbs.db", "desktop.ini"))
+    return sorted(filter(Path.is_file, own), key=lambda path: path.name)
+
+
 def expert_digest(folder: Path) -> str:
     """Names an expert by what it computes, whenever and with whatever it was trained."""
-    return folder_digest(folder, without=PROVENANCE)
+    files = (path for path in expert_files(folder) if path.name != PROVENANCE)
+    return digest({path.name: file_digest(path) for path in files})
 
 
 def cell_file(expert: str, task: str) -> Path:

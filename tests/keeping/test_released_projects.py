@@ -91,6 +91,35 @@ def test_changed_rows_retrain_but_changed_test_rows_do_not(released):
     assert status()["train"] == ["color"]
 
 
+@pytest.mark.slow
+def test_a_fresh_clone_fetches_its_experts_and_sees_changed_rows(released, tmp_path, monkeypatch):
+    project, before = Project(released, tmp_path / "store"), experts()
+    project.run("git", "init")
+    project.run("dvc", "commit", "--force", "stream", "expert", "data/retired/exist.dvc")
+    project.run("dvc", "remote", "add", "--default", "backup", str(tmp_path / "remote"))
+    project.run("dvc", "push", "stream", "expert", "data/retired/exist.dvc")
+    project.run("git", "add", "--all")
+    project.run("git", "commit", "--message", "As released")
+    project.run("git", "clone", ".", str(tmp_path / "clone"))
+    clone = Project(tmp_path / "clone", tmp_path / "store")
+    clone.run("dvc", "pull", "data/retired/exist.dvc")
+    edited = clone.copy(tmp_path / "edited")
+
+    clone.repro("expert")
+    monkeypatch.chdir(clone.root)
+    assert experts() == before
+    monkeypatch.chdir(edited.root)
+    edit_color(lambda row: row | {"answers": ["teal"] * 10})
+    assert status()["tasks"]["color"]["reasons"] == ["its training or validation rows changed"]
+
+
+def test_an_expert_whose_rows_cannot_be_found_is_kept_with_a_notice(released):
+    layout.task_file("color").unlink()
+    found = status()
+    assert found["train"] == []
+    assert "rows that it learned are not known" in found["tasks"]["color"]["notices"][0]
+
+
 def test_experts_are_kept_when_the_lock_file_is_lost(released):
     before = experts()
     layout.LOCK.unlink()
@@ -100,7 +129,7 @@ def test_experts_are_kept_when_the_lock_file_is_lost(released):
 
 def test_a_damaged_expert_is_not_adopted(released):
     (layout.EXPERTS / "color/head.safetensors").write_bytes(b"damaged")
-    with pytest.raises(CvqaError, match=r"color differs from what dvc\.lock records"):
+    with pytest.raises(CvqaError, match="color is damaged"):
         run_stage("inputs")
 
 

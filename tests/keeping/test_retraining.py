@@ -111,9 +111,11 @@ def test_deleting_a_request_that_was_met_changes_nothing(run):
     params = Path("params.yaml").read_text()
     cvqa("retrain", "color")
     run()
-    renewed = experts()
+    renewed, dependencies = experts(), folder_digest(layout.INPUTS)
     Path("params.yaml").write_text(params)
     assert run() == {}
+    # With its old dependencies, DVC would check out the old expert and not ask the stage.
+    assert folder_digest(layout.INPUTS) == dependencies
     assert experts() == renewed
 
 
@@ -157,8 +159,21 @@ def test_a_damaged_expert_is_mended_from_its_copy_or_else_named(run):
     assert experts() == before
     head.write_bytes(b"damaged")
     shutil.rmtree(layout.STASH)
-    with pytest.raises(CvqaError, match=r"color does not match its provenance\.json.*dvc checkout"):
+    with pytest.raises(CvqaError, match=r"color is damaged.*cvqa retrain color"):
         run_stage("inputs")
+
+
+def test_what_a_file_manager_leaves_is_no_damage(project):
+    shutil.rmtree(layout.STASH)
+    (layout.EXPERTS / "color/.DS_Store").write_bytes(b"stray")
+    assert status()["train"] == []
+
+
+def test_status_reads_a_frozen_stream_as_it_stands(project, change):
+    change("stream.val_share=0.3")
+    path = Path("dvc.yaml")
+    path.write_text(path.read_text().replace("  stream:\n", "  stream:\n    frozen: true\n"))
+    assert status()["train"] == []
 
 
 def test_provenance_records_the_libraries(project):

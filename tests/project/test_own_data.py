@@ -29,8 +29,6 @@ def two_commits(tmp_path, *options):
         project.run("git", "tag", tag)
         if tag == "old":
             table.write_text("".join(table.read_text().splitlines(True)[9:]))
-            if options:
-                project.run("dvc", "add", "data/sources")
     assert rows[0] != rows[1]
     project.run("git", "checkout", "old")
     project.run("dvc", "checkout", "--allow-missing")
@@ -40,6 +38,7 @@ def two_commits(tmp_path, *options):
 @pytest.mark.slow
 def test_copied_data_returns_with_its_commit(tmp_path):
     project, rows = two_commits(tmp_path, "--copy-data")
+    project.run("dvc", "exp", "run", "--temp", "--force", "stream")
     project.repro("--force", "stream")
     assert project.hashes("data/stream/tasks/*") == rows
 

@@ -52,3 +52,6 @@ def test_a_project_without_pins_stays_on_the_commit_of_its_tables(publish):
     write_json(layout.LOCK, {"stages": {"features": ran}})
     publish(SECOND)
     assert Pins().backbone().revision == FIRST
+    assert Pins().edited() == {}
+    write_json(PARAMS_FILE, values | {"pins": {"example/blip": SECOND}})
+    assert Pins().edited() == {"name": SECOND}

@@ -10,9 +10,8 @@ from cvqa.experts.training import train_expert
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.work import Work, open_task
 from cvqa.pipeline.jobs.workers import Workers
-from cvqa.pipeline.keeping.deciding import due_experts
+from cvqa.pipeline.keeping.deciding import decide, due_experts
 from cvqa.pipeline.keeping.packing import pack
-from cvqa.pipeline.keeping.provenance import wanted_expert
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.storage import kinds, layout
 from cvqa.storage.costs import Cost, record_expert_cost
@@ -23,7 +22,8 @@ from cvqa.storage.parquet import read_table
 class ExpertWork(Work):
     def train(self, task: str) -> None:
         params, bench = read_params(), self.bench
-        wanted = wanted_expert(task, layout.task_file(task), bench.source, params)
+        wanted = decide(task, bench.source, params).wanted
+        assert wanted
         opened = open_task(task, bench, params.expert)
         saved = kinds.CHECKPOINTS.entry(wanted.entry.key).path
         checkpoint = Checkpoint(saved, self.compute.checkpoint_seconds)

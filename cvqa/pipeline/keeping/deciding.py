@@ -2,7 +2,6 @@
 
 import tempfile
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +11,7 @@ from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers, read_vocabulary
 from cvqa.pipeline.keeping.packing import packed_provenance, unpack
 from cvqa.pipeline.keeping.provenance import Provenance, wanted_expert
-from cvqa.pipeline.keeping.stash import in_workspace, stash, stashed
+from cvqa.pipeline.keeping.stash import known_experts, standing_request, stash
 from cvqa.pipeline.project.lock import read_lock
 from cvqa.pipeline.project.params import Params
 from cvqa.storage import kinds, layout
@@ -55,10 +54,10 @@ def decide(task: str, backbone: Source, params: Params, stream: Path = layout.ST
     """`stream` is the folder of the rows that the expert must have learned."""
     if task in params.stream.retired:
         return Decision(task, "retired")
-    rows = stream / layout.task_file(task).relative_to(layout.STREAM)
-    wanted, present = wanted_expert(task, rows, backbone, params), in_workspace(task, params)
+    rows = layout.task_file(task, stream)
+    wanted = wanted_expert(task, rows, backbone, params, standing_request(task, params))
     reasons: list[str] = []
-    for found, packed in chain([(present, None)] if present else [], stashed(task)):
+    for found, packed in known_experts(task, params):
         if not (changes := found.changes(wanted)):
             return Decision(task, "keep", [], _notices(found, packed, rows), wanted, packed)
         reasons = reasons or changes
@@ -78,6 +77,8 @@ def _notices(kept: Provenance, packed: Path | None, rows: Path) -> list[str]:
         shown = "; ".join(" and ".join(map(quote, group[:_SHOWN])) for group in merged[:_SHOWN])
         more = f"; and {len(merged) - _SHOWN:,} more groups" if merged[_SHOWN:] else ""
         return [f"It merged answers that differ ({shown}{more}). Run {retrain} to part them."]
+    if kept.rows is None:
+        return [f"The rows that it learned are not known. If they have changed, run {retrain}."]
     if kept.versions != kinds.EXPERTS.versions:
         return [f"Another version of cvqa trained it. {retrain} would renew it."]
     return []
@@ -93,5 +94,5 @@ def _merged_answers(task: str, packed: Path | None, rows: Path) -> list[list[str
 
 def _absence(task: str) -> str:
     if f"expert@{task}" in read_lock():
-        return "the one that dvc.lock records is not here (`dvc pull` may fetch it)"
+        return "the one that dvc.lock records is neither here nor on DVC's remote"
     return "it has none yet"

@@ -3,38 +3,42 @@
 from pathlib import Path
 
 from cvqa.backbones.sources import Source
-from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
 from cvqa.core.section import validate
 from cvqa.pipeline.keeping.provenance import Provenance, expert_settings, rows_digest
 from cvqa.pipeline.project.inputs import files_digest
-from cvqa.pipeline.project.lock import LockedStage, read_lock
+from cvqa.pipeline.project.lock import LockedStage
 from cvqa.pipeline.project.params import Params
 from cvqa.storage import kinds, layout
 from cvqa.storage.files import read_record, reading
-from cvqa.storage.parquet import read_table
+from cvqa.storage.parquet import read_notes, read_table
 
 _CHANGED = "changed since"
 
 
-def infer_provenance(task: str, params: Params) -> Provenance:
+def infer_provenance(
+    task: str, folder: Path, locked: LockedStage | None, params: Params
+) -> Provenance:
     """What cannot be found out is taken to be as it is now, so that the expert is kept."""
-    folder, rows = layout.EXPERTS / task, layout.task_file(task)
     with reading(path := folder / "expert.json", KeyError):
         weights = Source(**read_record(path)["base"]).weights
-    if locked := read_lock().get(f"expert@{task}"):
-        if not locked.made(folder):
-            raise CvqaError(f"{folder} differs from what {layout.LOCK} records.")
+    if locked:
         blocks = {name: locked.params.get(name) for name in ("backbone", "expert")}
         params = validate(Params, blocks | {"features": _features(task, locked, params)})
-    found = locked.find(rows) if locked else rows
     return Provenance(
         task=task,
-        rows=None if not rows.exists() else rows_digest(found) if found else _CHANGED,
+        rows=_rows(task, locked),
         settings=expert_settings(params, weights, _answer_list(task, locked, params), None),
         versions=dict.fromkeys(kinds.EXPERTS.versions, 1),
         files=layout.expert_digest(folder),
     )
+
+
+def _rows(task: str, locked: LockedStage | None) -> str | None:
+    """A task that was retired has only some of its rows, which prove nothing."""
+    path = locked.find(layout.task_file(task), "stream") if locked else layout.task_file(task)
+    known = path and path.exists() and "retired" not in read_notes(path)
+    return rows_digest(path) if path and known else None
 
 
 def _features(task: str, locked: LockedStage, params: Params) -> dict[str, int]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cvqa.pipeline.keeping.provenance import Provenance
 from cvqa.storage.files import atomic, reading
+from cvqa.storage.layout import expert_files
 
 # Beside the folder's own files, since an expert of format 1 has no provenance.json and gets none.
 _LABEL = "label"
@@ -13,8 +14,8 @@ _LABEL = "label"
 def pack(folder: Path, provenance: Provenance, path: Path) -> None:
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w", strict_timestamps=False) as packed:
         packed.writestr(_LABEL, provenance.model_dump_json())
-        for file in sorted(folder.rglob("*")):
-            packed.write(file, Path("expert", file.relative_to(folder)))
+        for file in expert_files(folder):
+            packed.write(file, file.name)
 
 
 def unpack(path: Path, folder: Path) -> None:
@@ -22,10 +23,7 @@ def unpack(path: Path, folder: Path) -> None:
         with reading(path, zipfile.BadZipFile):
             packed = zipfile.ZipFile(path)
         with packed:
-            for member in packed.infolist():
-                if member.filename != _LABEL:
-                    member.filename = member.filename.removeprefix("expert/")
-                    packed.extract(member, scratch)
+            packed.extractall(scratch, set(packed.namelist()) - {_LABEL})
 
 
 def packed_provenance(path: Path) -> Provenance | None:

@@ -71,14 +71,16 @@ class Provenance(JsonFile):
         return reasons
 
 
-def wanted_expert(task: str, rows: Path, backbone: Source, params: Params) -> Provenance:
+def wanted_expert(
+    task: str, rows: Path, backbone: Source, params: Params, request: str | None
+) -> Provenance:
     answer_list = file_digest(params.expert.files[0]) if params.expert.files else None
     rule = read_rule(rows)
     return Provenance(
         task=task,
         rows=rows_digest(rows),
         settings=expert_settings(params, backbone.weights, answer_list, rule.name),
-        request=params.retrain.get(task),
+        request=request,
         rule_is_default=rule == rule_for_rows(read_table(rows, ["answers", "split"])),
     )
 

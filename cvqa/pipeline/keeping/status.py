@@ -6,23 +6,31 @@ from pathlib import Path
 
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.keeping.deciding import Decision, decide
+from cvqa.pipeline.keeping.stash import recover_absent
+from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import read_params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.pins import Pins
+from cvqa.pipeline.project.pipelines import is_frozen
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.pipeline.retirement.stream import build_with_retired
+from cvqa.storage import layout
 
 
 def next_run() -> list[Decision]:
-    """What `dvc repro` would do about each expert. It reads the data, and changes no file."""
+    """What `dvc repro` would do about each expert. It reads the data as the run would."""
     params = read_params()
     if params.pipeline == "choice":
         return []
     check_retired(params)
+    check_old_commit(params)
+    recover_absent(params)
     backbone = Pins().backbone()
     with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
-        build_with_retired(params.stream, stream := Path(scratch))
+        stream = layout.STREAM
+        if not is_frozen("stream"):
+            build_with_retired(params.stream, stream := Path(scratch))
         return [decide(task, backbone, params, stream) for task in params.stream.tasks]
 
 

@@ -57,7 +57,6 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
         block[key] = _seen_from(folder, block[key], copies)
     params = validate(Params, values)
 
-    write_pipeline(folder / DVC_FILE, params.pipeline)
     for name in COPIED:
         copy(TEMPLATE / name, folder / name)
     copy(_WORKFLOW_SOURCE, folder / WORKFLOW)
@@ -67,6 +66,7 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
     if copies:
         dvc(folder, "add", "--quiet", str(layout.SOURCES), outcome="the data is not versioned")
         written += [f"{layout.SOURCES}.dvc", str(layout.SOURCES.with_name(".gitignore"))]
+    write_pipeline(folder / DVC_FILE, params.pipeline)
     if new:
         _commit(folder, written)
     return params

@@ -7,8 +7,10 @@ from pathlib import Path
 from cvqa.choice.data_params import choice_source_paths
 from cvqa.core.errors import CvqaError
 from cvqa.data.params import source_paths
+from cvqa.pipeline.project.inputs import stage_inputs
 from cvqa.pipeline.project.lock import read_lock
 from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.pipelines import is_frozen
 from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
 from cvqa.pipeline.project.tools import git
 from cvqa.storage import layout
@@ -41,17 +43,22 @@ def copy_data(files: list[Path], named: list[Path], project: Path) -> dict[Path,
     return {path: target / found[path].relative_to(root) for path in named}
 
 
-def check_old_commit(params: Params, script: str, files_digest: str | None) -> None:
+def check_old_commit(params: Params) -> None:
     """At an old commit, refuse to take today's files outside the project for that commit's."""
     # An experiment detaches HEAD too, and is meant to run on today's files.
     if "DVC_EXP_BASELINE_REV" in os.environ or git(Path(), "branch", "--show-current") != "":
         return
+    script = "stream" if params.pipeline == "continual" else "choice/questions"
     stage = script.removeprefix("choice/")
     locked, now = read_lock().get(stage), read_yaml(PARAMS_FILE)
     if not locked or any(now.get(block) != values for block, values in locked.params.items()):
         return
     then = locked.find(layout.INPUTS / f"{script}.json")
-    if not then or read_record(then)["files"] == files_digest or _is_frozen(stage):
+    if (
+        not then
+        or is_frozen(stage)
+        or read_record(then)["files"] == stage_inputs(params)[script]["files"]
+    ):
         return
     if unversioned := outside(Path(), data_files(params)):
         raise CvqaError(
@@ -60,7 +67,3 @@ def check_old_commit(params: Params, script: str, files_digest: str | None) -> N
             f"results, and after it `dvc freeze {stage}` lets you rerun from this commit's rows. "
             "To learn today's data instead, make a branch with `git switch --create NAME`."
         )
-
-
-def _is_frozen(stage: str) -> bool:
-    return bool(read_yaml(Path("dvc.yaml"))["stages"][stage].get("frozen"))

@@ -11,12 +11,13 @@ from cvqa.baselines.params import BaselineParams
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.params import ChoiceStudyParams, MixtureParams
+from cvqa.core.errors import CvqaError
 from cvqa.core.section import Section, validate
 from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.project.pipelines import PipelineName
-from cvqa.pipeline.project.sections import read_values
+from cvqa.pipeline.project.sections import PARAMS_FILE, read_values
 from cvqa.report.params import ReportedParams, ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 
@@ -100,4 +101,6 @@ class Params(Section):
 
 
 def read_params() -> Params:
+    if not PARAMS_FILE.exists():
+        raise CvqaError(f"there is no {PARAMS_FILE} here. Run this in the project's own folder.")
     return validate(Params, read_values())

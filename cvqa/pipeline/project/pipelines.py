@@ -10,6 +10,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import COMMAND
 from cvqa.pipeline.project.tools import git
+from cvqa.storage import layout
 from cvqa.storage.files import write_text
 
 PipelineName = Literal["continual", "choice"]
@@ -33,6 +34,10 @@ def pipeline_of(path: Path) -> PipelineName:
     return "choice" if any(f"{COMMAND} choice/" in command for command in commands) else "continual"
 
 
+def is_frozen(stage: str) -> bool:
+    return bool(read_yaml(DVC_FILE)["stages"].get(stage, {}).get("frozen"))
+
+
 def check_replaceable(path: Path) -> None:
     """Edits to cvqa's own stages are about to go, so Git must hold them."""
     if path.read_bytes() in (template.read_bytes() for template in PIPELINES.values()):
@@ -46,6 +51,8 @@ def write_pipeline(path: Path, pipeline: PipelineName) -> None:
     yaml, text = YAML(), io.StringIO()
     yaml.indent(sequence=4, offset=2)
     document, old = yaml.load(PIPELINES[pipeline]), yaml.load(path) if path.exists() else {}
+    if (path.parent / f"{layout.SOURCES}.dvc").exists():  # So that DVC versions and checks it out.
+        document["stages"]["inputs"].insert(1, "deps", [layout.SOURCES.as_posix()])
     for name, stage in old.pop("stages", {}).items():
         if COMMAND not in _command(stage):
             document["stages"].setdefault(name, stage)

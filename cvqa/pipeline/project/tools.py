@@ -16,6 +16,13 @@ def git(folder: Path, *arguments: str, check: bool = False) -> str | None:
     return None if done.returncode else done.stdout
 
 
+def ask_dvc(*arguments: str) -> str | None:
+    """What it printed in the working directory, or None if it failed."""
+    command = [sys.executable, "-m", "dvc", *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return None if done.returncode else done.stdout.strip()
+
+
 def dvc(folder: Path, *arguments: str, outcome: str) -> None:
     """Its stages then run with this Python, whether or not its environment is active."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"

@@ -12,11 +12,13 @@ from cvqa.analysis.evaluation.predictions import common_answer
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
+from cvqa.core.progress import print_warning
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.reading import read_files
-from cvqa.data.parsing.records import Log
+from cvqa.data.parsing.records import Log, quote
 from cvqa.data.rows import read_rule
 from cvqa.data.tasks.grouping import group_by_task
+from cvqa.experts.vocabulary import merged_answers, read_vocabulary
 from cvqa.pipeline.jobs.task_sources import TaskSource
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.params import Params, read_params
@@ -45,6 +47,13 @@ def retire(task: str) -> Archive:
     archive = write_archive(task, params)
     dvc(Path(), "add", str(archive.folder), outcome="nothing was retired")
     update_params(PARAMS_FILE, overlay)
+    rows = layout.task_file(task)
+    if merged := merged_answers(read_vocabulary(archive.expert), read_table(rows), read_rule(rows)):
+        print_warning(
+            f"The expert of {task} takes {' and '.join(map(quote, merged[0][:2]))} for one answer, "
+            "and a retired expert cannot be retrained. Before you delete the task's files, take it "
+            f"off stream.retired, run `cvqa retrain {task}`, and retire it again."
+        )
     return archive
 
 

@@ -10,6 +10,7 @@ from cvqa.data.rows import read_rule
 from cvqa.data.stream import build_stream
 from cvqa.metrics.params import task_choice
 from cvqa.pipeline.retirement.checks import check_files, check_gone, count_shared_images
+from cvqa.storage import layout
 from cvqa.storage.archive import Archive
 from cvqa.storage.files import copy, read_record, write_record
 from cvqa.storage.parquet import write_table
@@ -23,7 +24,7 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
     if params.live_tasks:
         build_stream(params, folder)
         summary = read_record(folder / "summary.json")
-        files = [folder / "tasks" / f"{task}.parquet" for task in params.live_tasks]
+        files = [layout.task_file(task, folder) for task in params.live_tasks]
         if archives and (shared := count_shared_images(archives, files)):
             if not params.allow_shared_images:
                 raise CvqaError(
@@ -40,7 +41,7 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
         write_table(folder / "images.parquet", pa.table({"image": none, "path": none}))
         summary = {"tasks": {}, **archives[-1].record["stream"], "left_out": {}, "warnings": []}
     for archive in archives:
-        copy(archive.rows, folder / "tasks" / f"{archive.task}.parquet")
+        copy(archive.rows, layout.task_file(archive.task, folder))
         rule = read_rule(archive.rows).name
         summary["tasks"][archive.task] = archive.record["summary"] | {"scoring": rule}
         if task_choice(params.scoring, archive.task) not in ("auto", rule):
