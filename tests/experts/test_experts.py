@@ -76,7 +76,7 @@ def test_training_depends_on_no_other_task_and_leaves_the_backbone_alone(bench, 
     before = {name: weight.clone() for name, weight in bench.backbone.model.state_dict().items()}
     train(bench, tmp_path / "count", "count")
     train(bench, tmp_path / "color")
-    assert folder_digest(tmp_path / "color") == folder_digest(layout.EXPERTS / "color")
+    assert folder_digest(tmp_path / "color") == layout.expert_digest(layout.EXPERTS / "color")
     torch.testing.assert_close(bench.backbone.model.state_dict(), before, atol=0, rtol=0)
     assert not any(weight.requires_grad for weight in bench.backbone.model.parameters())
 

@@ -1,19 +1,15 @@
-import json
 import shutil
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 
-from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.routing.tables import Tables
 from cvqa.routing.top_logits import keep_top_logits, restore_logits
 from cvqa.storage import layout
-from cvqa.storage.files import check_format
 from cvqa.storage.parquet import matrix_column, read_table
 
 
@@ -45,7 +41,7 @@ def test_of_equal_logits_the_first_is_kept():
     np.testing.assert_allclose(restored([0.1, 0.4, 0.4, 0.1], 4, 1), [0.2, 0.4, 0.2, 0.2], 2e-3)
 
 
-def test_the_pipeline_cuts_cells_and_marks_them_for_older_readers(smoke_project, tmp_path):
+def test_the_pipeline_keeps_each_top_answer_and_the_routers(smoke_project, tmp_path):
     project = shutil.copytree(smoke_project, tmp_path / "project")
     update_params(project / "params.yaml", {"tables": {"top_logits": 1}})
     run_pipeline(project, "tables", "evaluate")
@@ -58,7 +54,3 @@ def test_the_pipeline_cuts_cells_and_marks_them_for_older_readers(smoke_project,
     np.testing.assert_allclose(after.max(axis=1), before.max(axis=1), rtol=1e-5)
     before, after = (read_table(root / layout.PREDICTIONS) for root in (smoke_project, project))
     assert after["weights"] == before["weights"]
-
-    path = project / layout.cell_file("color", "count")
-    with pytest.raises(CvqaError, match="Upgrade cvqa"):
-        check_format(path, json.loads(pq.read_schema(path).metadata[b"cvqa"])["format_version"])

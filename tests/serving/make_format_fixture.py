@@ -1,4 +1,4 @@
-"""Write format_1/, tiny saved models that every later cvqa must load, and their answers.
+"""Write format_N/, tiny saved models that every later cvqa must load, and their answers.
 
 From the repository's root: `python -m tests.serving.make_format_fixture`. Once a format has been
 released its folder is never made again; a new format gets a folder of its own.
