@@ -200,6 +200,11 @@ def test_trls_prompts_and_replies(tmp_path, layout):
     assert (rows_of(dataset), dataset.log.left_out) == (EXPECTED, {})
 
 
+def test_a_table_may_have_true_or_false_as_its_label(tmp_path):
+    path = write(tmp_path / "a.csv", "image,prompt,chosen,label\na.png,Is it?,1,False\n")
+    assert rows_of(read(path)) == [("a.png", "Is it?", ["False"])]
+
+
 def test_a_reply_that_is_marked_as_bad_is_never_learned(tmp_path):
     asked, reply = said([("Why?", "wrong")])
     marked = [

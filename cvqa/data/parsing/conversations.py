@@ -36,10 +36,11 @@ def conversation_key(sheet: Sheet, columns: Columns) -> str | None:
     """The column that opens the conversations, if there is one."""
     keys = _named(sheet.header, _OPENINGS + _REPLIES)
     rows = sheet.peek(20) if keys else []
-    # TRL also takes plain texts. A `label` of true or false then judges the reply.
+    # TRL also takes plain texts. A `label` of true or false then judges the completion.
     if "prompt" in keys and {*keys} & {*_REPLIES} and columns.answer is None:
-        answers = filter(None, (find_column(f, None, sheet.header) for f in ("answer", "answers")))
-        if all(c.name == "label" and all(map(_is_verdict, map(c.cell, rows))) for c in answers):
+        judged = "completion" in keys and all(_is_verdict(row.get("label")) for row in rows)
+        header = [name for name in sheet.header if not (judged and name == "label")]
+        if not any(find_column(field, None, header) for field in ("answer", "answers")):
             return "prompt"
     return next((key for key in keys if any(_messages(row.get(key)) for row in rows)), None)
 
