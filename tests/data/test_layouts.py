@@ -227,6 +227,21 @@ def test_an_answer_beside_a_conversation_is_scored_for_its_last_turn(tmp_path, c
     assert (report["per_question"], report["unanswered"]) == ({"1#2": 0, "2": 100}, 1)
 
 
+def test_conversations_in_another_order_are_pointed_out(tmp_path, capsys):
+    chats = [{"image": image, "messages": said(turns[:1])} for image, turns in CHATS.items()]
+    references = save(tmp_path / "a.json", chats)
+    score_files(save(tmp_path / "results.json", chats), references)
+    assert "different images" not in capsys.readouterr().err
+    score_files(save(tmp_path / "results.json", chats[::-1]), references)
+    assert "name different images for questions 1, 2," in capsys.readouterr().err
+
+
+def test_a_turn_that_is_only_the_marker_asks_nothing(tmp_path):
+    path = save(tmp_path / "a.json", [CONVERSATIONS["llava"]("van.png", [("", "A van.")])])
+    first = {"question": "conversations.0.value", "answer": "conversations.1.value"}
+    assert problems(read(path)) == problems(read(path, columns=first)) == {1: "has no question"}
+
+
 def test_references_that_are_scored_against_themselves_are_pointed_out(tmp_path, capsys):
     references = save(tmp_path / "a.json", [{"id": 1, "answer": "5"}])
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cvqa.analysis.scoring.columns import choose_columns, doubt_column, open_file
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import from_spreadsheet
 from cvqa.core.progress import print_warning
+from cvqa.data.image_files.names import image_key
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.conversations import REPLY
 from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
@@ -59,6 +60,12 @@ def read_files(
     results = answers.by_question(by_wording, annotations)
     if not any(result.answer for result in results.values()):
         raise CvqaError(f"{results_path}: every answer is empty.")
+    if moved := answers.other_images(references):
+        print_warning(
+            f"{results_path.name} and {annotations_path.name} name different images for "
+            f"{name_rows('question', moved)}, so their ids may not mean the same questions. "
+            "Conversations without ids are numbered in the order of their file."
+        )
     if all(result.answer in annotations[key].references for key, result in results.items()):
         doubt_column(answered, of_results)
     return results, annotations
@@ -78,12 +85,21 @@ class _ScoredFile(Generic[Item]):
     def __init__(self, sheet: Sheet, reader: _Reader, read: Callable[[_Reader, Cells], Item]):
         self._sheet, self._reader = sheet, reader
         self._problems: dict[int, str] = {}
+        self._images: dict[str, str] = {}  # by id
         self._rows = list(self._read(read))
 
     @property
     def repeats_images(self) -> bool:
         images = {name for _, name, _, _ in self._rows}
         return "id" not in self._reader.columns and len(images) < len(self._rows)
+
+    def other_images(self, other: "_ScoredFile[Any]") -> list[str]:
+        """The ids for which the two files name different images."""
+        return [
+            key
+            for key, name in self._images.items()
+            if image_key(other._images.get(key, name)) != image_key(name)
+        ]
 
     def by_question(
         self, by_wording: bool, known: Mapping[str, object] | None = None
@@ -116,7 +132,10 @@ class _ScoredFile(Generic[Item]):
                 if isinstance(row, BadRow):
                     raise row
                 if "id" in reader.columns:
-                    yield number, reader.required(row, "id"), "", read(reader, row)
+                    key = reader.required(row, "id")
+                    if name := _image_name(reader, row):
+                        self._images[key] = name
+                    yield number, key, "", read(reader, row)
                 else:
                     # An image that a file holds in itself may have no name.
                     image = reader.image(row)[0] if reader.cell(row, "image") else ""
@@ -141,6 +160,14 @@ class _ScoredFile(Generic[Item]):
         if len(problems) > _MOST_LISTED:
             lines.append(f"  and {len(problems) - _MOST_LISTED:,} more")
         raise CvqaError("\n".join(lines))
+
+
+def _image_name(reader: _Reader, row: Cells) -> str:
+    """Empty unless the row names one image. Beside an id, it is only a check."""
+    if reader.cell(row, "image"):
+        with suppress(BadRow):
+            return from_spreadsheet(reader.image(row)[0])
+    return ""
 
 
 def _annotation(reader: _Reader, row: Cells) -> Annotation:

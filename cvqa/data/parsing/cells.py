@@ -65,7 +65,9 @@ class RowReader:
         text = self.required(row, "question")
         inner = self.columns["question"].inner
         in_conversation = inner and inner.partition(".")[0].lstrip("-").isdecimal()
-        return without_marker(text) if in_conversation else text
+        if in_conversation and not (text := without_marker(text)):
+            raise BadRow("no question", "has no question")
+        return text
 
     def image(self, row: Cells) -> tuple[str, bytes | None]:
         """The image's name, and its bytes if the file holds them."""
