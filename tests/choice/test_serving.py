@@ -15,11 +15,11 @@ from cvqa.data.rows import read_image_paths
 from cvqa.serving.app import create_app
 from cvqa.serving.gate import Limits
 from cvqa.storage import layout
+from cvqa.storage.files import FORMAT_VERSION
 
 pytestmark = pytest.mark.xdist_group("choice")
 
-STORED = Path(__file__).parents[1] / "serving" / "format_1"
-IMAGE, QUESTION, OPTIONS = STORED / "0.png", "what color is it?", ["red", "None", "a blue one"]
+IMAGE, QUESTION, OPTIONS = stored / "0.png", "what color is it?", ["red", "None", "a blue one"]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_bad_options_are_named(model, options, message):
 
 def test_a_continual_model_refuses_options():
     with pytest.raises(cvqa.CvqaError, match="gives its own answers"):
-        cvqa.load(STORED / "model").ask(IMAGE, QUESTION, OPTIONS)
+        cvqa.load(stored / "model").ask(IMAGE, QUESTION, OPTIONS)
 
 
 def test_the_command_line_and_the_service_agree_with_python(choice_project, model, tmp_path):
@@ -102,7 +102,7 @@ def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model
         "--questions",
         table,
         "--images",
-        STORED,
+        stored,
         "--output",
         output,
     )
@@ -119,7 +119,7 @@ def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
     cells = [";".join(OPTIONS), [{"not": "text"}]]
     rows = [{"image": str(IMAGE), "question": QUESTION, "options": cell} for cell in cells]
     table.write_text("\n".join(map(json.dumps, rows)))
-    flags = "--questions", table, "--images", STORED, "--output", output, "--list-separator", ";"
+    flags = "--questions", table, "--images", stored, "--output", output, "--list-separator", ";"
     assert cli("predict", smoke_project / "data/model", *flags).exit_code == 0
     assert cli("predict", choice_project / "data/model", *flags).exit_code == 1
     good, bad = map(json.loads, output.read_text().splitlines())
@@ -127,7 +127,9 @@ def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
     assert "options" in bad["error"]
 
 
-def test_a_model_stored_in_format_1_still_gives_its_answers():
-    expected = json.loads((STORED / "choice_expected.json").read_text())
-    answer = cvqa.load(STORED / "choice_model", device="cpu").ask(IMAGE, QUESTION, list(expected))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_model_of_every_format_still_gives_its_answers(version):
+    stored = Path(__file__).parents[1] / "serving" / f"format_{version}"
+    expected = json.loads((stored / "choice_expected.json").read_text())
+    answer = cvqa.load(stored / "choice_model", device="cpu").ask(IMAGE, QUESTION, list(expected))
     assert answer.options == pytest.approx(expected, abs=2e-3)
