@@ -19,7 +19,8 @@ from cvqa.storage.files import FORMAT_VERSION
 
 pytestmark = pytest.mark.xdist_group("choice")
 
-IMAGE, QUESTION, OPTIONS = stored / "0.png", "what color is it?", ["red", "None", "a blue one"]
+STORED = Path(__file__).parents[1] / "serving" / "format_1"
+IMAGE, QUESTION, OPTIONS = STORED / "0.png", "what color is it?", ["red", "None", "a blue one"]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +70,7 @@ def test_bad_options_are_named(model, options, message):
 
 def test_a_continual_model_refuses_options():
     with pytest.raises(cvqa.CvqaError, match="gives its own answers"):
-        cvqa.load(stored / "model").ask(IMAGE, QUESTION, OPTIONS)
+        cvqa.load(STORED / "model").ask(IMAGE, QUESTION, OPTIONS)
 
 
 def test_the_command_line_and_the_service_agree_with_python(choice_project, model, tmp_path):
@@ -102,7 +103,7 @@ def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model
         "--questions",
         table,
         "--images",
-        stored,
+        STORED,
         "--output",
         output,
     )
@@ -119,7 +120,7 @@ def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
     cells = [";".join(OPTIONS), [{"not": "text"}]]
     rows = [{"image": str(IMAGE), "question": QUESTION, "options": cell} for cell in cells]
     table.write_text("\n".join(map(json.dumps, rows)))
-    flags = "--questions", table, "--images", stored, "--output", output, "--list-separator", ";"
+    flags = "--questions", table, "--images", STORED, "--output", output, "--list-separator", ";"
     assert cli("predict", smoke_project / "data/model", *flags).exit_code == 0
     assert cli("predict", choice_project / "data/model", *flags).exit_code == 1
     good, bad = map(json.loads, output.read_text().splitlines())
@@ -129,7 +130,9 @@ def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_model_of_every_format_still_gives_its_answers(version):
-    stored = Path(__file__).parents[1] / "serving" / f"format_{version}"
+    stored = STORED.with_name(f"format_{version}")
     expected = json.loads((stored / "choice_expected.json").read_text())
-    answer = cvqa.load(stored / "choice_model", device="cpu").ask(IMAGE, QUESTION, list(expected))
+    answer = cvqa.load(stored / "choice_model", device="cpu").ask(
+        stored / "0.png", QUESTION, list(expected)
+    )
     assert answer.options == pytest.approx(expected, abs=2e-3)
