@@ -39,7 +39,7 @@ def test_unicode_is_never_a_guess(tmp_path_factory, text, encoding):
 
 
 @settings(max_examples=300)
-@given(text=tables(WESTERN), encoding=st.sampled_from(["cp1252", "utf_16_le", "utf_16_be"]))
+@given(text=tables(WESTERN), encoding=st.sampled_from(["cp1252", "utf-16-le", "utf-16-be"]))
 def test_short_unmarked_files_are_guessed_rightly(tmp_path_factory, text, encoding):
     path, said = write(tmp_path_factory.getbasetemp() / "guess.csv", text.encode(encoding)), []
     assert read_text(path, None, said.append) == text
@@ -86,14 +86,12 @@ def test_an_odd_opening_does_not_change_the_encoding(tmp_path, title, encoding):
     assert read_text(write(tmp_path / "a.csv", text.encode(encoding))) == text
 
 
-@pytest.mark.parametrize(
-    ("opening", "encoding"), [("café", "utf-8"), ("\N{MINUS SIGN}5", "utf-8"), ("x", "utf-8-sig")]
-)
-def test_a_file_that_is_partly_utf8_is_refused(tmp_path, opening, encoding):
-    first = f"{HEADER}a.png,What?,{opening},t\n".encode(encoding)
-    path = write(tmp_path / "a.csv", first + "b.png,Where?,café,t\n".encode("cp1252"))
-    with pytest.raises(CvqaError, match=r"line 3: the text is not utf-8.*stream.encoding"):
-        read_text(path)
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_the_warning_shows_what_is_garbled_in_a_joined_file(tmp_path, encodings):
+    parts = b"".join("a.png,Where?,café,t\n".encode(encoding) for encoding in encodings)
+    path, said = write(tmp_path / "a.csv", HEADER.encode() + parts), []
+    read_text(path, None, said.append)
+    assert "cafÃ©" in said[0]
 
 
 @pytest.mark.parametrize("name", ["a", "ab"])  # An even number of bytes can pass for UTF-16.
@@ -104,6 +102,12 @@ def test_shift_jis_is_not_taken_for_utf16(tmp_path, name):
     assert read(path, encoding="cp932").records[0].answers == ["赤"]
 
 
-def test_windows_1252_that_the_detector_files_under_utf16(tmp_path):
+def test_windows_1252_of_one_short_line(tmp_path):
     text = "0.jpg,é what?,ÿ\n"
     assert read_text(write(tmp_path / "a.csv", text.encode("cp1252"))) == text
+
+
+@pytest.mark.parametrize("content", [bytes(3000), bytes(range(256)) * 9])
+def test_other_bytes_are_refused(tmp_path, content):
+    with pytest.raises(CvqaError, match="is not a text, xlsx or Parquet file"):
+        read_text(write(tmp_path / "a.csv", content))

@@ -227,6 +227,23 @@ def test_an_answer_beside_a_conversation_is_scored_for_its_last_turn(tmp_path, c
     assert (report["per_question"], report["unanswered"]) == ({"1#2": 0, "2": 100}, 1)
 
 
+def test_results_for_other_questions_on_the_same_images_are_pointed_out(tmp_path, capsys):
+    rows = [{"image": "a.png", "question": "How many?", "answer": "2"}]
+    references = save(tmp_path / "a.json", rows)
+    for question, warns in (("how many?", False), ("How old?", True)):
+        score_files(save(tmp_path / "results.json", [rows[0] | {"question": question}]), references)
+        assert ("different questions about image 'a.png'" in capsys.readouterr().err) == warns
+
+
+@pytest.mark.parametrize(("answer", "warns"), [("5", True), ("-5", False), ("6", False)])
+def test_a_wrong_sign_that_the_official_rule_forgives_is_pointed_out(
+    tmp_path, capsys, answer, warns
+):
+    references = save(tmp_path / "a.json", [{"question_id": 1, "answers": ["-5"] * 9 + ["-6.5"]}])
+    score_files(save(tmp_path / "r.json", [{"question_id": 1, "answer": answer}]), references)
+    assert ("pass --rule plain" in capsys.readouterr().err) == warns
+
+
 def test_conversations_in_another_order_are_pointed_out(tmp_path, capsys):
     chats = [{"image": image, "messages": said(turns[:1])} for image, turns in CHATS.items()]
     references = save(tmp_path / "a.json", chats)

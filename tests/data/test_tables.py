@@ -285,6 +285,12 @@ def test_brackets_among_plain_answers_are_part_of_the_answer(tmp_path, name):
     assert "set stream.columns.answers to 'answer'" in warnings(path)
 
 
+@pytest.mark.parametrize("cell", ["[1,000]", "[12,050]", "[2,000,000]"])
+def test_a_number_with_thousands_in_brackets_is_no_list(tmp_path, cell):
+    rows = [{"image": "a.png", "question": "How much?", "answers": cell, "task": "t"}]
+    assert read(write(tmp_path / "a.csv", csv_text(rows))).records[0].answers == [cell]
+
+
 def test_a_column_of_lists_is_split_with_a_warning(tmp_path):
     rows = [ROWS[0] | {"answer": answers} for answers in (["red", "dark red"], ["it's blue"])]
     path = write(tmp_path / "a.csv", pd.DataFrame(rows).to_csv())

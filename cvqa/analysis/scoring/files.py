@@ -17,6 +17,7 @@ from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.conversations import REPLY
 from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
 from cvqa.data.readers.sheet import Cells, Sheet
+from cvqa.data.repeats import question_key
 
 Item = TypeVar("Item")
 
@@ -66,6 +67,11 @@ def read_files(
             f"{name_rows('question', moved)}, so their ids may not mean the same questions. "
             "Conversations without ids are numbered in the order of their file."
         )
+    if not by_wording and (reworded := answers.other_questions(references)):
+        print_warning(
+            f"{results_path.name} and {annotations_path.name} were matched by image, but ask "
+            f"different questions about {name_rows('image', map(quote, reworded))}."
+        )
     if all(result.answer in annotations[key].references for key, result in results.items()):
         doubt_column(answered, of_results)
     return results, annotations
@@ -100,6 +106,12 @@ class _ScoredFile(Generic[Item]):
             for key, name in self._images.items()
             if image_key(other._images.get(key, name)) != image_key(name)
         ]
+
+    def other_questions(self, other: "_ScoredFile[Any]") -> list[str]:
+        """The images about which both files ask a question, and not the same one."""
+        theirs = {key: question_key(question) for _, key, question, _ in other._rows if question}
+        own = {key: question_key(question) for _, key, question, _ in self._rows if question}
+        return [key for key, question in own.items() if theirs.get(key, question) != question]
 
     def by_question(
         self, by_wording: bool, known: Mapping[str, object] | None = None

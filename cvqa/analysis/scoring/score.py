@@ -1,5 +1,6 @@
 """Score a result file from any model. Accuracies are in percent, like the official ones."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 from cvqa.analysis.scoring.files import Result, read_files
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
-from cvqa.data.parsing.records import quote
+from cvqa.data.parsing.records import count, quote
 from cvqa.data.tasks.labels import task_id
 from cvqa.metrics.calibration import brier_score, ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.params import RuleChoice
 from cvqa.metrics.per_type import mean_per_type
-from cvqa.metrics.rules import ScoringRule, choose_rule, look_like_alternatives
+from cvqa.metrics.rules import OFFICIAL, PLAIN, ScoringRule, choose_rule, look_like_alternatives
 
+_NUMBER = re.compile(r"\W*\d[\d\W]*")
 _CALIBRATION = {
     "ece": ("ECE", expected_calibration_error),
     "ece_if_calibrated": ("ECE if perfectly calibrated", ece_if_calibrated),
@@ -55,6 +57,7 @@ def score_files(
     rule = _rule(choice, annotations_path, [row.references for row in annotations.values()])
     scores = [rule.score(results[key].answer, asked[key].references) for key in asked]
 
+    _doubt_numbers(rule, [(results[key].answer, asked[key].references) for key in asked], scores)
     report: dict[str, Any] = {
         "accuracy": _percent(fmean(scores)),
         "questions": len(scores),
@@ -105,6 +108,25 @@ def _rule(choice: RuleChoice, path: Path, questions: list[list[str]]) -> Scoring
             "any one of them is a right answer, pass --rule any, or for DocVQA --rule anls."
         )
     return choose_rule(choice, questions)
+
+
+def _doubt_numbers(
+    rule: ScoringRule, rows: list[tuple[str, list[str]]], scores: list[float]
+) -> None:
+    """The VQA challenge's rules drop signs and separators, which can make a wrong number right."""
+    if rule.key is not OFFICIAL.key:
+        return
+    doubtful = [
+        answer
+        for (answer, references), score in zip(rows, scores, strict=True)
+        if score and _NUMBER.fullmatch(answer) and not PLAIN.score(answer, references)
+    ]
+    if doubtful:
+        print_warning(
+            f"The {rule.name} rule ignores signs and separators, and gave credit to "
+            f"{count(len(doubtful), 'number')} that no reference spells, such as "
+            f"{quote(doubtful[0])}. To tell such numbers apart, pass --rule plain."
+        )
 
 
 def _confidences(path: Path, results: dict[str, Result]) -> list[float]:

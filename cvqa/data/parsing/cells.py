@@ -246,6 +246,8 @@ def parse_list(text: str) -> list[Any] | None:
         return None
     with suppress(ValueError, RecursionError):
         return list(json.loads(text))
+    if ",00" in text and not re.search("['\"]", text):  # Python takes [1,000] for 1 and 0.
+        return None
     if re.fullmatch(rf"\[(?:\s*(?:{_PYTHON_TEXT}))+\s*\]", text):
         # NumPy writes no commas, and Python would join its items into one.
         text = f"[{','.join(re.findall(_PYTHON_TEXT, text))}]"
