@@ -7,6 +7,9 @@ import struct
 import zlib
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from cvqa.data.dataset import load_dataset
 from cvqa.data.params import StreamParams
 from cvqa.data.stream import build_stream
@@ -125,3 +128,20 @@ def build(data, folder, tasks=("color", "count"), **values):
     """Build a stream, and return the bytes of each task's file."""
     build_stream(params(data, tasks=list(tasks), **values), folder)
     return {path.stem: path.read_bytes() for path in (folder / "tasks").iterdir()}
+
+
+def warnings(path, **values):
+    return "\n".join(read(path, **values).log.warnings)
+
+
+def save(path, rows):
+    if path.suffix == ".parquet":
+        fields = pa.array(rows)  # Unlike from_pylist, it looks at every row for the keys.
+        pq.write_table(pa.Table.from_struct_array(fields), path)
+        return path
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    return write(path, lines if path.suffix == ".jsonl" else rows)
+
+
+def rows_of(dataset):
+    return [(record.image_name, record.question, record.answers) for record in dataset.records]

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from random import Random
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -69,13 +69,13 @@ def server(monkeypatch):
     server.files, server.version = {"/file": BODY}, {"ETag": '"one"'}
     server.faults, server.requests = deque(), []
     server.url = f"http://127.0.0.1:{server.server_port}"
-    send = httpx.HTTPTransport.handle_request
+    send = httpx2.HTTPTransport.handle_request
 
     def send_to_this_server_only(transport, request):
         assert str(request.url).startswith(f"{server.url}/")
         return send(transport, request)
 
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", send_to_this_server_only)
+    monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", send_to_this_server_only)
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(transfer, "RETRY_WAITS", (0, 0))
     threading.Thread(target=server.serve_forever, args=(0.005,)).start()

@@ -10,7 +10,7 @@ import tomllib
 import venv
 from pathlib import Path
 
-import httpx
+import httpx2
 import openpyxl
 import pillow_heif
 import pytest
@@ -106,7 +106,7 @@ def test_the_service_answers_as_the_command_does(oldest, prediction):
     command = ["cvqa", "serve", "x/data/model", "--port", "0"]
     photo = (oldest.folder / "photo.heic").read_bytes()
     with (
-        httpx.Client(trust_env=False, timeout=120) as http,
+        httpx2.Client(trust_env=False, timeout=120) as http,
         subprocess.Popen(
             command, cwd=oldest.folder, env=oldest.variables, stdout=subprocess.PIPE, text=True
         ) as service,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 
 import cvqa
@@ -22,7 +22,7 @@ CONSTANT = SimpleNamespace(tasks={"a": "A"}, takes_options=False, ask=lambda *as
 def http():
     # An empty context spares reading the system's certificates, which plain HTTP never uses.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    with httpx.Client(timeout=120, trust_env=False, verify=context) as client:
+    with httpx2.Client(timeout=120, trust_env=False, verify=context) as client:
         yield client
 
 
@@ -80,7 +80,7 @@ def test_an_empty_question_is_refused(http, url, pairs, question):
 
 def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(http, url, pairs):
     def send_chunked(image):
-        request = httpx.Request("POST", url, **form(image))
+        request = httpx2.Request("POST", url, **form(image))
         headers = {"Content-Type": request.headers["Content-Type"]}
         return http.post(f"{url}/ask", content=iter(request.stream), headers=headers)
 
@@ -130,7 +130,7 @@ def test_a_full_queue_replies_503_and_recovers(http):
 
 def test_a_stalled_upload_gives_up_its_place(http):
     with serving(CONSTANT, queue=1, upload_seconds=1) as url:
-        with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 120) as stalled:
+        with socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 120) as stalled:
             stalled.sendall(b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx")
             assert stalled.recv(100).startswith(b"HTTP/1.1 408")
         assert http.post(f"{url}/ask", **form()).status_code == 200
@@ -160,7 +160,7 @@ def test_the_command_listens_on_loopback_with_its_limits(cli, monkeypatch, token
 def test_the_command_says_why_it_cannot_start(cli, url, monkeypatch):
     monkeypatch.delenv("CVQA_TOKEN", raising=False)
     with pytest.raises(CvqaError, match=r"cannot listen on 127\.0\.0\.1"):
-        cli("serve", "model", "--port", httpx.URL(url).port)
+        cli("serve", "model", "--port", httpx2.URL(url).port)
     monkeypatch.setenv("CVQA_TOKEN", "")
     with pytest.raises(CvqaError, match="CVQA_TOKEN must be"):
         cli("serve", "model", "--port", 0)

@@ -2,7 +2,7 @@
 
 import json
 
-import httpx
+import httpx2
 import numpy as np
 import pytest
 
@@ -33,7 +33,7 @@ def test_predict_names_the_cause_in_any_image_folder(cli, model_folder, tmp_path
 
 def test_the_service_names_the_cause(model):
     pytest.importorskip("uvicorn", reason="the serve extra is not installed")
-    with serving(model) as url, httpx.Client(trust_env=False, timeout=120) as http:
+    with serving(model) as url, httpx2.Client(trust_env=False, timeout=120) as http:
         for name, (data, cause) in FILES.items():
             reply = http.post(f"{url}/ask", files={"image": (name, data)}, data={"question": "?"})
             assert reply.is_client_error

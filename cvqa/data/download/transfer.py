@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
@@ -17,7 +17,7 @@ from cvqa.storage.files import write_json
 # In seconds. The count starts again whenever an attempt gains ground.
 RETRY_WAITS = (1.0, 2.0, 4.0, 8.0)
 
-_TIMEOUT = httpx.Timeout(120, connect=20)
+_TIMEOUT = httpx2.Timeout(120, connect=20)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -33,9 +33,9 @@ def fetch(url: str, target: Path, max_bytes: int) -> None:
         try:
             _attempt(partial, max_bytes)
             break
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects) as error:
             raise CvqaError(f"Cannot download {url}: {error}") from error
-        except (httpx.TransportError, _InterruptedError) as error:
+        except (httpx2.TransportError, _InterruptedError) as error:
             if partial.size() > furthest:
                 furthest, waits = partial.size(), iter(RETRY_WAITS)
             if (wait := next(waits, None)) is None:
@@ -81,7 +81,7 @@ def _attempt(partial: _Partial, max_bytes: int) -> None:
     headers = {"Accept-Encoding": "identity"}
     if partial.size() and (version := partial.version()):
         headers |= {"Range": f"bytes={partial.size()}-", "If-Range": version}
-    with httpx.stream(
+    with httpx2.stream(
         "GET", partial.url, headers=headers, follow_redirects=True, timeout=_TIMEOUT
     ) as response:
         total = _accept(response, partial)
@@ -99,14 +99,14 @@ def _attempt(partial: _Partial, max_bytes: int) -> None:
         raise _InterruptedError(f"the server sent {size} of {total} bytes")
 
 
-def _accept(response: httpx.Response, partial: _Partial) -> int | None:
+def _accept(response: httpx2.Response, partial: _Partial) -> int | None:
     """Ready `partial` for this response's body, and return the whole file's size if it is known."""
     status, headers = response.status_code, response.headers
     version = _version(headers)
-    if status == httpx.codes.OK:
+    if status == httpx2.codes.OK:
         partial.restart(version)
         return int(headers["Content-Length"]) if "Content-Length" in headers else None
-    if status in (httpx.codes.PARTIAL_CONTENT, httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE):
+    if status in (httpx2.codes.PARTIAL_CONTENT, httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE):
         # Some servers ignore If-Range, so check that the rest is of the same file.
         if version in (None, partial.version()):
             content_range = headers.get("Content-Range", "")
@@ -117,12 +117,12 @@ def _accept(response: httpx.Response, partial: _Partial) -> int | None:
         partial.discard()
         raise _InterruptedError("the server did not carry on from the bytes already here")
     answer = f"the server answered {status} {response.reason_phrase}"
-    if response.is_server_error or status == httpx.codes.TOO_MANY_REQUESTS:
+    if response.is_server_error or status == httpx2.codes.TOO_MANY_REQUESTS:
         raise _InterruptedError(answer)
     raise CvqaError(f"Cannot download {partial.url}: {answer}.")
 
 
-def _version(headers: httpx.Headers) -> str | None:
+def _version(headers: httpx2.Headers) -> str | None:
     """What If-Range may name: a strong ETag, or else the date. Without either, never resume."""
     etag = headers.get("ETag")
     return etag if etag and not etag.startswith("W/") else headers.get("Last-Modified")
