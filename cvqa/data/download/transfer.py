@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
@@ -103,10 +104,10 @@ def _accept(response: httpx2.Response, partial: _Partial) -> int | None:
     """Ready `partial` for this response's body, and return the whole file's size if it is known."""
     status, headers = response.status_code, response.headers
     version = _version(headers)
-    if status == httpx2.codes.OK:
+    if status == HTTPStatus.OK:
         partial.restart(version)
         return int(headers["Content-Length"]) if "Content-Length" in headers else None
-    if status in (httpx2.codes.PARTIAL_CONTENT, httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE):
+    if status in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
         # Some servers ignore If-Range, so check that the rest is of the same file.
         if version in (None, partial.version()):
             content_range = headers.get("Content-Range", "")
@@ -117,7 +118,7 @@ def _accept(response: httpx2.Response, partial: _Partial) -> int | None:
         partial.discard()
         raise _InterruptedError("the server did not carry on from the bytes already here")
     answer = f"the server answered {status} {response.reason_phrase}"
-    if response.is_server_error or status == httpx2.codes.TOO_MANY_REQUESTS:
+    if response.is_server_error or status == HTTPStatus.TOO_MANY_REQUESTS:
         raise _InterruptedError(answer)
     raise CvqaError(f"Cannot download {partial.url}: {answer}.")
 
