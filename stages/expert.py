@@ -3,6 +3,7 @@
 from cvqa.backbones.sources import Source
 from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.keeping.deciding import decide
+from cvqa.pipeline.keeping.stash import recover_absent
 from cvqa.pipeline.project.params import read_params
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes
@@ -13,6 +14,7 @@ def main(task: str) -> None:
         return
     params = read_params()
     backbone = Source(params.backbone.name, read_notes(layout.features_file(task))["revision"])
+    recover_absent([task], params)  # `dvc repro --single-item` skips `inputs`, which does this.
     decision = decide(task, backbone, params)
     print(decision.describe(), flush=True)
     if decision.action == "train":

@@ -108,6 +108,9 @@ def test_a_fresh_clone_fetches_its_experts_and_sees_changed_rows(released, tmp_p
     clone.repro("expert")
     monkeypatch.chdir(clone.root)
     assert experts() == before
+    shutil.rmtree(layout.STASH)
+    clone.repro("--single-item", "--force", "expert@color")
+    assert experts() == before
     monkeypatch.chdir(edited.root)
     edit_color(lambda row: row | {"answers": ["teal"] * 10})
     assert status()["tasks"]["color"]["reasons"] == ["its training or validation rows changed"]

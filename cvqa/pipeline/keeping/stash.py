@@ -28,12 +28,12 @@ def stash_experts(params: Params) -> None:
     for task in present_experts():
         if provenance := _in_workspace(task, params):
             stash(provenance)
-    recover_absent(params)
+    recover_absent(params.stream.live_tasks, params)
 
 
-def recover_absent(params: Params) -> None:
+def recover_absent(tasks: list[str], params: Params) -> None:
     """In a fresh clone, take the experts that dvc.lock records from DVC, and do not train them."""
-    for task in params.stream.live_tasks:
+    for task in tasks:
         if not (layout.EXPERTS / task).is_dir() and not any(_stashed(task)):
             _recover(task, params)
 

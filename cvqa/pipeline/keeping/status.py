@@ -25,7 +25,7 @@ def next_run() -> list[Decision]:
         return []
     check_retired(params)
     check_old_commit(params)
-    recover_absent(params)
+    recover_absent(params.stream.live_tasks, params)
     backbone = Pins().backbone()
     with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
         stream = layout.STREAM

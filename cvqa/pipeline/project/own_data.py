@@ -23,11 +23,6 @@ def data_files(params: Params) -> list[Path]:
     return source_paths(params.stream) + params.expert.files
 
 
-def outside(project: Path, paths: list[Path]) -> list[Path]:
-    root = project.resolve()
-    return [path for path in paths if not Path(os.path.abspath(path)).is_relative_to(root)]  # noqa: PTH100
-
-
 def copy_data(files: list[Path], named: list[Path], project: Path) -> dict[Path, Path]:
     """Copy `files` as they lie to each other, and say where each of the `named` paths went."""
     if (target := project / layout.SOURCES).exists():
@@ -36,9 +31,8 @@ def copy_data(files: list[Path], named: list[Path], project: Path) -> dict[Path,
     root = Path(os.path.commonpath([path.parent for path in found.values()]))
     with atomic(target) as scratch:
         for path in filter(Path.is_file, files):
-            (copy := scratch / found[path].relative_to(root)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            copy = scratch / found[path].relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
     return {path: target / found[path].relative_to(root) for path in named}
 
@@ -60,7 +54,10 @@ def check_old_commit(params: Params) -> None:
         or read_record(then)["files"] == stage_inputs(params)[script]["files"]
     ):
         return
-    if unversioned := outside(Path(), data_files(params)):
+    files = data_files(params)
+    if unversioned := [
+        path for path in files if not path.parent.resolve().is_relative_to(Path.cwd())
+    ]:
         raise CvqaError(
             f"the data has changed since this commit, and {unversioned[0]} lies outside the "
             "project, where Git and DVC do not version it. `dvc checkout` gives this commit's "
