@@ -14,6 +14,7 @@ from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import TEMPLATE
 from cvqa.storage import layout
+from cvqa.storage.files import remove
 from tests.pipeline.support import Project
 
 pytestmark = pytest.mark.xdist_group("dvc")
@@ -125,8 +126,9 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
         return row | {"answers": [f"spoilt {len(row['question']) % 3}"]} if hidden else row
 
     project.edit_rows(spoil)
-    for folder in (layout.EXPERTS, layout.STASH):  # Or they would be kept, which proves nothing.
-        shutil.rmtree(project.root / folder)
+    # Or the experts would be kept, which proves nothing.
+    for path in (layout.EXPERTS, layout.STASH, layout.LOCK):
+        remove(project.root / path)
     project.repro("evaluate")
     assert "exist: train its expert" in project.output
     assert project.hashes(*early) == before[0]
