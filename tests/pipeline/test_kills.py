@@ -43,7 +43,7 @@ def test_two_runs_share_one_store(smoke_project, tmp_path):
 def test_deleting_a_torn_lock_file_loses_nothing(tmp_path):
     complete(start(tmp_path), ["tables"])
     before = outputs(tmp_path / "project")
-    trained = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/experts/*")}
+    trained = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/experts/*/*")}
     (tmp_path / "project/dvc.lock").write_text("")
     complete(tmp_path, ["tables"])
     assert (tmp_path / TORN_LOG).read_text() == "dvc.lock\n"

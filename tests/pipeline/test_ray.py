@@ -139,7 +139,7 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(expected, cluster
         busy = wait_for(
             lambda: (
                 not run.running
-                or (any(checkpoints.glob("*.safetensors")) and busy_workers(nodes[1]))
+                or (any(checkpoints.rglob("*.safetensors")) and busy_workers(nodes[1]))
             )
         )
         assert run.running, run.output
