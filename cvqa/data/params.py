@@ -97,16 +97,16 @@ class StreamParams(Section):
 
     @property
     def data_paths(self) -> list[Path]:
-        return _paths(self.data)
+        return as_paths(self.data)
 
     @property
     def correction_paths(self) -> list[Path]:
-        return _paths(self.corrections)
+        return as_paths(self.corrections)
 
     @property
     def companion_paths(self) -> list[Path]:
         """Files about the data, which may lie among its files."""
-        return [*_paths(self.image_map), *self.correction_paths]
+        return [*as_paths(self.image_map), *self.correction_paths]
 
     @property
     def image_map_path(self) -> Path | None:
@@ -118,7 +118,7 @@ class StreamParams(Section):
         paired = self.format not in ("table", "vqacl", "gqa")
         return find_sources(
             self.data_paths,
-            _paths(self.images),
+            as_paths(self.images),
             paired=paired,
             besides=self.companion_paths,
             may_be_gone=bool(self.retired),
@@ -173,7 +173,7 @@ class StreamParams(Section):
         return self
 
 
-def _paths(names: str | list[str] | None) -> list[Path]:
+def as_paths(names: str | list[str] | None) -> list[Path]:
     listed = [names] if isinstance(names, str) else names or []
     return [Path(name).expanduser() for name in listed if name]
 

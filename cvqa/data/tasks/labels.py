@@ -5,13 +5,14 @@ import unicodedata
 from functools import lru_cache
 
 from cvqa.core.hashing import digest
+from cvqa.metrics import spelling
 
 SAFE_ID = re.compile(r"[a-z0-9_][a-z0-9_-]{0,63}")
 
 
 def fold(label: str) -> str:
     """What is left of a label when case, spacing and Unicode composition are set aside."""
-    return " ".join(unicodedata.normalize("NFKC", label).lower().split())
+    return spelling.fold(unicodedata.normalize("NFKC", label))
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """The job of an `expert` stage: training one expert, and leaving it in the store."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from cvqa.backbones.sources import Source
@@ -39,15 +40,16 @@ class ExpertWork(Work):
 def train_due(task: str, backbone: Source, params: Params) -> None:
     """DVC runs one stage at a time, so with Ray this also trains the other experts that are due."""
     work = ExpertWork(backbone.revision)
-    due = {decision.task: decision for decision in due_experts(backbone, params)}
-    chosen = list(due) if params.compute.ray else [task]
+    # Deciding hashes every task's rows, so it waits until Ray or an estimate needs the answer.
+    due = cache(lambda: {found.task: found for found in due_experts(backbone, params)})
+    chosen = list(due()) if params.compute.ray else [task]
     for other in chosen:
         if other != task:
-            print(due[other].describe())
+            print(due()[other].describe())
     # The largest first, so that none is left running alone at the end.
     chosen.sort(key=lambda name: -len(read_table(layout.task_file(name), ["id"])))
     with Workers() as workers:
         # With the states at hand, `features` has announced this, or it takes little room.
         if any(*workers.run(work.lacking_states, [([task],)], "Counting", "job")):
-            announce(work, workers, due)
+            announce(work, workers, due())
         workers.run(work.train, [(name,) for name in chosen], "Experts", "expert")

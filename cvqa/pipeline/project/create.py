@@ -9,7 +9,7 @@ from cvqa.backbones.sources import is_folder
 from cvqa.choice.data_params import choice_source_paths
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
-from cvqa.data.params import StreamParams, source_paths
+from cvqa.data.params import StreamParams, as_paths, source_paths
 from cvqa.data.survey import find_tasks
 from cvqa.pipeline.project.own_data import copy_data, data_files
 from cvqa.pipeline.project.params import Params
@@ -111,9 +111,7 @@ def _model_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
 
 
 def _copy_data(params: Params, values: dict[str, Any], folder: Path) -> dict[Path, Path]:
-    given = [block[key] for block, key in _data_paths(values) if block[key]]
-    names = [name for value in given for name in ([value] if isinstance(value, str) else value)]
-    if not (named := [Path(name).expanduser() for name in names]):
+    if not (named := [path for block, key in _data_paths(values) for path in as_paths(block[key])]):
         raise CvqaError("--copy-data goes with --data.")
     return copy_data([*data_files(params), *named], named, folder)
 

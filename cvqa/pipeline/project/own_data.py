@@ -47,17 +47,12 @@ def check_old_commit(params: Params) -> None:
     locked, now = read_lock().get(stage), read_yaml(PARAMS_FILE)
     if not locked or any(now.get(block) != values for block, values in locked.params.items()):
         return
-    then = locked.find(layout.INPUTS / f"{script}.json")
-    if (
-        not then
-        or is_frozen(stage)
-        or read_record(then)["files"] == stage_inputs(params)[script]["files"]
-    ):
-        return
     files = data_files(params)
-    if unversioned := [
-        path for path in files if not path.parent.resolve().is_relative_to(Path.cwd())
-    ]:
+    unversioned = [path for path in files if not path.parent.resolve().is_relative_to(Path.cwd())]
+    if not unversioned or is_frozen(stage):
+        return
+    then = locked.find(layout.INPUTS / f"{script}.json")
+    if then and read_record(then)["files"] != stage_inputs(params)[script]["files"]:
         raise CvqaError(
             f"the data has changed since this commit, and {unversioned[0]} lies outside the "
             "project, where Git and DVC do not version it. `dvc checkout` gives this commit's "
