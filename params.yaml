@@ -47,13 +47,17 @@ stream:
 
 # The frozen model
 backbone:
-  name: Salesforce/blip-vqa-base  # hub name or folder of a BLIP-VQA, ViLT or FLAVA
+  name: Salesforce/blip-vqa-base  # hub name or folder of a BLIP-VQA, ViLT, FLAVA or generative model
   revision: null                  # hub commit; null takes the copy already downloaded, or else the newest
   adapted_layers: 12              # the cut: layers from the top that hold LoRA (12 is BLIP's decoder), or all
-  resolution: 224                 # images are squashed to this square
+  resolution: 224                 # images are squashed to this square, unless the model is generative
   lanczos_size: null              # squash to this square with Lanczos first, as the paper does
   max_tokens: 40                  # longer questions are cut, and counted
   precision: auto                 # auto is bfloat16 on CUDA and float32 elsewhere
+  tiles: 1                        # generative: tiles along the longer side of an image
+  prompt: "{question}\nAnswer briefly."  # generative: the text that follows the image
+  max_answer_tokens: 32           # generative: the longest answer that it writes
+  adapted_tokens: after_image     # generative: LoRA acts on those after_image, or on all (slower)
 
 # What is cached for each question
 features:
@@ -64,7 +68,7 @@ features:
 
 # Each task's LoRA adapter and head
 expert:
-  head: pretrained                # BLIP's output layer, scratch (a random MLP), cosine or balanced
+  head: pretrained                # BLIP's output layer, scratch (a random MLP), cosine, balanced or generative
   use_proposals: true             # a pretrained head may also give the answers that BLIP generated
   loss: softmax                   # softmax, binary (the paper's), or ldam or gcl for long tails
   margin: 0.5                     # of ldam and gcl, as a cosine
@@ -88,6 +92,7 @@ expert:
 tables:
   train_rows: 5000                # training rows of each task that get utilities; null for all
   top_logits: null                # keep only each row's largest logits, to save disk; null for all
+  proposals: 4                    # answers that a generative expert proposes for each question
 
 # Which experts to ask
 router:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
-from cvqa.experts.params import ExpertParams
+from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.metrics.rules import rule_named
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.report.warnings import find_warnings
@@ -49,6 +49,7 @@ def describe(tasks: dict[str, str]) -> Manifest:
         backbone=backbone,
         question_pooling=features.question_pooling,
         proposals=features.proposals if expert.takes_proposals else 0,
+        own_proposals=read_section("tables", TableParams).proposals,
         router_inputs=list(inputs),
         top_k=read_section("aggregate", AggregateParams).top_k,
         risk=abstain.risk,

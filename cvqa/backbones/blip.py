@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cvqa.backbones.base import AnswerLayer, Backbone, Proposal, State, Tap, padding_bias
+from cvqa.backbones.base import AnswerLayer, Proposal, State
 from cvqa.backbones.blip_decoding import Decoding, embed_start
 from cvqa.backbones.blip_layers import (
     cross_attend,
@@ -14,9 +14,10 @@ from cvqa.backbones.blip_layers import (
     self_attend_alone,
 )
 from cvqa.backbones.blip_scoring import score_answers
+from cvqa.backbones.layered import LayeredBackbone, Tap, padding_bias
 
 
-class Blip(Backbone):
+class Blip(LayeredBackbone):
     model_class = "BlipForQuestionAnswering"
 
     def layers(self) -> tuple[list[Any], list[Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -21,11 +22,11 @@ class FeatureCache:
     def __init__(
         self, backbone: Backbone, image_paths: Mapping[str, Path], pass_rows: int | None = None
     ) -> None:
-        self.backbone, self.image_paths, self.pass_rows = backbone, image_paths, pass_rows
-        params = backbone.params
+        self.backbone, self.image_paths = backbone, image_paths
+        self.pass_rows = pass_rows = pass_rows or backbone.pass_rows
         self._image_settings = digest(
             backbone.source.weights,
-            [params.resolution, params.lanczos_size, backbone.frozen_image_layers],
+            backbone.image_settings,
             [backbone.device.type, str(backbone.precision)],
         )
         # One image fills a CPU, and alone its bits cannot depend on which others were missing.
@@ -75,9 +76,9 @@ class FeatureCache:
     def missing_images(self, images: Sequence[str]) -> list[str]:
         return [name for name in sorted(set(images)) if not shards.is_whole(self._image_file(name))]
 
-    def pixels(self, images: Sequence[str]) -> Tensor:
+    def pixels(self, images: Sequence[str]) -> Any:
         opened = [load_hashed_image(self.image_paths[image], image) for image in images]
-        return trunk.stack_pixels(self.backbone, opened)
+        return self.backbone.preprocess(opened)
 
     def fill_images(self, images: Sequence[str], label: str) -> None:
         batches = list(chunks(missing := self.missing_images(images), self.image_batch))
@@ -94,7 +95,7 @@ class FeatureCache:
         return kinds.IMAGE_STATES.entry(self._image_settings, image).path
 
     def _shards(self, images: Sequence[str], questions: Sequence[str]) -> dict[Path, Sequence[int]]:
-        settings = self._image_settings, self.backbone.frozen_joint_layers, self.backbone.max_tokens
+        settings = self._image_settings, *self.backbone.question_settings
         files = {}
         for rows in shards.shard_rows(images, questions):
             asked = [(images[row], questions[row]) for row in rows]

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cvqa.backbones.base import Backbone, State, Tap, padding_bias
+from cvqa.backbones.base import State
 from cvqa.backbones.encoder_layers import run_fused_layer, run_layer
+from cvqa.backbones.layered import LayeredBackbone, Tap, padding_bias
 
 
-class Flava(Backbone):
+class Flava(LayeredBackbone):
     model_class = "FlavaModel"
 
     def layers(self) -> tuple[list[Any], list[Any]]:

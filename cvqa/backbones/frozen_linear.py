@@ -30,7 +30,8 @@ class FrozenLinear(nn.Linear):
     def _current_copies(self) -> "_Copies | None":
         # A parametrised weight is computed afresh each time, and is not among the parameters.
         weight, bias = self._parameters.get("weight"), self._parameters.get("bias")
-        if weight is None or bias is None or weight.requires_grad or bias.requires_grad:
+        fixed_bias = self.bias is None if bias is None else not bias.requires_grad
+        if weight is None or weight.requires_grad or not fixed_bias:
             copies = None
         else:
             mixed = torch.is_autocast_enabled("cpu")
@@ -61,14 +62,15 @@ def working_weight(linear: nn.Linear) -> Tensor:
 
 
 class _Copies:
-    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
-        self.dtype, self._weight, self._bias = dtype, weight.detach(), bias.detach().to(dtype)
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.dtype, self._weight = dtype, weight.detach()
+        self._bias = None if bias is None else bias.detach().to(dtype)
         self._stamp = _stamp(weight, bias, dtype)
         self._first_row = self._weight[0].clone()
         self._packed: Tensor | None = None
         self._cast: Tensor | None = None
 
-    def match(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> bool:
+    def match(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> bool:
         # A write through `.data`, as when PEFT merges an adapter, does not count as a version.
         return self._stamp == _stamp(weight, bias, dtype) and weight[0].equal(self._first_row)
 
@@ -105,8 +107,8 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, bias, "none", [], "")
 
 
-def _stamp(weight: Tensor, bias: Tensor, dtype: torch.dtype) -> tuple[object, ...]:
-    return weight.data_ptr(), weight._version, bias.data_ptr(), bias._version, dtype
+def _stamp(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[object, ...]:
+    return dtype, *((own.data_ptr(), own._version) for own in (weight, bias) if own is not None)
 
 
 @cache

@@ -2,14 +2,17 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from cvqa.core.section import Section
+
+QUESTION = "{question}"
 
 
 class BackboneParams(Section):
     name: str = Field(
-        "Salesforce/blip-vqa-base", description="hub name or folder of a BLIP-VQA, ViLT or FLAVA"
+        "Salesforce/blip-vqa-base",
+        description="hub name or folder of a BLIP-VQA, ViLT, FLAVA or generative model",
     )
     revision: str | None = Field(
         None, description="hub commit; null takes the copy already downloaded, or else the newest"
@@ -17,7 +20,12 @@ class BackboneParams(Section):
     adapted_layers: PositiveInt | Literal["all"] = Field(
         12, description="the cut: layers from the top that hold LoRA (12 is BLIP's decoder), or all"
     )
-    resolution: int = Field(224, ge=32, le=1024, description="images are squashed to this square")
+    resolution: int = Field(
+        224,
+        ge=32,
+        le=1024,
+        description="images are squashed to this square, unless the model is generative",
+    )
     lanczos_size: PositiveInt | None = Field(
         None, description="squash to this square with Lanczos first, as the paper does"
     )
@@ -25,6 +33,25 @@ class BackboneParams(Section):
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="auto is bfloat16 on CUDA and float32 elsewhere"
     )
+    tiles: int = Field(
+        1, ge=1, le=8, description="generative: tiles along the longer side of an image"
+    )
+    prompt: str = Field(
+        f"{QUESTION}\nAnswer briefly.", description="generative: the text that follows the image"
+    )
+    max_answer_tokens: int = Field(
+        32, ge=1, le=1024, description="generative: the longest answer that it writes"
+    )
+    adapted_tokens: Literal["after_image", "all"] = Field(
+        "after_image", description="generative: LoRA acts on those after_image, or on all (slower)"
+    )
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_question(cls, prompt: str) -> str:
+        if prompt.count(QUESTION) != 1:
+            raise ValueError(f"it must hold {QUESTION} once")
+        return prompt
 
 
 class FeatureParams(Section):

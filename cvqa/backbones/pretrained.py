@@ -34,8 +34,8 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     return model.eval().requires_grad_(False), tokenizer
 
 
-def load_processor(source: Source) -> Any:
-    return _load("AutoProcessor", source)
+def load_processor(source: Source, **options: Any) -> Any:
+    return _load("AutoProcessor", source, **options)
 
 
 def _load(class_name: str, source: Source, **options: Any) -> Any:

@@ -4,13 +4,20 @@ from cvqa.backbones.base import Backbone
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.device import choose_device
 from cvqa.backbones.flava import Flava
+from cvqa.backbones.generative.backbone import Generative
+from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import read_config
 from cvqa.backbones.sources import Source
 from cvqa.backbones.vilt import Vilt
 from cvqa.core.errors import CvqaError
 
-BACKBONES: dict[str, type[Backbone]] = {"blip": Blip, "vilt": Vilt, "flava": Flava}
+BACKBONES: dict[str, type[Backbone]] = {
+    "blip": Blip,
+    "vilt": Vilt,
+    "flava": Flava,
+    **dict.fromkeys(FAMILIES, Generative),
+}
 
 
 def load_backbone(source: Source, params: BackboneParams, device: str) -> Backbone:

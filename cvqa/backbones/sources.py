@@ -8,8 +8,8 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.storage.memo import hash_files
 
-TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-bert", "tiny-siglip")
-_MODEL_FILES = (".json", ".txt", ".safetensors", ".bin")
+TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-smolvlm", "tiny-bert", "tiny-siglip")
+_MODEL_FILES = (".json", ".txt", ".jinja", ".safetensors", ".bin")
 
 
 @dataclass(frozen=True)

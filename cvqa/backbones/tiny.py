@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+from cvqa.backbones.generative.tiny import tiny_model, tiny_processor
 from cvqa.core.hashing import derive_seed
 from cvqa.storage import kinds
 from cvqa.storage.files import atomic, write_json
@@ -39,24 +40,35 @@ def tiny_folder(name: str) -> Path:
         # Another process may finish the same folder first.
         with suppress(FileExistsError), atomic(folder) as scratch:
             transformers.logging.disable_progress_bar()
-            _build(name).save_pretrained(scratch)
-            vocabulary = {token: index for index, token in enumerate(_TOKENS)}
-            transformers.BertTokenizer(vocab=vocabulary).save_pretrained(scratch)
-            statistics = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-            write_json(scratch / "preprocessor_config.json", statistics)
+            _save(name, scratch)
             if folder.is_dir():
                 raise FileExistsError
     return folder
 
 
-def _build(name: str) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        model = _architecture(name)
+def randomize(model: Any) -> Any:
+    """Give it weights that are the same with every version of torch and transformers."""
     for key, weight in model.named_parameters():
-        noise = np.random.default_rng(derive_seed(key)).normal(0, 0.15, tuple(weight.shape))
+        # LoRA leaves a language model's output layer alone, which must be able to sound sure.
+        spread = 0.6 if key == "lm_head.weight" else 0.15
+        noise = np.random.default_rng(derive_seed(key)).normal(0, spread, tuple(weight.shape))
         is_gain = "norm" in key.lower() and key.endswith("weight")
         weight.data = torch.tensor(noise + is_gain, dtype=torch.float32)
     return model
+
+
+@torch.random.fork_rng(devices=[])
+def _save(name: str, folder: Path) -> None:
+    if name == "tiny-smolvlm":
+        processor = tiny_processor([*_WORDS.split(), "briefly"])
+        randomize(tiny_model(processor.tokenizer, _LAYERS)).save_pretrained(folder)
+        processor.save_pretrained(folder)
+        return
+    randomize(_architecture(name)).save_pretrained(folder)
+    vocabulary = {token: index for index, token in enumerate(_TOKENS)}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    statistics = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    write_json(folder / "preprocessor_config.json", statistics)
 
 
 def _architecture(name: str) -> Any:

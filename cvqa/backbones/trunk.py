@@ -1,6 +1,7 @@
 """From images and questions to states at the cut: the one path of training and prediction."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from PIL import Image
@@ -18,16 +19,12 @@ ALONG_QUESTION = ("tokens", "text", "mask")
 
 
 def encode_images(backbone: Backbone, images: Sequence[Image.Image]) -> list[Tensor]:
-    return encode_pixels(backbone, stack_pixels(backbone, images))
-
-
-def stack_pixels(backbone: Backbone, images: Sequence[Image.Image]) -> Tensor:
-    return pinned(torch.stack([backbone.pixels(image) for image in images]), backbone.device)
+    return encode_pixels(backbone, backbone.preprocess(images))
 
 
 @torch.no_grad()
-def encode_pixels(backbone: Backbone, pixels: Tensor) -> list[Tensor]:
-    return list(_compact(backbone.image_trunk(moved(pixels, backbone.device))))
+def encode_pixels(backbone: Backbone, pixels: Any) -> list[Tensor]:
+    return list(map(_compact, backbone.image_trunk(pixels)))
 
 
 def encode_questions(

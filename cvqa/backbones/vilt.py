@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cvqa.backbones.base import Backbone, State, Tap
+from cvqa.backbones.base import State
 from cvqa.backbones.encoder_layers import run_fused_layer
+from cvqa.backbones.layered import LayeredBackbone, Tap
 
 
-class Vilt(Backbone):
+class Vilt(LayeredBackbone):
     model_class = "ViltModel"
 
     def layers(self) -> tuple[list[Any], list[Any]]:

@@ -1,70 +1,123 @@
 """One cell of the tables: what one expert says about one task's questions."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cvqa.backbones.base import State
 from cvqa.core.hashing import fraction
 from cvqa.core.progress import progress_bar
+from cvqa.experts.consulting import Consultation, HeadConsultation
+from cvqa.experts.likelihood import log_utility
+from cvqa.experts.opinion import Opinion
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import Expert
 from cvqa.experts.task import Task
+from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.parquet import matrix_column
 
 _BATCH = 128
 
 
+class _Row(NamedTuple):
+    expected_score: float
+    top_score: float
+    top_answer: str | None
+    logits: NDArray[Any] | None = None
+    answers: Sequence[str] | None = None
+    log_probs: list[float] | None = None
+
+
 def compute_cell(
     runner: ExpertRunner, expert: Expert, task: Task, train_rows: int | None
 ) -> pa.Table:
-    """Utilities for held-out rows and a sample of training rows; logits for held-out rows."""
+    """Utilities for held-out rows and a sample of training rows; answers for held-out rows."""
     sample = sorted(task.rows("train"), key=lambda row: fraction("table", task.ids[row]))
     held_out = [row for row, split in enumerate(task.splits) if split != "train"]
-    vocabulary = expert.head.vocabulary
-    expected, top = np.zeros((2, len(task.ids)), np.float32)
-    answers = [""] * len(task.ids)
-    logits = np.empty((len(held_out), len(vocabulary) + len(task.proposals[0])), np.float16)
-    rows = sorted([*sample[:train_rows], *held_out])
-    places = {row: place for place, row in enumerate(held_out)}
+    rows, found = sorted([*sample[:train_rows], *held_out]), dict[int, _Row]()
+    kinds = {row: (task.splits[row], bool(task.options[row])) for row in rows}
     with progress_bar(f"{task.name}: cell", len(rows), "question", leave=False) as bar:
         # A batch never mixes splits, so not even rounding lets test rows touch a utility.
-        for split in sorted(set(task.splits)):
-            chosen = [row for row in rows if task.splits[row] == split]
-            batches = task.states.by_length(chosen, _BATCH)
-            for batch, found in zip(batches, _logits(runner, expert, task, batches), strict=True):
-                proposals = task.proposed(batch)
-                scores, best = task.scores(vocabulary, batch), found.argmax(-1, keepdim=True)
-                expected[batch] = (found.softmax(-1) * scores).sum(-1)
-                top[batch] = scores.gather(1, best)[:, 0]
-                for row, column, proposed in zip(
-                    batch, best[:, 0].tolist(), proposals, strict=True
-                ):
-                    answers[row] = vocabulary.text(column, [p.text for p in proposed])
-                if split != "train":
-                    # Near 0, float16 is finest: there go the logits that matter.
-                    logits[[places[row] for row in batch]] = found - found.gather(1, best)
+        for kind in sorted(set(kinds.values())):
+            batches = task.states.by_length([row for row in rows if kinds[row] == kind], _BATCH)
+            for batch, asked in zip(batches, _consult(runner, expert, task, batches), strict=True):
+                for row, own in zip(batch, _judge(asked, expert, task, batch), strict=True):
+                    found[row] = _Row(*own[:3]) if task.splits[row] == "train" else own
                 bar.update(len(batch))
-    return pa.table(
-        {
-            "id": [task.ids[row] for row in rows],
-            "split": [task.splits[row] for row in rows],
-            "expected_score": expected[rows],
-            "top_score": top[rows],
-            "top_answer": [answers[row] for row in rows],
-            "logits": matrix_column(logits, np.isin(rows, held_out)),
-        }
-    )
+    return _table(task, rows, [found[row] for row in rows])
 
 
-def _logits(
+def _consult(
     runner: ExpertRunner, expert: Expert, task: Task, batches: Sequence[Sequence[int]]
-) -> Iterator[Tensor]:
-    adapts = any(up.any() for _, up in expert.lora.values())
+) -> Iterator[Consultation]:
+    adapts = not expert.head or any(up.any() for _, up in expert.lora.values())
     inputs: Iterator[State | Tensor] = (
         task.states.batches(batches) if adapts else map(task.unadapted, batches)
     )
     for rows, given in zip(batches, inputs, strict=True):
-        yield runner.logits(given, task.proposed(rows), [(expert, len(rows))])[0]
+        yield runner.consult(given, task.proposed(rows), [(expert, len(rows))])
+
+
+def _judge(asked: Consultation, expert: Expert, task: Task, rows: Sequence[int]) -> list[_Row]:
+    if task.options[rows[0]]:
+        [opinion] = asked.choose([task.options[row] or [] for row in rows])
+        return _listed(opinion, len(expert.vocabulary), task, rows)
+    if isinstance(asked, HeadConsultation):
+        return _over_columns(asked, expert.vocabulary, task, rows)
+    scored = _by_references(asked, task, rows)
+    if task.splits[rows[0]] == "train":
+        return scored
+    listed = zip(_listed(*asked.propose(), 0, task, rows), scored, strict=True)
+    return [own._replace(expected_score=exact.expected_score) for own, exact in listed]
+
+
+def _over_columns(
+    asked: HeadConsultation, vocabulary: Vocabulary, task: Task, rows: Sequence[int]
+) -> list[_Row]:
+    [logits], [opinion], scores = asked.logits, asked.propose(), task.scores(vocabulary, rows)
+    best = logits.argmax(-1, keepdim=True)
+    expected, top = (logits.softmax(-1) * scores).sum(-1), scores.gather(1, best)[:, 0]
+    answers = map(vocabulary.text, best[:, 0].tolist(), opinion.slots)
+    return list(map(_Row, expected.tolist(), top.tolist(), answers, opinion.logits))
+
+
+def _by_references(asked: Consultation, task: Task, rows: Sequence[int]) -> list[_Row]:
+    """With no generation, the top answer is known only if it is one of the references."""
+    found, candidates = [], list(map(task.candidates, rows))
+    for scores, own in zip(candidates, asked.score(list(map(list, candidates))), strict=True):
+        utility = log_utility(own.log_probs, list(scores.values()), among_options=False).exp()
+        top = next((text for text, chosen in zip(scores, own.chosen, strict=True) if chosen), None)
+        found.append(_Row(min(float(utility), 1), 0 if top is None else scores[top], top))
+    return found
+
+
+def _listed(opinion: Opinion, first_slot: int, task: Task, rows: Sequence[int]) -> list[_Row]:
+    found = []
+    for row, answers, line in zip(rows, opinion.slots, opinion.logits, strict=True):
+        log_probs = line[first_slot : first_slot + len(answers)]
+        scores = [task.rule.score(text, task.references[row]) for text in answers]
+        best, expected = log_probs.argmax(), float(np.exp(log_probs) @ scores)
+        found.append(_Row(expected, scores[best], answers[best], None, answers, log_probs.tolist()))
+    return found
+
+
+def _table(task: Task, rows: Sequence[int], found: Sequence[_Row]) -> pa.Table:
+    expected, top, top_answers, logits, answers, log_probs = zip(*found, strict=True)
+    present = np.array([own is not None for own in logits])
+    matrix = np.array([own for own in logits if own is not None], np.float16, ndmin=2)
+    columns = {
+        "id": [task.ids[row] for row in rows],
+        "split": [task.splits[row] for row in rows],
+        "expected_score": np.array(expected, np.float32),
+        "top_score": np.array(top, np.float32),
+        "top_answer": pa.array(top_answers, pa.string()),
+        "logits": matrix_column(matrix, present),
+    }
+    if any(answers):
+        columns["answers"] = pa.array(answers, pa.list_(pa.string()))
+        columns["log_probs"] = pa.array(log_probs, pa.list_(pa.float32()))
+    return pa.table(columns)

@@ -21,7 +21,7 @@ def add_lora(backbone: Backbone, params: ExpertParams) -> Any:
     )
     adapted = get_peft_model(backbone.model, config).eval()
     for name, weight in adapted.named_parameters():
-        if "lora_A" in name:
+        if "lora_A" in name and not params.writes:
             weight.data *= 0.1  # as in the paper's code
     return adapted
 
@@ -35,13 +35,14 @@ def fresh_lora(backbone: Backbone, params: ExpertParams) -> Iterator[Any]:
         adapted.unload()
 
 
-def expert_regimen(body: Sequence[Tensor], head: Head, params: ExpertParams) -> Regimen:
+def expert_regimen(body: Sequence[Tensor], head: Head | None, params: ExpertParams) -> Regimen:
     """AdamW with a linear decay to 0. `body` holds the weights that train, besides the head's."""
     groups: list[dict[str, Any]] = [{"params": body, "lr": params.learning_rate}]
-    for name, weight in head.named_parameters():
-        groups.append(
+    if head:
+        groups += [
             {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
-        )
+            for name, weight in head.named_parameters()
+        ]
     return Regimen(
         optimizer=torch.optim.AdamW(groups, eps=1e-6, weight_decay=params.weight_decay),
         decay=lambda step, steps: (steps - step) / steps,
@@ -49,7 +50,7 @@ def expert_regimen(body: Sequence[Tensor], head: Head, params: ExpertParams) -> 
         max_gradient_norm=5.0,
         batch_size=params.batch_size,
         epochs=params.epochs,
-        head_epochs=params.head_epochs,
+        head_epochs=params.head_epochs if head else 0,
         stop_on=params.stop_on,
         patience=params.patience,
         untrained_competes=params.head == "pretrained",

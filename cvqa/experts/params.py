@@ -7,12 +7,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from cvqa.core.section import Section
 
-HeadName = Literal["pretrained", "scratch", "cosine", "balanced"]
+HeadName = Literal["pretrained", "scratch", "cosine", "balanced", "generative"]
 
 
 class ExpertParams(Section):
     head: HeadName = Field(
-        "pretrained", description="BLIP's output layer, scratch (a random MLP), cosine or balanced"
+        "pretrained",
+        description="BLIP's output layer, scratch (a random MLP), cosine, balanced or generative",
     )
     use_proposals: bool = Field(
         True, description="a pretrained head may also give the answers that BLIP generated"
@@ -51,7 +52,16 @@ class ExpertParams(Section):
     def _trains(self) -> Self:
         if not self.head_epochs + self.epochs:
             raise ValueError("head_epochs and epochs cannot both be 0")
+        if self.writes and (not self.epochs or self.loss != "softmax" or self.answer_list):
+            raise ValueError(
+                "a generative expert needs epochs above 0, the softmax loss, and no answer_list"
+            )
         return self
+
+    @property
+    def writes(self) -> bool:
+        """Whether an expert answers in its own words, with no head and no vocabulary."""
+        return self.head == "generative"
 
     @property
     def takes_proposals(self) -> bool:
@@ -69,4 +79,7 @@ class TableParams(Section):
     )
     top_logits: PositiveInt | None = Field(
         None, description="keep only each row's largest logits, to save disk; null for all"
+    )
+    proposals: int = Field(
+        4, ge=1, le=32, description="answers that a generative expert proposes for each question"
     )

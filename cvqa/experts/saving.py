@@ -1,4 +1,4 @@
-"""An expert on disk: a standard PEFT folder, with its head and vocabulary beside the adapter."""
+"""An expert on disk: a standard PEFT folder, with any head and vocabulary beside the adapter."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -10,27 +10,18 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
-from cvqa.backbones.sources import Source
 from cvqa.core.errors import CvqaError
+from cvqa.experts.card import expert_card
 from cvqa.experts.heads import HEADS, Head
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.files import atomic, read_record, reading, write_json, write_record, write_text
 
-_CARD = """\
----
-library_name: peft
-tags: [lora, visual-question-answering]
----
-# The cvqa expert for `{task}`
-
-A LoRA adapter, which `peft.PeftModel.from_pretrained` loads. `head.safetensors` turns the adapted
-model's feature into answers. `expert.json` names the base model and lists those answers.
-"""
-
 
 @dataclass(frozen=True)
 class Expert:
-    head: Head
+    head: Head | None
+    """None for a generative expert."""
+    vocabulary: Vocabulary
     lora: dict[str, tuple[Tensor, Tensor]]
     """For each adapted module: A (rank, in), and B (out, rank) times alpha / rank."""
 
@@ -38,38 +29,40 @@ class Expert:
 def save_expert(
     folder: Path,
     adapted: Any,
-    head: Head,
-    base: Source,
-    task: str,
-    head_kind: str,
-    history: dict[str, Any],
+    backbone: Backbone,
+    head: Head | None,
+    record: dict[str, Any],
 ) -> None:
+    """`record` names the task and the kind of head, and holds the vocabulary and the history."""
+    base = backbone.source
     with atomic(folder) as scratch:
         adapted.save_pretrained(scratch, save_embedding_layers=False)
         config = json.loads((scratch / "adapter_config.json").read_bytes())
         # PEFT writes the targets in set order, which differs between runs.
         config["target_modules"] = sorted(config["target_modules"])
         config["base_model_name_or_path"], config["revision"] = base.name, base.revision
-        write_json(scratch / "adapter_config.json", config)
-        write_text(scratch / "README.md", _CARD.format(task=task))
-        save_file(head.state_dict(), scratch / "head.safetensors")
-        record = {"task": task, "base": asdict(base), "head": head_kind, "training": history}
-        write_record(scratch / "expert.json", record | head.vocabulary.to_record())
+        write_json(scratch / "adapter_config.json", config | backbone.adapter_settings)
+        write_text(scratch / "README.md", expert_card(record["task"], backbone))
+        if head:
+            save_file(head.state_dict(), scratch / "head.safetensors")
+        write_record(scratch / "expert.json", record | {"base": asdict(base)})
 
 
 def load_expert(folder: Path, backbone: Backbone) -> Expert:
     record = read_record(folder / "expert.json")
     with reading(folder / "expert.json", KeyError):
-        revision, head_class = record["base"]["revision"], HEADS[record["head"]]
+        revision = record["base"]["revision"]
+        head_class = None if record["head"] == "generative" else HEADS[record["head"]]
         vocabulary = Vocabulary.from_record(record)
     if revision != backbone.source.revision:
         raise CvqaError(
             f"{folder} was trained on revision {revision} of its backbone, "
             f"not on {backbone.source.revision}."
         )
-    head = head_class(vocabulary, backbone)
-    with reading(path := folder / "head.safetensors", SafetensorError, RuntimeError):
-        head.load_state_dict(load_file(path))
+    if head := head_class(vocabulary, backbone) if head_class else None:
+        with reading(path := folder / "head.safetensors", SafetensorError, RuntimeError):
+            head.load_state_dict(load_file(path))
+        head.to(backbone.device).requires_grad_(False)
     with reading(path := folder / "adapter_config.json", KeyError):
         config = json.loads(path.read_bytes())
         scale = config["lora_alpha"] / config["r"]
@@ -82,4 +75,4 @@ def load_expert(folder: Path, backbone: Backbone) -> Expert:
             )
             for name in backbone.lora_targets()
         }
-    return Expert(head.to(backbone.device).requires_grad_(False), lora)
+    return Expert(head, vocabulary, lora)

@@ -36,6 +36,8 @@ class Task:
         self.rule = rule
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
+        self.options: list[list[str] | None] = [None] * len(rows)
+        """Of each multiple-choice question."""
         self.splits: list[str] = [
             "reserved"
             if split == "val" and fraction("reserved", image) < params.reserved_share
@@ -53,6 +55,12 @@ class Task:
 
     def proposed(self, rows: Sequence[int]) -> list[list[Proposal]]:
         return [self.proposals[row] for row in rows]
+
+    def candidates(self, row: int) -> dict[str, float]:
+        """The answers whose likelihood decides a row's utility, each with its score."""
+        references = self.references[row]
+        texts = self.options[row] or sorted({text.strip() for text in references})
+        return {text: self.rule.score(text, references) for text in texts}
 
     def unadapted(self, rows: Sequence[int]) -> Tensor:
         """What the backbone gives with no LoRA update, straight from the features table."""

@@ -1,4 +1,4 @@
-"""Training one expert: LoRA on the backbone's top, and a head, from one task alone."""
+"""Training one expert: LoRA on the backbone's top, and any head, from one task alone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,13 +11,14 @@ from cvqa.backbones.base import Backbone
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.heads import HEADS, Head
+from cvqa.experts.likelihood import WriterLearner
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import make_loss, validation
 from cvqa.experts.optimizing import expert_regimen, fresh_lora
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.saving import save_expert
 from cvqa.experts.task import Task
-from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.experts.vocabulary import Vocabulary, learn_vocabulary
 
 
 def train_expert(
@@ -29,14 +30,22 @@ def train_expert(
 ) -> None:
     """Train and save. The backbone is left as it was found."""
     references = [task.references[row] for row in task.rows("train")]
-    vocabulary = learn_vocabulary(references, params, task.rule)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, task.name))
-        head = HEADS[params.head](vocabulary, backbone).to(backbone.device)
+        head, vocabulary = None, Vocabulary([], task.rule)
+        if not params.writes:
+            vocabulary = learn_vocabulary(references, params, task.rule)
+            head = HEADS[params.head](vocabulary, backbone).to(backbone.device)
         with fresh_lora(backbone, params) as adapted:
-            with head.constrained():
-                history = fit(_ExpertLearner(backbone, head, task, params), checkpoint)
-            save_expert(folder, adapted, head, backbone.source, task.name, params.head, history)
+            if head:
+                with head.constrained():
+                    history = fit(_ExpertLearner(backbone, head, task, params), checkpoint)
+            else:
+                train, val = ([(task, row) for row in task.rows(s)] for s in ("train", "val"))
+                learner = WriterLearner(f"training {task.name}", backbone, train, val, params)
+                history = fit(learner, checkpoint)
+            record = {"task": task.name, "head": params.head, "training": history}
+            save_expert(folder, adapted, backbone, head, record | vocabulary.to_record())
 
 
 class _ExpertLearner(Learner):

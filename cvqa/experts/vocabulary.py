@@ -1,7 +1,8 @@
 """The answers that one expert can give.
 
 Its columns are its vocabulary, then one slot for each answer that the backbone proposed for the
-question at hand. A slot is live only if the vocabulary lacks that answer.
+question at hand. A slot is live only if the vocabulary lacks that answer. A generative expert has
+an empty vocabulary, and fills the slots with its own answers.
 """
 
 import json
@@ -50,6 +51,12 @@ class Vocabulary:
             alike = self._alike.get(key, [len(self) + slot])
             columns.append(UNUSED if key in keys[:slot] else self._exact.get(text, alike[0]))
         return columns
+
+    def columns(self, answer: str, proposals: Sequence[str]) -> list[int]:
+        """Those that hold `answer` in some spelling."""
+        key = self.rule.key(answer)
+        slots = [len(self) + at for at, text in enumerate(proposals) if self.rule.key(text) == key]
+        return self._alike.get(key) or slots[:1]
 
     def scores(
         self, references: Sequence[str], proposals: Sequence[str], rule: ScoringRule | None = None

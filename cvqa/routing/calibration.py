@@ -77,13 +77,15 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
         return Scaling(**task.retired["scaling"])
     if kind == "none" or not len(rows := task.rows("val")):
         return Scaling()
-    logits = task.logits(expert, rows)
-    targets = np.zeros(logits.shape)
-    for target, row, answers in zip(targets, rows, task.column("answers", rows), strict=True):
-        slots = task.proposals[row][: len(target) - len(vocabulary)]
+    opinion = task.opinion(expert, rows)
+    targets = np.zeros(opinion.logits.shape)
+    references = task.column("answers", rows)
+    for target, slots, answers in zip(targets, opinion.slots, references, strict=True):
         earned = vocabulary.scores(answers, slots, task.rule)
         target[list(earned)] = list(earned.values())
-    return fit_scaling(kind, logits, targets)
+        if not len(vocabulary) and not target.any():
+            target[-1] = 1  # The right answer is among those that the expert did not list.
+    return fit_scaling(kind, opinion.logits, targets)
 
 
 def _calibrate_step(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
+from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
 from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
@@ -14,8 +14,8 @@ from cvqa.storage.parquet import ROW_GROUP
 
 _CHUNK = 64  # Rows that are pooled together: few enough to stay in the processor's cache.
 
-_ByExpert = dict[int, tuple[Rows, Floats]]
-"""Some rows, in ascending order, and a matrix with a line for each."""
+_Votes = dict[int, tuple[Rows, Vote]]
+"""By expert: some rows, in ascending order, and its vote on them."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,13 @@ class Mixtures:
         """All at once, so that each cell is read once and each softmax is taken once."""
         task = self._tables[name]
         outcomes = [Outcome([], *np.empty((2, len(part.rows)))) for part in parts]
-        for chunk, shares in self._shares(task, parts):
+        for chunk, votes in self._votes(task, parts):
             references = dict(zip(chunk.tolist(), task.column("answers", chunk), strict=True))
             for part, outcome in zip(parts, outcomes, strict=True):
                 if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
-                pooled = self._spaces[part.weights.shape[1] - 1].pool(
-                    part.weights[span],
-                    partial(_select, shares, rows),
-                    [task.proposals[row] for row in rows.tolist()],
-                )
+                space = self._spaces[part.weights.shape[1] - 1]
+                pooled = space.pool(part.weights[span], partial(_select, votes, rows))
                 answers = [best for [best] in pooled.answers]
                 outcome.answers.extend(answers)
                 outcome.probability[span] = pooled.probabilities[:, 0]
@@ -88,9 +85,9 @@ class Mixtures:
                 )
         return outcomes
 
-    def _shares(
+    def _votes(
         self, task: TaskTables, parts: Sequence[RoutedRows]
-    ) -> Iterator[tuple[Rows, _ByExpert]]:
+    ) -> Iterator[tuple[Rows, _Votes]]:
         """Chunks of rows, with the probabilities of each expert that some part gives weight."""
         asked = np.zeros((len(task.ids), len(self.experts)), bool)
         for part in parts:
@@ -98,19 +95,23 @@ class Mixtures:
         rows = np.flatnonzero(asked.any(axis=1))
         # Only one row group of each cell is in memory, however large the task.
         for group in np.unique(rows // ROW_GROUP):
-            block, logits = rows[rows // ROW_GROUP == group], {}
+            block, opinions = rows[rows // ROW_GROUP == group], {}
             for expert in np.flatnonzero(asked[block].any(axis=0)).tolist():
                 own = block[asked[block, expert]]
-                logits[expert] = own, task.logits(self.experts[expert], own)
+                opinions[expert] = own, task.opinion(self.experts[expert], own)
             for start in range(0, len(block), _CHUNK):
-                chunk, shares = block[start : start + _CHUNK], {}
+                chunk, votes = block[start : start + _CHUNK], {}
                 for expert in np.flatnonzero(asked[chunk].any(axis=0)).tolist():
-                    found = _select(logits, chunk, expert, np.flatnonzero(asked[chunk, expert]))
-                    scaled = self._scalings[expert].apply(found)
-                    shares[expert] = chunk[asked[chunk, expert]], probabilities_of(scaled)
-                yield chunk, shares
+                    own, (held, opinion) = chunk[asked[chunk, expert]], opinions[expert]
+                    found = opinion.take(np.searchsorted(held, own))
+                    scaled = self._scalings[expert].apply(found.logits)
+                    votes[expert] = own, (probabilities_of(scaled), found.slots)
+                yield chunk, votes
 
 
-def _select(matrices: _ByExpert, rows: Rows, expert: int, chosen: Rows) -> Floats:
-    held, matrix = matrices[expert]
-    return matrix if len(chosen) == len(held) else matrix[np.searchsorted(held, rows[chosen])]
+def _select(votes: _Votes, rows: Rows, expert: int, chosen: Rows) -> Vote:
+    held, (shares, slots) = votes[expert]
+    if len(chosen) == len(held):
+        return shares, slots
+    places = np.searchsorted(held, rows[chosen])
+    return shares[places], [slots[place] for place in places.tolist()]

@@ -10,6 +10,12 @@ from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import strictest
 from cvqa.routing.tables import Floats, Rows
 
+_NO_ANSWER, _FIRST = 0, 1  # The place of columns that hold no answer, and of the first answer.
+
+Slots = Sequence[Sequence[str]]
+Vote = tuple[Floats, Slots]
+"""An `Opinion`, with probabilities in place of its logits."""
+
 
 @dataclass(frozen=True)
 class Pooled:
@@ -42,57 +48,63 @@ class AnswerSpace:
         self._key = strictest(vocabulary.rule for vocabulary in vocabularies).key
         self._index: dict[str, int] = {}
         self._columns = [
-            np.array([self._index.setdefault(self._key(a), len(self._index)) for a in answers])
-            for answers in self._vocabularies
+            np.array([self._index.setdefault(self._key(a), len(self._index)) for a in own], np.intp)
+            for own in self._vocabularies
         ]
 
-    def pool(
-        self,
-        weights: Floats,
-        shares: Callable[[int, Rows], Floats],
-        proposals: Sequence[Sequence[str]],
-        ranks: int = 1,
-    ) -> Pooled:
+    def pool(self, weights: Floats, vote: Callable[[int, Rows], Vote], ranks: int = 1) -> Pooled:
         """p(a) = sum_t w_t p_t(a), with 0 where expert t lacks answer a (Eq. 8).
 
-        `weights` is (rows, experts). `shares(t, rows)` gives p_t, and is asked only for rows that
-        give expert t weight; its columns are t's vocabulary, then any slots for their `proposals`.
+        `weights` is (rows, experts). `vote(t, rows)` gives p_t, and is asked only for rows that
+        give expert t weight.
         """
-        slots = np.array([self._place(row) for row in proposals], np.intp)
-        width = len(self._index) + slots.shape[1]
-        pooled, votes = np.zeros((len(weights), width)), []
+        votes, others = [], [dict[str, int]() for _ in weights]
         for expert in np.flatnonzero(weights.any(axis=0)).tolist():
-            rows, known = np.flatnonzero(weights[:, expert]), self._columns[expert]
-            mass = shares(expert, rows) * weights[rows, expert, None]
-            # Each column's place in `pooled`, flattened.
-            places, starts = np.empty(mass.shape, np.intp), rows[:, None] * width
-            np.add(starts, known, out=places[:, : len(known)])
-            places[:, len(known) :] = starts + slots[rows, : mass.shape[1] - len(known)]
+            rows = np.flatnonzero(weights[:, expert])
+            shares, slots = vote(expert, rows)
+            places = self._places(expert, shares.shape[1], slots, [others[row] for row in rows])
+            votes.append((expert, rows, places, shares * weights[rows, expert, None], slots))
+        width = _FIRST + len(self._index) + max(map(len, others), default=0)
+        pooled = np.zeros((len(weights), width))
+        for _, rows, places, mass, _ in votes:
+            places += rows[:, None] * width  # Now each is a place in `pooled`, flattened.
             np.add.at(pooled.ravel(), places.ravel(), mass.ravel())
-            votes.append((expert, rows, places, mass))
+        pooled[:, _NO_ANSWER] = 0
 
-        answers: list[list[str]] = [[] for _ in proposals]
+        answers: list[list[str]] = [[] for _ in weights]
         probabilities = np.zeros((len(weights), ranks))
         everyone = np.arange(len(weights))
         for rank in range(ranks):
             best = pooled.argmax(axis=1)
             probabilities[:, rank], pooled[everyone, best] = pooled[everyone, best].clip(0, 1), 0
+            wanted = np.where(probabilities[:, rank] > 0, everyone * width + best, -1)
             # The answer is spelled as in the column that gave it most.
             most, spelling = [0.0] * len(weights), [""] * len(weights)
-            for expert, rows, places, mass in votes:
+            for expert, rows, places, mass, slots in votes:
                 vocabulary = self._vocabularies[expert]
-                is_best = places == (rows * width + best[rows])[:, None]
-                for found in np.flatnonzero(is_best).tolist():
-                    place, column = divmod(found, is_best.shape[-1])
+                for found in np.flatnonzero(places == wanted[rows, None]).tolist():
+                    place, column = divmod(found, places.shape[1])
                     if (given := mass[place, column]) > most[row := rows[place]]:
                         slot, most[row] = column - len(vocabulary), given
-                        spelling[row] = vocabulary[column] if slot < 0 else proposals[row][slot]
+                        spelling[row] = vocabulary[column] if slot < 0 else slots[place][slot]
             for row in np.flatnonzero(probabilities[:, rank]).tolist():
                 answers[row].append(spelling[row])
         return Pooled(answers, probabilities)
 
-    def _place(self, proposals: Sequence[str]) -> list[int]:
-        size = len(self._index)
-        return [
-            self._index.get(self._key(text), size + slot) for slot, text in enumerate(proposals)
+    def _places(
+        self, expert: int, columns: int, slots: Slots, others: Sequence[dict[str, int]]
+    ) -> Rows:
+        """Where each column of each row is pooled. `others` gains the answers of no vocabulary."""
+        known, size = self._columns[expert], len(self._index)
+
+        def place(text: str, other: dict[str, int]) -> int:
+            found = self._index.get(key := self._key(text))
+            return _FIRST + (other.setdefault(key, size + len(other)) if found is None else found)
+
+        places = np.empty((len(slots), columns), np.intp)
+        places[:, : len(known)] = _FIRST + known
+        places[:, len(known) :] = [
+            [place(text, other) for text in own] + [_NO_ANSWER] * (columns - len(known) - len(own))
+            for own, other in zip(slots, others, strict=True)
         ]
+        return places

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import memory_priority
 from cvqa.data.rows import read_rule
+from cvqa.experts.opinion import Opinion
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
 from cvqa.routing import top_logits
@@ -72,6 +73,8 @@ class _Cell:
 
     utilities: dict[str, Floats]
     top_logits: int | None
+    listed: bool
+    """Whether some rows list their own answers, in place of logits."""
 
 
 class TaskTables:
@@ -126,8 +129,21 @@ class TaskTables:
         """(rows, experts), where `kind` is `expected` or `top`."""
         return np.stack([self._cell(expert).utilities[kind] for expert in experts], axis=1)
 
+    def opinion(self, expert: str, rows: Rows) -> Opinion:
+        """From disk, for rows that are not training rows."""
+        size = len(self._tables.vocabulary(expert))
+        if not self._cell(expert).listed:
+            logits = self.logits(expert, rows)
+            slots = logits.shape[1] - size
+            return Opinion(logits, [self.proposals[row][:slots] for row in rows.tolist()])
+        path = self._tables.root / layout.cell_file(expert, self.name)
+        found = read_rows(path, ["answers", "log_probs"], rows).to_pydict().values()
+        return Opinion.of_lists(
+            [list(zip(*row, strict=True)) for row in zip(*found, strict=True)], size
+        )
+
     def logits(self, expert: str, rows: Rows) -> Floats:
-        """(rows, the expert's columns), from disk, for rows that are not training rows."""
+        """(rows, the expert's columns), for held-out rows that do not list their answers."""
         path = self._tables.root / layout.cell_file(expert, self.name)
         count, answers = self._cell(expert).top_logits, len(self._tables.vocabulary(expert))
         found = read_rows(path, top_logits.COLUMNS if count else ["logits"], rows)
@@ -150,7 +166,9 @@ class TaskTables:
             if not cell["id"].equals(self._id_column):
                 raise CvqaError(f"{path} holds other questions. Delete it and rerun.")
             utilities = {kind: cell[f"{kind}_score"].to_numpy() for kind in ("expected", "top")}
-            self._cells[expert] = _Cell(utilities, notes.get("top_logits"))
+            self._cells[expert] = _Cell(
+                utilities, notes.get("top_logits"), notes.get("listed", False)
+            )
         return self._cells[expert]
 
     def _aligned(self, path: Path, columns: list[str] | None) -> pa.Table:

@@ -13,11 +13,12 @@ from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.backbones.trunk import collate, encode_questions
+from cvqa.core.batching import chunks
 from cvqa.experts.heads import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.calibration import Calibrations
-from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
+from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import Answer, rank_alternatives
@@ -44,19 +45,24 @@ class Predictor:
             self._experts = [load_expert(folder / EXPERTS / t, self.backbone) for t in self._tasks]
             source = sources.get("question_encoder")
             self._encoder = source and QuestionEncoder(source, manifest.question_pooling, device)
-        self._runner = ExpertRunner(self.backbone)
-        self._space = AnswerSpace([expert.head.vocabulary for expert in self._experts])
+        self._runner = ExpertRunner(self.backbone, manifest.own_proposals)
+        rows, asked = self.backbone.pass_rows, min(manifest.top_k, len(self._tasks))
+        self._most_questions = rows and max(rows // asked, 1)
+        self._space = AnswerSpace([expert.vocabulary for expert in self._experts])
 
-    @torch.no_grad()
     def answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
         """`images` holds what `encode_images` made of each question's image."""
+        size = self._most_questions or len(questions)
+        parts = map(self._answer, chunks(images, size), chunks(questions, size))
+        return [answer for part in parts for answer in part]
+
+    @torch.no_grad()
+    def _answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
         state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
         fused, pending = self._describe(state, len(questions))
         weights = keep_top(self._route(fused, questions), self._manifest.top_k)
-        logits, proposals = self._consult(state, pending, weights)
-        texts = [[proposal.text for proposal in row] for row in proposals]
-        shares = {expert: probabilities_of(own) for expert, own in logits.items()}
-        pooled = self._space.pool(weights, lambda e, _: shares[e], texts, 1 + _ALTERNATIVES)
+        votes = self._consult(state, pending, weights)
+        pooled = self._space.pool(weights, lambda expert, _: votes[expert], 1 + _ALTERNATIVES)
 
         calibration, best = self._steps[-1], pooled.probabilities[:, 0]
         confidences = calibration.calibrator.apply(best).tolist()
@@ -82,12 +88,12 @@ class Predictor:
         The decoding of a few questions is left unfinished, so that the experts can join a step.
         """
         backbone, count = self.backbone, self._manifest.proposals
-        if not count and "fused" not in self._manifest.router_inputs:
-            return None, [[] for _ in range(rows)]
-        if count and rows <= FEW_QUESTIONS and (decoding := backbone.shared_decoding(state)):
+        if not count:
+            routes_by_it = "fused" in self._manifest.router_inputs
+            return backbone.top(state) if routes_by_it else None, [[] for _ in range(rows)]
+        if rows <= FEW_QUESTIONS and (decoding := backbone.shared_decoding(state)):
             return decoding.start(), decoding
-        fused, generated = backbone.propose(state, max(count, 1))
-        return fused, [row[:count] for row in generated]
+        return backbone.propose(state, count)
 
     def _route(self, fused: Tensor | None, questions: Sequence[str]) -> Floats:
         inputs: dict[str, Floats] = {}
@@ -100,8 +106,8 @@ class Predictor:
 
     def _consult(
         self, state: State, proposals: Proposals | Decoding, weights: Floats
-    ) -> tuple[dict[int, Floats], Proposals]:
-        """Each chosen expert's logits for the rows that chose it, all from one pass of the top."""
+    ) -> dict[int, Vote]:
+        """Each chosen expert's vote on the rows that chose it. They share their passes."""
         experts, rows = (part.tolist() for part in np.nonzero(weights.T))
         chosen, counts = (part.tolist() for part in np.unique(experts, return_counts=True))
         shares = [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)]
@@ -112,12 +118,11 @@ class Predictor:
             proposals = proposals.finish()
         else:
             given = {key: value[rows] for key, value in state.items()}
-        found = self._runner.logits(given, [proposals[row] for row in rows], shares)
-        logits = {
-            expert: self._steps[expert].scaling.apply((raw - raw.amax(1, True)).half().numpy())
-            for expert, raw in zip(chosen, found, strict=True)
+        asked = self._runner.consult(given, [proposals[row] for row in rows], shares)
+        return {
+            expert: (probabilities_of(self._steps[expert].scaling.apply(own.logits)), own.slots)
+            for expert, own in zip(chosen, asked.propose(), strict=True)
         }
-        return logits, proposals
 
     def _name_weights(self, weights: Floats) -> dict[str, float]:
         order = np.argsort(-weights, kind="stable")

@@ -21,6 +21,7 @@ class RecentImages:
         self._backbone, self._capacity = backbone, capacity
         self._states: OrderedDict[bytes, Tensor] = OrderedDict()
         self._lock = threading.Lock()
+        backbone.remember_images(capacity)
 
     def state(self, image: ImageSource) -> Tensor:
         content = image_file(image)

@@ -42,13 +42,16 @@ class CellWork(Work):
         self._task(task)
 
     def fill(self, expert: str, task: str) -> None:
-        self.entry(expert, task).write_table(self._compute(expert, task), **self._notes(expert))
+        cell = self._compute(expert, task)
+        listed = {"listed": True} if "answers" in cell.column_names else {}
+        self.entry(expert, task).write_table(cell, **self._notes(expert), **listed)
 
     def _compute(self, expert: str, task: str) -> pa.Table:
         loaded = load_expert(layout.EXPERTS / expert, self.bench.backbone)
-        top = self._sizes.top_logits
         cell = compute_cell(self._runner, loaded, self._task(task), self._sizes.train_rows)
-        return keep_top_logits(cell, len(loaded.head.vocabulary), top) if top else cell
+        top = self._sizes.top_logits
+        has_logits = cell["logits"].null_count < len(cell)
+        return keep_top_logits(cell, len(loaded.vocabulary), top) if top and has_logits else cell
 
     def _notes(self, expert: str) -> dict[str, Any]:
         return {
@@ -64,4 +67,4 @@ class CellWork(Work):
 
     @cached_property
     def _runner(self) -> ExpertRunner:
-        return ExpertRunner(self.bench.backbone)
+        return ExpertRunner(self.bench.backbone, self._sizes.proposals)

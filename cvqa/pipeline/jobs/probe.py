@@ -25,7 +25,7 @@ def probe(cache: FeatureCache, questions: Sequence[str], proposals: int) -> Rate
         result = run(rows)
         return (_clock(device) - started) / rows, result
 
-    pixels = trunk.stack_pixels(backbone, [Image.new("RGB", (32, 32), "grey")] * cache.image_batch)
+    pixels = backbone.preprocess([Image.new("RGB", (32, 32), "grey")] * cache.image_batch)
     asked = questions[: cache.question_batch]
     image, [state, *_] = timed(len(pixels), lambda n: trunk.encode_pixels(backbone, pixels[:n]))
     question, rows = timed(

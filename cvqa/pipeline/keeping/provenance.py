@@ -95,7 +95,8 @@ def expert_settings(
     params: Params, weights: str, answer_list: str | None, rule: str | None
 ) -> dict[str, Any]:
     """Files count by their contents, and not by where they lie."""
-    backbone = params.backbone.model_dump(exclude={"name", "revision"})
+    # Training writes no answer, so their length is no reason to train again.
+    backbone = params.backbone.model_dump(exclude={"name", "revision", "max_answer_tokens"})
     expert = params.expert.model_dump() | {"answer_list": answer_list}
     return {
         "backbone": weights,

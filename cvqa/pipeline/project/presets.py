@@ -21,16 +21,21 @@ def describe_presets() -> dict[str, str]:
 
 
 def resolve(presets: list[str], settings: list[str]) -> dict[str, Any]:
-    """Merge the presets in order, then the settings; later ones win."""
+    """Merge the presets in order, then the settings; later ones win.
+
+    A preset's `with` block holds what changes if another is chosen too, in either order.
+    """
     overlay: dict[str, Any] = {}
+    joint = []
     for name in presets:
         if name not in (known := describe_presets()):
             raise CvqaError(f"there is no preset {name!r}. Choose from: {', '.join(known)}.")
         values = read_yaml(FOLDER / f"{name}.yaml")
         merge(overlay, resolve(values.pop("extends", []), []))
+        joint += [own for other, own in values.pop("with", {}).items() if other in presets]
         merge(overlay, values)
-    for setting in settings:
-        merge(overlay, _parse(setting))
+    for values in (*joint, *map(_parse, settings)):
+        merge(overlay, values)
     return overlay
 
 

@@ -8,7 +8,10 @@ from cvqa.storage.archive import Archive
 
 _FIXED: dict[str, Any] = {
     "stream": {"resplit", "val_share", "test_share"},
-    "backbone": {"adapted_layers", "resolution", "lanczos_size", "max_tokens"},
+    "backbone": {
+        *("adapted_layers", "resolution", "lanczos_size", "max_tokens"),
+        *("tiles", "prompt", "adapted_tokens"),
+    },
     "features": {"proposals", "question_pooling"},
     "expert": {"head", "use_proposals", "reserved_share"},
     "tables": {"train_rows"},

@@ -34,7 +34,7 @@ def read_states(archive: Archive, images: Sequence[str], bench: Workbench) -> sh
         {archive.shard(number): rows for number, rows in parts},
         lambda row: shards.read_image(archive.image(images[row])),
         bench.backbone.device,
-        bench.pass_rows,
+        bench.pass_rows or bench.backbone.pass_rows,
     )
     _check(archive, states, bench.backbone)
     return states

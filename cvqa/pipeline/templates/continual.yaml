@@ -144,6 +144,7 @@ stages:
       - backbone
       - features
       - expert
+      - tables
       - router
       - aggregate
       - abstain

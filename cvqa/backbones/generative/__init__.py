@@ -1,0 +1,1 @@
+"""Generative vision-language models, whose experts answer in their own words."""

@@ -1,0 +1,69 @@
+"""The README.md in an expert's folder, which says how to load it."""
+
+from cvqa.backbones.base import Backbone
+from cvqa.backbones.sources import is_folder
+
+_TITLE = """\
+---
+library_name: peft
+tags: [lora, visual-question-answering]
+---
+# The cvqa expert for `{task}`
+
+"""
+_WITH_HEAD = """\
+A LoRA adapter, which `peft.PeftModel.from_pretrained` loads. `head.safetensors` turns the adapted
+model's feature into answers. `expert.json` names the base model and lists those answers.
+"""
+_GENERATIVE = """\
+A LoRA adapter for a generative model. It answers without cvqa, though also without cvqa's
+routing, calibration and abstention:
+
+```python
+from peft import PeftModel
+from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+
+def ask(folder, image, question, base={name!r}, revision={revision!r}):
+    processor = AutoProcessor.from_pretrained(base, revision=revision, **{settings!r})
+    model = AutoModelForImageTextToText.from_pretrained(base, revision=revision, dtype="float32")
+    model = PeftModel.from_pretrained(model, folder)
+    content = [
+        {{"type": "image", "image": Image.open(image).convert("RGB")}},
+        {{"type": "text", "text": {prompt!r}.replace("{{question}}", question)}},
+    ]
+    inputs = processor.apply_chat_template(
+        [{{"role": "user", "content": content}}],
+        add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt",
+    )
+    tokens = model.generate(**inputs, do_sample=False, max_new_tokens={limit})
+    answer = tokens[0, inputs["input_ids"].shape[1] :]
+    return processor.decode(answer, skip_special_tokens=True).strip()
+```
+
+`folder` is the folder that holds this page. {scope}
+"""
+_SCOPES = {
+    "all": "This is a plain LoRA, which acts on all tokens.",
+    "after_image": (
+        "This is an activated LoRA, which acts only from the\nend of the image on. A server that "
+        "ignores `alora_invocation_tokens`, as vLLM does, would give\nother answers. For such a "
+        "server, train with `backbone.adapted_tokens: all`."
+    ),
+}
+
+
+def expert_card(task: str, backbone: Backbone) -> str:
+    if backbone.processor_settings is None:
+        return _TITLE.format(task=task) + _WITH_HEAD
+    source, params = backbone.source, backbone.params
+    return (_TITLE + _GENERATIVE).format(
+        task=task,
+        name=source.name,
+        revision=None if is_folder(source.name) else source.revision,
+        settings=backbone.processor_settings,
+        prompt=params.prompt,
+        limit=params.max_answer_tokens,
+        scope=_SCOPES[params.adapted_tokens],
+    )

@@ -1,0 +1,14 @@
+# A generative backbone, whose experts read text in images and answer in their own words
+backbone: {name: HuggingFaceTB/SmolVLM-256M-Instruct, adapted_layers: all, max_tokens: 128}
+expert:
+  head: generative
+  rank: 16
+  learning_rate: 0.0005
+  batch_size: 8
+  epochs: 3
+  stop_on: score
+tables: {train_rows: 200}
+with:
+  smoke:
+    backbone: {name: tiny-smolvlm, adapted_layers: all, max_answer_tokens: 8}
+    expert: {learning_rate: 0.01}
