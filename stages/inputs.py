@@ -11,6 +11,7 @@ from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.pipelines import DVC_FILE, pipeline_of
+from cvqa.pipeline.project.suitability import check_backbone
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.storage import layout
 from cvqa.storage.files import remove, sweep_partial, write_record
@@ -24,6 +25,7 @@ def main() -> None:
             "Run `cvqa upgrade`."
         )
     check_retired(params)
+    check_backbone(params)
     for folder in (Path("data"), layout.REPORTS):
         sweep_partial(folder)
     inputs = stage_inputs(params)
@@ -61,7 +63,8 @@ def plan_experts(params: Params, shared: dict[str, Any]) -> None:
 
 def plan_baselines(params: Params, shared: dict[str, Any]) -> None:
     for name in params.baselines.methods:
-        plan = plan_baseline(name, params.baselines, params.backbone, params.expert, params.router)
+        blocks = params.baselines, params.backbone, params.expert, params.router
+        plan = plan_baseline(name, *blocks, params.tables.proposals)
         write_record(layout.baseline_inputs(name), shared | {"plan": plan})
     # `compare` depends on this file's folder, which DVC wants to exist even with no baselines.
     write_record(layout.BASELINE_LIST, {"methods": params.baselines.methods})

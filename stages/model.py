@@ -49,7 +49,7 @@ def describe(tasks: dict[str, str]) -> Manifest:
         backbone=backbone,
         question_pooling=features.question_pooling,
         proposals=features.proposals if expert.takes_proposals else 0,
-        own_proposals=read_section("tables", TableParams).proposals,
+        own_proposals=read_section("tables", TableParams).proposals if expert.writes else 0,
         router_inputs=list(inputs),
         top_k=read_section("aggregate", AggregateParams).top_k,
         risk=abstain.risk,

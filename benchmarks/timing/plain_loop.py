@@ -79,10 +79,10 @@ class PlainLoop:
 
     def pool(self, questions: Sequence[Question], logits: list[Floats], router: Router) -> Answered:
         heads, top_k = self._experts.heads, self._params.aggregate.top_k
+        slots = [[proposal.text for proposal in self._experts.proposals[q]] for q in questions]
         pooled = AnswerSpace([head.vocabulary for head in heads]).pool(
             keep_top(router.weights(self._router_inputs(questions)), top_k),
-            lambda expert, rows: probabilities_of(logits[expert][rows]),
-            [[proposal.text for proposal in self._experts.proposals[q]] for q in questions],
+            lambda e, rows: (probabilities_of(logits[e][rows]), [slots[row] for row in rows]),
         )
         answers = [best for [best] in pooled.answers]
         scores = [vqa_score(a, q.answers) for a, q in zip(answers, questions, strict=True)]

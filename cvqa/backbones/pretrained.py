@@ -23,8 +23,9 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     """The model, in evaluation mode with no gradients, and its tokenizer."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model, report = _load(class_name, source, dtype=torch.float32, output_loading_info=True)
-    tokenizer = _load("AutoTokenizer", source)
+    kind = getattr(transformers, class_name)
+    model, report = _load(kind, source, dtype=torch.float32, output_loading_info=True)
+    tokenizer = _load(transformers.AutoTokenizer, source)
     # A text encoder's pooler is never used, and checkpoints often leave it out.
     unused = "pooler." if class_name == "AutoModel" else ()
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
@@ -34,15 +35,25 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     return model.eval().requires_grad_(False), tokenizer
 
 
-def load_processor(source: Source, **options: Any) -> Any:
-    return _load("AutoProcessor", source, **options)
+def load_processor(source: Source) -> Any:
+    return _load(transformers.AutoProcessor, source)
 
 
-def _load(class_name: str, source: Source, **options: Any) -> Any:
+def load_image_text_processor(source: Source, config: Any, **settings: Any) -> Any:
+    """The model's own processor, without any part for video, which would need torchvision.
+
+    Pillow then resizes its images, the same whether or not torchvision is installed.
+    """
+    whole = transformers.PROCESSOR_MAPPING[type(config)]
+    parts = [name for name in whole.get_attributes() if name != "video_processor"]
+    kind = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
+    return _load(kind, source, backend="pil", **settings)
+
+
+def _load(kind: Any, source: Source, **options: Any) -> Any:
     folder = _local_folder(source)
     pinned = {} if folder else {"revision": source.revision}
     try:
-        kind = getattr(transformers, class_name)
         return kind.from_pretrained(str(folder or source.name), **pinned, **options)
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         raise CvqaError(f"could not load {source.name}: {error}") from error

@@ -9,8 +9,8 @@ from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import read_config
 from cvqa.backbones.sources import Source
+from cvqa.backbones.support import supported_type
 from cvqa.backbones.vilt import Vilt
-from cvqa.core.errors import CvqaError
 
 BACKBONES: dict[str, type[Backbone]] = {
     "blip": Blip,
@@ -21,7 +21,5 @@ BACKBONES: dict[str, type[Backbone]] = {
 
 
 def load_backbone(source: Source, params: BackboneParams, device: str) -> Backbone:
-    kind = read_config(source, "config.json").get("model_type")
-    if kind not in BACKBONES:
-        raise CvqaError(f"{source.name} is a {kind} model; a backbone is one of {list(BACKBONES)}.")
+    kind = supported_type(source.name, read_config(source, "config.json"), params.tiles)
     return BACKBONES[kind](source, params, choose_device(device))

@@ -21,7 +21,7 @@ _KEPT = "kept."
 
 @dataclass(frozen=True)
 class Notes:
-    vocabulary: dict[str, Any]
+    vocabulary: dict[str, Any] | None
     trained_parameters: int
     cost: Cost
     """Of this step alone."""
@@ -29,7 +29,8 @@ class Notes:
 
 def save_checkpoint(path: Path, method: Method, cost: Cost) -> None:
     count = method.trained_parameters()
-    notes = json.dumps(asdict(Notes(method.head.vocabulary.to_record(), count, cost)))
+    vocabulary = None if method.params.writes else method.head.vocabulary.to_record()
+    notes = json.dumps(asdict(Notes(vocabulary, count, cost)))
     tensors = _live(method) | {_KEPT + name: value for name, value in method.kept.items()}
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with atomic(path) as scratch:
@@ -49,8 +50,9 @@ def read_checkpoint_notes(path: Path) -> Notes | None:
 @torch.no_grad()
 def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
     backbone = method.backbone
-    vocabulary = Vocabulary.from_record(notes.vocabulary)
-    method.head = HEADS[method.params.head](vocabulary, backbone).to(backbone.device)
+    if notes.vocabulary:
+        vocabulary = Vocabulary.from_record(notes.vocabulary)
+        method.head = HEADS[method.params.head](vocabulary, backbone).to(backbone.device)
     with reading(path, SafetensorError, KeyError):
         tensors = load_file(path, device=str(backbone.device))
         for name, value in _live(method).items():

@@ -63,6 +63,7 @@ class Method:
     own_head: ClassVar[HeadName | None] = None
 
     head: Head = field(init=False)
+    """A generative model has none."""
     step: Step = field(init=False)
     progress: float = field(init=False, default=0.0)
     """The share of this step's training that is done."""
@@ -159,7 +160,9 @@ class Method:
         return weights
 
     def weights(self) -> dict[str, Tensor]:
-        return self.body() | dict(self.head.named_parameters("head"))
+        return self.body() | (
+            {} if self.params.writes else dict(self.head.named_parameters("head"))
+        )
 
     def changing(self) -> list[Tensor]:
         """All that training changes, in place, and that early stopping therefore takes back."""

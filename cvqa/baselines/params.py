@@ -166,6 +166,16 @@ class BaselineParams(Section):
             first = error.errors()[0]
             raise ValueError(f"in the variant {name}, {first['loc'][0]}: {first['msg']}") from None
 
+    def check_generative(self) -> None:
+        for name in self.methods:
+            if (entry := self.entry(name)).method not in _WITHOUT_HEAD or entry.overrides.head:
+                raise ValueError(
+                    f"the baseline {name} needs a head, which a generative model lacks. "
+                    f"Choose from {', '.join(_WITHOUT_HEAD)}"
+                )
+        if self.methods and self.train == "backbone":
+            raise ValueError("baselines on a generative model train adapters. Set baselines.train")
+
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         for name in self.variants:
@@ -188,3 +198,4 @@ METHODS = [
     if isinstance(field.default, MethodParams)
 ]
 _CHOICES = f"The methods are: {', '.join(METHODS)}"
+_WITHOUT_HEAD = ("joint", "naive", "er")

@@ -21,6 +21,8 @@ class Plan(Section):
     """None when adapters train."""
     backbone: BackboneParams
     expert: ExpertParams
+    own_proposals: int = 1
+    """Of a generative model: the answers that it searches among, as an expert does."""
 
     @property
     def method_class(self) -> type[Method]:

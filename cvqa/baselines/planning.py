@@ -24,6 +24,7 @@ def plan_baseline(
     backbone: BackboneParams,
     expert: ExpertParams,
     router: RouterParams,
+    own_proposals: int = 1,
 ) -> dict[str, Any]:
     """Plain values, which `Plan` takes. They name no other method's settings or code."""
     entry = baselines.entry(name)
@@ -43,4 +44,5 @@ def plan_baseline(
         "backbone_learning_rate": baselines.backbone_learning_rate if whole else None,
         "backbone": backbone.model_dump() | ({"adapted_layers": "all"} if whole else {}),
         "expert": expert.model_dump(),
+        **({"own_proposals": own_proposals} if expert.writes else {}),
     }

@@ -17,6 +17,7 @@ from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_no
 from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
+from cvqa.baselines.writing import write_answers
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
 from cvqa.data.rows import read_rule
 from cvqa.experts.optimizing import add_lora, peak_bytes
@@ -98,8 +99,12 @@ class Run:
         }
 
     def answers(self, step: int, name: str, split: str) -> pa.Table:
-        entry = kinds.BASELINE_ANSWERS.entry(self._checkpoint(step).stem, self._data[name], split)
-        return entry.table(lambda: answer(self.method_after(step), self._task(name), split))
+        asked, count = (
+            (self._checkpoint(step).stem, self._data[name], split),
+            self.plan.own_proposals,
+        )
+        entry = kinds.BASELINE_ANSWERS.entry(*asked, *([count] if self.params.writes else []))
+        return entry.table(lambda: answer(self.method_after(step), self._task(name), split, count))
 
     def method_after(self, step: int) -> Method:
         notes = self._learned(step)
@@ -185,9 +190,16 @@ class Run:
 
 
 @torch.no_grad()
-def answer(method: Method, task: Task, split: str) -> pa.Table:
-    vocabulary, found = method.head.vocabulary, {}
+def answer(method: Method, task: Task, split: str, own_proposals: int = 1) -> pa.Table:
+    found = {}
     for batch in batches.by_length(batches.examples([task], split), PASS_ROWS):
+        if method.params.writes:
+            written = write_answers(method.backbone, batch, own_proposals)
+            for (_, row), (text, probability) in zip(batch, written, strict=True):
+                score = task.rule.score(text, task.references[row])
+                found[row] = (task.name, task.ids[row], split, text, probability, score)
+            continue
+        vocabulary = method.head.vocabulary
         probabilities, columns = method.predict(batch).softmax(-1).max(-1)
         scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
         values = zip(probabilities.tolist(), scores.tolist(), strict=True)

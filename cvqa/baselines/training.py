@@ -6,12 +6,21 @@ from contextlib import AbstractContextManager
 from cvqa.baselines import batch as batches
 from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.experts.heads import HEADS
+from cvqa.experts.likelihood import WriterLearner
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import validation
 from cvqa.experts.optimizing import expert_regimen
 
 
 def learn(method: Method, step: Step, label: str) -> None:
+    if method.params.writes:  # Its methods differ only in the rows that they learn from.
+        method.step = step
+        fit(
+            WriterLearner(
+                label, method.backbone, step.train, step.val, method.params, method.recall
+            )
+        )
+        return
     _grow_head(method, step)
     method.enter(step)
     with method.training():

@@ -32,20 +32,27 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
+    from cvqa.backbones.generative.families import FAMILIES
+    from cvqa.backbones.params import BackboneParams
+    from cvqa.backbones.support import find_config, supported_type
     from cvqa.choice.data_params import ChoiceDataParams
     from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
     from cvqa.core.errors import CvqaError
     from cvqa.core.section import validate
     from cvqa.data.params import StreamParams
-    from cvqa.data.survey_text import format_survey
+    from cvqa.data.survey_text import advise_generative, format_survey
     from cvqa.pipeline.project.presets import merge, resolve
 
     blocks = resolve([], settings or []).keys()
-    if others := blocks - {"stream", "choice_data"}:
+    if others := blocks - {"stream", "choice_data", "backbone"}:
         raise CvqaError(
-            f"only stream.* and choice_data.* settings change how data is read, not {min(others)}."
+            f"only stream.*, choice_data.* and backbone.* settings are checked, not {min(others)}."
         )
     values = resolve(presets or [], settings or [])
+    backbone = validate(BackboneParams, values.get("backbone", {}), "backbone")
+    generative = False
+    if config := find_config(backbone):
+        generative = supported_type(backbone.name, config, backbone.tiles) in FAMILIES
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
         if paths:
             merge(values, {"stream": {key: list(map(str, paths))}})
@@ -56,6 +63,8 @@ def check(
         result = survey_choices(params, choice, open_images=params.images is not None)
     else:
         result = survey_either(params, wanted, open_images=params.images is not None)
+        if not generative and "task_details" in result:
+            result["warnings"] += advise_generative(result["task_details"])
     if as_json:
         print(json.dumps(result, indent=2))
         for message in result["obstacles"]:

@@ -59,6 +59,20 @@ def with_verdict(
     return "\n\n".join("\n".join(block) for block in [*blocks, notes, verdict] if block)
 
 
+def advise_generative(details: dict[str, dict[str, Any]]) -> list[str]:
+    """A warning, if there are tasks whose answers a fixed list would mostly lack."""
+    unseen = [
+        f"{name} ({_percent(1 - task['coverage'])})"
+        for name, task in details.items()
+        if task["coverage"] is not None and task["coverage"] < 0.5
+    ]
+    advice = (
+        f"Most held-out answers never occur in training in {', '.join(unseen)}. Experts that "
+        "choose from a list cannot give them, so consider --preset vlm, whose experts write theirs."
+    )
+    return [advice] if unseen else []
+
+
 def _contradictions(found: list[dict[str, Any]]) -> list[str]:
     lines = ["Rows that disagree:"] if found else []
     for question in found[:_CONTRADICTIONS_SHOWN]:

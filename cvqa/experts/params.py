@@ -81,5 +81,5 @@ class TableParams(Section):
         None, description="keep only each row's largest logits, to save disk; null for all"
     )
     proposals: int = Field(
-        4, ge=1, le=32, description="answers that a generative expert proposes for each question"
+        3, ge=1, le=32, description="answers that a generative expert proposes for each question"
     )

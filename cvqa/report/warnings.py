@@ -17,6 +17,11 @@ from cvqa.storage.parquet import read_notes, read_table
 TINY_BACKBONE = "The backbone is a tiny random model: the figures only show that the pipeline runs."
 SMALL_TEST_SET = 200
 _FEW_QUESTIONS, _MISROUTED_POINTS = 30, 10
+_TRAINED_ON = {
+    "BLIP-VQA": ("VQA v2",),
+    "SmolVLM": ("VQA v2", "ChartQA's training split", "A-OKVQA", "IconQA", "VQA-RAD"),
+    "LLaVA-1.5": ("VQA v2", "GQA", "OK-VQA", "A-OKVQA"),
+}
 
 
 def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
@@ -37,7 +42,9 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
     if stream["generated"]:
         yield "The data is generated, with simulated annotators."
     if saw_the_data(stream, backbone):
-        yield "BLIP-VQA was trained on VQA v2, so every accuracy here is optimistic."
+        model, _ = trained_on(backbone)
+        yield f"{model} was trained on VQA v2, so every accuracy here is optimistic."
+    yield from unrecognised_training_data(backbone)
     yield from stream["warnings"]
     for reason, rows in stream["left_out"].items():
         if "stream.tasks" not in reason:  # The user's own choice; a removed task leaves no trace.
@@ -127,6 +134,22 @@ def _stale_routers(root: Path, tasks: list[str]) -> Iterator[str]:
             )
 
 
+def unrecognised_training_data(backbone: str) -> Iterator[str]:
+    """Only VQA v2 can be told from a user's files, so the reader must look for the others."""
+    model, sets = trained_on(backbone)
+    if len(sets) > 1:
+        yield (
+            f"{model} was trained on {', '.join(sets[:-1])} and {sets[-1]}. Its accuracy on "
+            "questions from those is optimistic."
+        )
+
+
 def saw_the_data(summary: Mapping[str, Any], backbone: str) -> bool:
     """Whether the backbone is known to have trained on this stream or set of questions."""
-    return bool(summary["vqa_v2"]) and "blip-vqa" in backbone.lower()
+    return bool(summary["vqa_v2"]) and "VQA v2" in trained_on(backbone)[1]
+
+
+def trained_on(backbone: str) -> tuple[str, tuple[str, ...]]:
+    """The model's name, and the data sets that it is known to have been trained on."""
+    known = (pair for pair in _TRAINED_ON.items() if pair[0].lower() in backbone.lower())
+    return ("", ()) if backbone in TINY_MODELS else next(known, ("", ()))

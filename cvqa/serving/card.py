@@ -16,6 +16,8 @@ import cvqa
 model = cvqa.load("path/to/this/folder")
 print(model.ask("photo.jpg", "What is on the table?"{options}))
 ```"""
+_SQUASHED = "Images are squashed to {side} x {side} pixels, so small details and print are lost."
+_WRITES = "It writes its answers, and can write a plausible one that the image does not show."
 _LIMITS = (
     "Accuracy, confidence and any promised error rate hold for images and questions like the "
     "test rows, in the same mix of tasks. On others the model can be confidently wrong.",
@@ -31,7 +33,7 @@ def model_card(
     rules: Mapping[str, ScoringRule],
     caveats: Sequence[str],
 ) -> str:
-    count, side = len(manifest.tasks), manifest.backbone.resolution
+    count, writes = len(manifest.tasks), bool(manifest.own_proposals)
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
     by_task = [
         [task, label, *_results(metrics["tasks"][task], "accuracy")]
@@ -39,7 +41,7 @@ def model_card(
     ]
     limits = [
         *map(markdown_text, caveats),
-        f"Images are squashed to {side} x {side} pixels, so small details and print are lost.",
+        _WRITES if writes else _SQUASHED.format(side=manifest.backbone.resolution),
         *_LIMITS,
     ]
     parts = [

@@ -56,8 +56,8 @@ class Manifest(AnyManifest):
     question_pooling: str
     proposals: NonNegativeInt
     """Generated answers that each expert also scores; 0 if the experts use none."""
-    own_proposals: PositiveInt = 1
-    """Answers that each generative expert proposes."""
+    own_proposals: NonNegativeInt = 0
+    """Answers that each expert writes itself; 0 if the experts have heads."""
     router_inputs: list[str]
     top_k: PositiveInt
     risk: float | None

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import normalize, scaled_dot_product_attention
 
-from cvqa.backbones.layered import padding_bias
 from cvqa.backbones.blip_layers import cross_attend
+from cvqa.backbones.layered import padding_bias
 from cvqa.baselines import batch as batches
 from cvqa.baselines.inflora import free_directions, widen
 from cvqa.baselines.method import gradients

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
+from cvqa.experts.opinion import Opinion
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import OFFICIAL, PLAIN
 from cvqa.routing.calibrator import Calibrator
@@ -16,7 +17,12 @@ def pool(vocabularies, weights, probabilities, proposals, ranks, rules=(PLAIN,) 
     with np.errstate(divide="ignore"):
         shares = [probabilities_of(np.log(rows)) for rows in probabilities]
     space = AnswerSpace(list(map(Vocabulary, vocabularies, rules)))
-    return space.pool(np.array(weights), lambda t, rows: shares[t][rows], proposals, ranks)
+
+    def vote(expert, rows):
+        slots = shares[expert].shape[1] - len(vocabularies[expert])
+        return shares[expert][rows], [proposals[row][:slots] for row in rows]
+
+    return space.pool(np.array(weights), vote, ranks)
 
 
 def test_top_k_renormalises():
@@ -55,9 +61,22 @@ def test_a_proposal_pools_with_the_same_answer_in_another_vocabulary():
     np.testing.assert_allclose(pooled.probabilities, [[0.45, 0.3, 0.25]])
 
 
+def test_experts_own_answers_are_pooled_over_their_union_and_the_unlisted_rest_never_wins():
+    listed = [[("RM 5.30", 0.2), ("5.30", 0.1)], [("5.30.", 0.3), ("6", 0.05), ("rm 5.30", 0.01)]]
+    opinions = [Opinion.of_lists([[(text, np.log(p)) for text, p in own]], 0) for own in listed]
+    space = AnswerSpace([Vocabulary([], PLAIN)] * 2)
+    pooled = space.pool(
+        np.array([[0.6, 0.4]]),
+        lambda t, _: (probabilities_of(opinions[t].logits), opinions[t].slots),
+        ranks=4,
+    )
+    assert pooled.answers == [["5.30.", "RM 5.30", "6"]]
+    np.testing.assert_allclose(pooled.probabilities, [[0.18, 0.124, 0.02, 0]], rtol=1e-5)
+
+
 def test_an_expert_without_weight_is_never_asked():
     space = AnswerSpace([Vocabulary(["a1"], PLAIN), Vocabulary(["b1"], PLAIN)])
-    pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: np.ones((1, 1))}[t], [[]])
+    pooled = space.pool(np.array([[0.0, 1.0]]), lambda t, rows: {1: (np.ones((1, 1)), [[]])}[t])
     assert pooled.answers == [["b1"]]
 
 

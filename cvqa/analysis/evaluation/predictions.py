@@ -73,6 +73,7 @@ def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict
     untrained = [next(iter(task.proposals[row]), None) for row in rows]
     common = common_answer(task)
     known = set(map(task.rule.key, vocabulary))
+    listed = [not known.isdisjoint(map(task.rule.key, answers)) for answers in references]
     scores = [
         None if answer is None else task.rule.score(answer, answers)
         for answer, answers in zip(untrained, references, strict=True)
@@ -81,7 +82,6 @@ def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict
         "untrained_answer": pa.array(untrained, pa.string()),
         "untrained_score": pa.array(scores, pa.float64()),
         "common_score": [task.rule.score(common, answers) for answers in references],
-        "in_vocabulary": [
-            not known.isdisjoint(map(task.rule.key, answers)) for answers in references
-        ],
+        # A generative expert has no vocabulary to fall short of.
+        "in_vocabulary": pa.array(listed if known else [None] * len(rows), pa.bool_()),
     }

@@ -14,7 +14,7 @@ from cvqa.backbones.generative.language import LanguageModel
 from cvqa.backbones.generative.opening import encode_opening
 from cvqa.backbones.generative.writing import Writing
 from cvqa.backbones.params import BackboneParams
-from cvqa.backbones.pretrained import load_processor
+from cvqa.backbones.pretrained import load_image_text_processor
 from cvqa.backbones.sources import Source
 
 _MOST_ROWS = 64
@@ -29,10 +29,9 @@ class Generative(Backbone):
     def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
         super().__init__(source, params, device)
         tiling = FAMILIES[self.model.config.model_type].tiling
-        config = self.model.config.to_dict()
-        # Pillow resizes the same whether or not torchvision is installed.
-        settings = {"backend": "pil", **(tiling(params.tiles, config) if tiling else {})}
-        processor, self.processor_settings = load_processor(source, **settings), settings
+        settings = tiling(params.tiles, self.model.config.to_dict()) if tiling else {}
+        processor = load_image_text_processor(source, self.model.config, **settings)
+        self.processor_settings = settings
         self.chat = Chat(processor, self.tokenizer, params.prompt, source.name)
         self.language = LanguageModel(self.model, self.autocast, params.adapted_tokens == "all")
         self._adapted = self.language.layers[self.frozen_layers(len(self.language.layers)) :]

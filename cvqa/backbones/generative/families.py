@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _TILE = 512  # The side of a tile in pixels, for models that do not cut images into tiles.
+_FEWEST_PIXELS = 64 * 64
 
 Settings = dict[str, Any]
 
@@ -24,7 +25,7 @@ def _split_into_tiles(tiles: int, config: Mapping[str, Any]) -> Settings:
 
 
 def _limit_pixels(tiles: int, config: Mapping[str, Any]) -> Settings:
-    return {"max_pixels": (tiles * _TILE) ** 2}
+    return {"size": {"shortest_edge": _FEWEST_PIXELS, "longest_edge": (tiles * _TILE) ** 2}}
 
 
 FAMILIES = {

@@ -15,7 +15,7 @@ from cvqa.backbones.generative.chat import Chat
 from cvqa.backbones.generative.language import LanguageModel
 from cvqa.core.batching import chunks
 
-_BEAM_GAP = math.log(50)  # A beam this much less likely than the best is dropped.
+_BEAM_GAP = math.log(20)  # A beam this much less likely than the best is dropped.
 _STATES_AT_ONCE = 256  # Each becomes a probability for every token of the vocabulary.
 
 Path = tuple[int, tuple[int, ...]]

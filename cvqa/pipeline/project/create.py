@@ -18,6 +18,7 @@ from cvqa.pipeline.project.pipelines import DVC_FILE, check_replaceable, pipelin
 from cvqa.pipeline.project.presets import merge
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.project.suitability import check_backbone
 from cvqa.pipeline.project.tools import dvc, git
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.storage import layout
@@ -46,7 +47,7 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
     written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
-    params = validate(Params, overlay)
+    check_backbone(params := validate(Params, overlay))
     values = params.model_dump()
     if params.pipeline == "choice":
         choice_source_paths(params.stream, params.choice_data)  # A mistyped path shows now.
@@ -79,6 +80,7 @@ def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = Fal
     if overlay:
         with chdir(folder):
             check_retired(params)
+            check_backbone(params)
     if renew := upgrade or switched:
         check_replaceable(path)
     # A multiple-choice project needed no list of tasks, and still has that of the scenes.

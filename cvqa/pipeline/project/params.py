@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.studies.params import StudyParams
 from cvqa.backbones.params import BackboneParams, FeatureParams
+from cvqa.backbones.support import preset_model_type
 from cvqa.baselines.params import BaselineParams
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.data_params import ChoiceDataParams
@@ -20,8 +21,6 @@ from cvqa.pipeline.project.pipelines import PipelineName
 from cvqa.pipeline.project.sections import PARAMS_FILE, read_values
 from cvqa.report.params import ReportedParams, ReportParams
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
-
-_WITHOUT_ANSWER_LAYER = ("dandelin/vilt-b32-mlm", "facebook/flava-full", "tiny-vilt", "tiny-flava")
 
 
 class Params(Section):
@@ -71,11 +70,17 @@ class Params(Section):
     def _head_suits_backbone(self) -> Self:
         """Said here, before any long work. Other such backbones are refused by the head."""
         needs_layer = self.pipeline == "continual" and self.expert.head == "pretrained"
-        if needs_layer and self.backbone.name in _WITHOUT_ANSWER_LAYER:
+        if needs_layer and preset_model_type(self.backbone.name) in ("vilt", "flava"):
             raise ValueError(
                 f"expert.head is pretrained, but {self.backbone.name} has no answer layer. "
                 "Use the preset paper, paper-vilt or paper-flava"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _baselines_suit_the_backbone(self) -> Self:
+        if self.pipeline == "continual" and self.expert.writes:
+            self.baselines.check_generative()
         return self
 
     @model_validator(mode="after")

@@ -76,12 +76,15 @@ def _tasks(evidence: Evidence) -> Table:
     }
     if "untrained" not in evidence.metrics:
         del columns["Untrained"]
+    caption = (
+        "Final accuracy. Task-ID is how often the router's first choice is the task's own expert"
+    )
+    if any(found["vocabulary_coverage"] is None for found in evidence.metrics["tasks"].values()):
+        del columns["In vocabulary"]
+    else:
+        caption += "; in vocabulary, how often that expert's vocabulary holds a reference answer"
     rows: list[list[Cell]] = [
         [task, *(number(found[key], kind) for key, kind in columns.values())]
         for task, found in evidence.metrics["tasks"].items()
     ]
-    caption = (
-        "Final accuracy. Task-ID is how often the router's first choice is the task's own expert; "
-        "in vocabulary, how often that expert's vocabulary holds a reference answer."
-    )
-    return Table("tasks", "By task", caption, ["Task", *columns], rows)
+    return Table("tasks", "By task", f"{caption}.", ["Task", *columns], rows)

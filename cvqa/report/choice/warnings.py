@@ -4,12 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cvqa.backbones.sources import TINY_MODELS
-from cvqa.report.warnings import SMALL_TEST_SET, TINY_BACKBONE, saw_the_data
+from cvqa.report.warnings import (
+    SMALL_TEST_SET,
+    TINY_BACKBONE,
+    saw_the_data,
+    trained_on,
+    unrecognised_training_data,
+)
 
 
 def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) -> Iterator[str]:
     if backbone in TINY_MODELS:
         yield TINY_BACKBONE
+    model, _ = trained_on(backbone)
+    yield from unrecognised_training_data(backbone)
     for name, found in data["sets"].items():
         if found["generated"]:
             yield f"The questions of {name} are generated."
@@ -19,7 +27,7 @@ def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) 
                 "compared with published ones."
             )
         if saw_the_data(found, backbone):
-            yield f"BLIP-VQA was trained on VQA v2, so figures on {name} are optimistic."
+            yield f"{model} was trained on VQA v2, so figures on {name} are optimistic."
         if 0 < found["test"] < SMALL_TEST_SET:
             yield f"{name} has {found['test']} test questions: only large differences count."
         if found["test"] and not found["val"]:

@@ -1,11 +1,11 @@
 # A generative backbone, whose experts read text in images and answer in their own words
-backbone: {name: HuggingFaceTB/SmolVLM-256M-Instruct, adapted_layers: all, max_tokens: 128}
+backbone: {name: HuggingFaceTB/SmolVLM-256M-Instruct, adapted_layers: 15, max_tokens: 128}
 expert:
   head: generative
   rank: 16
-  learning_rate: 0.0005
+  learning_rate: 0.001
   batch_size: 8
-  epochs: 3
+  epochs: 2
   stop_on: score
 tables: {train_rows: 200}
 with:

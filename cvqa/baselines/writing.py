@@ -1,0 +1,25 @@
+"""The answers of a baseline on a generative backbone."""
+
+import math
+
+from cvqa.backbones.base import Backbone
+from cvqa.baselines import batch as batches
+from cvqa.baselines.batch import Batch
+from cvqa.experts.consulting import merge_spellings
+
+
+def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[str, float]]:
+    """Each row's likeliest option, or else the best of `count` answers, with its probability."""
+    found = {}
+    if free := [(task, row) for task, row in batch if not task.options[row]]:
+        written = backbone.writing(batches.states(free)).propose(count)
+        for (task, row), own in zip(free, written, strict=True):
+            text, log_prob = merge_spellings(own, task.rule)[0]
+            found[task, row] = text, math.exp(log_prob)
+    if choices := [example for example in batch if example not in found]:
+        options = [sorted(task.options[row] or []) for task, row in choices]
+        scored = backbone.writing(batches.states(choices)).score(options)
+        for example, texts, judged in zip(choices, options, scored, strict=True):
+            probability, place = judged.log_probs.softmax(0).max(0)
+            found[example] = texts[int(place)], float(probability)
+    return [found[example] for example in batch]

@@ -1,0 +1,190 @@
+"""Every generative family, held equal to stock transformers with peft."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+import pytest
+import torch
+from peft import PeftModel
+from PIL import Image
+from transformers import AutoModelForImageTextToText
+
+from cvqa.backbones import trunk
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.pretrained import load_image_text_processor
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import pin
+from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert, save_expert
+from tests.generative.families import build
+
+CASES = {
+    "smolvlm": ("smolvlm", {}),
+    "smolvlm in tiles, top layer": ("smolvlm", {"tiles": 2, "adapted_layers": 1}),
+    "llava": ("llava", {}),
+    "llava on qwen2, all tokens": ("llava-qwen2", {"adapted_tokens": "all"}),
+    "qwen2.5-vl": ("qwen2.5-vl", {"prompt": "Look. {question}"}),
+    "qwen3-vl": ("qwen3-vl", {}),
+    "qwen3-vl, all tokens": ("qwen3-vl", {"adapted_tokens": "all"}),
+}
+IMAGES = [
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
+    for size in [(64, 160), (96, 96)]
+]
+ROWS = [(0, "what color is the left one?"), (1, "why?"), (0, "is it red")]
+ANSWERS = ["red", "red and blue", "-5,3 é"]
+LORA = ExpertParams(head="generative", rank=2, alpha=4)
+CLOSE = {"abs": 0.05}  # States, keys and values are kept in float16.
+LONGEST = 5
+
+
+class Case:
+    def __init__(self, family, settings, folder):
+        self.name = str(build(family, folder / "base"))
+        settings = {"adapted_layers": "all", "max_answer_tokens": LONGEST, **settings}
+        self.params = BackboneParams(name=self.name, **settings)
+        self.backbone = load_backbone(pin(self.name, None), self.params, "cpu")
+        self.folders = [folder / "first", folder / "second"]
+        for seed, path in enumerate(self.folders):
+            with fresh_lora(self.backbone, LORA) as adapted:
+                shake(adapted, seed)
+                record = {"task": "t", "head": "generative", "answers": [], "scoring": "exact"}
+                save_expert(path, adapted, self.backbone, None, record)
+        self.experts = [load_expert(path, self.backbone) for path in self.folders]
+        self.runner = ExpertRunner(self.backbone, 3)
+        self.images = trunk.encode_images(self.backbone, IMAGES)
+        self.processor = load_image_text_processor(
+            self.backbone.source, self.backbone.model.config, **self.backbone.processor_settings
+        )
+
+    def state(self, rows=ROWS):
+        images, questions = [self.images[image] for image, _ in rows], [q for _, q in rows]
+        return trunk.collate(trunk.encode_questions(self.backbone, images, questions), CPU)
+
+    def base(self):
+        return AutoModelForImageTextToText.from_pretrained(self.name)
+
+    @cached_property
+    def stock(self):
+        return [PeftModel.from_pretrained(self.base(), path) for path in self.folders]
+
+    def inputs(self, row, answer=None):
+        """A whole conversation, as the model's own template and processor lay it out."""
+        text = self.params.prompt.replace("{question}", row[1])
+        content = [{"type": "image", "image": IMAGES[row[0]]}, {"type": "text", "text": text}]
+        turns = [{"role": "user", "content": content}]
+        if answer is not None:
+            turns.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+        return self.processor.apply_chat_template(
+            turns,
+            add_generation_prompt=answer is None,
+            continue_final_message=answer is not None,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        )
+
+    def log_prob(self, model, row, answer):
+        start, inputs = self.inputs(row)["input_ids"].shape[1], self.inputs(row, answer)
+        tokens = [*inputs["input_ids"][0, start:], model.generation_config.eos_token_id]
+        log_probs = model(**inputs).logits[0, start - 1 :].log_softmax(-1)
+        return log_probs[range(len(tokens)), tokens].sum()
+
+
+CPU = torch.device("cpu")
+
+
+def shake(adapted, seed):
+    generator = torch.Generator().manual_seed(seed)
+    for weight in (weight for weight in adapted.parameters() if weight.requires_grad):
+        weight.data = 0.15 * torch.randn(weight.shape, generator=generator)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request, tmp_path_factory):
+    return Case(*CASES[request.param], tmp_path_factory.mktemp("family"))
+
+
+pytestmark = pytest.mark.xdist_group("generative contract")
+
+
+@torch.no_grad()
+def test_two_experts_in_one_pass_score_answers_as_peft_does(case):
+    shares = [(case.experts[0], 2), (case.experts[1], 1)]
+    ours = case.runner.consult(case.state(), [], shares).score([ANSWERS] * 3)
+    _, untrained = case.backbone.score(case.state(), [ANSWERS] * 3)
+    base = case.base()
+    for row, model, found, plain in zip(ROWS, [0, 0, 1], ours, untrained, strict=True):
+        wanted = [case.log_prob(case.stock[model], row, text).item() for text in ANSWERS]
+        assert found.log_probs.tolist() == pytest.approx(wanted, **CLOSE)
+        assert plain == pytest.approx(
+            [case.log_prob(base, row, a).item() for a in ANSWERS], **CLOSE
+        )
+        assert plain != pytest.approx(wanted, abs=0.5)
+
+
+@torch.no_grad()
+def test_the_untrained_answer_is_that_of_stock_generate(case):
+    _, proposals = case.backbone.propose(case.state(), 4)
+    for row, [ours] in zip(ROWS, proposals, strict=True):
+        inputs = case.inputs(row)
+        tokens = case.base().generate(**inputs, max_new_tokens=LONGEST, min_new_tokens=1)
+        written = tokens[0, inputs["input_ids"].shape[1] :]
+        assert ours.text == case.processor.decode(written, skip_special_tokens=True).strip()
+
+
+def test_the_code_on_an_experts_card_gives_its_greedy_answer(case, tmp_path):
+    if case.backbone.model.config.model_type.startswith("qwen"):
+        pytest.importorskip("torchvision", reason="Qwen's stock processor needs it for video")
+    [code] = re.findall(r"```python\n(.*?)```", (case.folders[0] / "README.md").read_text(), re.S)
+    exec(code, card := {})
+    IMAGES[0].save(tmp_path / "image.png")
+    with torch.no_grad(), case.runner.adapting([(case.experts[0], 1)]):
+        [[(ours, _)]] = case.backbone.writing(case.state(ROWS[:1])).propose(1)
+    assert card["ask"](case.folders[0], tmp_path / "image.png", ROWS[0][1]) == ours
+
+
+def test_training_gets_the_gradient_that_peft_gives(case):
+    stock = PeftModel.from_pretrained(case.base(), case.folders[0], is_trainable=True).eval()
+    sum(case.log_prob(stock, row, text) for row in ROWS for text in ANSWERS).backward()
+    wanted = {name: w.grad for name, w in stock.named_parameters() if w.requires_grad}
+    backbone = load_backbone(case.backbone.source, case.params, "cpu")  # with no image remembered
+    with fresh_lora(backbone, LORA) as adapted:
+        shake(adapted, 0)
+        scored = backbone.writing(case.state()).score([ANSWERS] * 3)
+        sum(row.log_probs.sum() for row in scored).backward()
+        ours = {name: w.grad for name, w in adapted.named_parameters() if w.requires_grad}
+    assert ours.keys() == wanted.keys()
+    assert not any("vis" in name for name in ours)
+    for name, gradient in wanted.items():
+        assert (ours[name] - gradient).norm() < 0.02 * gradient.norm(), name
+
+
+def test_a_rows_proposals_depend_on_no_other_row_expert_or_thread(case):
+    def alone(place):
+        asked = case.runner.consult(case.state([ROWS[place]]), [], [(case.experts[place // 2], 1)])
+        return asked.propose()[0]
+
+    shares = [(case.experts[0], 2), (case.experts[1], 1)]
+    first, second = case.runner.consult(case.state(), [], shares).propose()
+    with ThreadPoolExecutor(3) as pool:
+        apart = list(pool.map(alone, range(3)))
+    assert [*first.slots, *second.slots] == [own.slots[0] for own in apart]
+    for line, own in zip([*first.logits, *second.logits], apart, strict=True):
+        assert line[0] == pytest.approx(own.logits[0, 0], abs=1e-3)
+
+
+def test_special_tokens_in_a_question_or_an_answer_stay_text(case):
+    tokenizer = case.backbone.tokenizer
+    text = " ".join(tokenizer.all_special_tokens) + " {question} <<image>>"
+
+    def special(tokens):
+        return [token for token in tokens if token in tokenizer.all_special_ids]
+
+    plain, odd = (case.backbone.chat.question_part(q, 999)[0] for q in ("why?", text))
+    assert special(odd) == special(plain)
+    assert not special(case.backbone.chat.answer(text))
