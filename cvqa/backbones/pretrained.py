@@ -14,7 +14,7 @@ from cvqa.storage.files import read_json
 
 
 def read_config(source: Source, filename: str) -> dict[str, Any]:
-    folder = _local_folder(source)
+    folder = local_folder(source)
     path = folder / filename if folder else hub_file(source.name, source.revision, filename)
     return read_json(path)
 
@@ -47,11 +47,12 @@ def load_image_text_processor(source: Source, config: Any, **settings: Any) -> A
     whole = transformers.PROCESSOR_MAPPING[type(config)]
     parts = [name for name in whole.get_attributes() if name != "video_processor"]
     kind = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
-    return _load(kind, source, backend="pil", **settings)
+    images = _load(transformers.AutoImageProcessor, source, backend="pil", **settings)
+    return _load(kind, source, image_processor=images)
 
 
 def _load(kind: Any, source: Source, **options: Any) -> Any:
-    folder = _local_folder(source)
+    folder = local_folder(source)
     pinned = {} if folder else {"revision": source.revision}
     try:
         return kind.from_pretrained(str(folder or source.name), **pinned, **options)
@@ -59,7 +60,7 @@ def _load(kind: Any, source: Source, **options: Any) -> Any:
         raise CvqaError(f"could not load {source.name}: {error}") from error
 
 
-def _local_folder(source: Source) -> Path | None:
+def local_folder(source: Source) -> Path | None:
     if source.name in TINY_MODELS:
         return tiny_folder(source.name)
     return Path(source.name) if is_folder(source.name) else None

@@ -22,11 +22,13 @@ routing, calibration and abstention:
 ```python
 from peft import PeftModel
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
 
 
 def ask(folder, image, question, base={name!r}, revision={revision!r}):
-    processor = AutoProcessor.from_pretrained(base, revision=revision, **{settings!r})
+    settings = {settings!r}
+    images = AutoImageProcessor.from_pretrained(base, revision=revision, backend="pil", **settings)
+    processor = AutoProcessor.from_pretrained(base, revision=revision, image_processor=images)
     model = AutoModelForImageTextToText.from_pretrained(base, revision=revision, dtype="float32")
     model = PeftModel.from_pretrained(model, folder)
     content = [
@@ -42,13 +44,15 @@ def ask(folder, image, question, base={name!r}, revision={revision!r}):
     return processor.decode(answer, skip_special_tokens=True).strip()
 ```
 
-`folder` is the folder that holds this page. {scope}
+`folder` is the folder that holds this page. Qwen's own processors need torchvision.
+
+{scope}
 """
 _SCOPES = {
     "all": "This is a plain LoRA, which acts on all tokens.",
     "after_image": (
-        "This is an activated LoRA, which acts only from the\nend of the image on. A server that "
-        "ignores `alora_invocation_tokens`, as vLLM does, would give\nother answers. For such a "
+        "This is an activated LoRA, which acts only from the end of the image on. A server that\n"
+        "ignores `alora_invocation_tokens`, as vLLM does, would give other answers. For such a\n"
         "server, train with `backbone.adapted_tokens: all`."
     ),
 }

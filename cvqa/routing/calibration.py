@@ -85,7 +85,8 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
         target[list(earned)] = list(earned.values())
         if not len(vocabulary) and not target.any():
             target[-1] = 1  # The right answer is among those that the expert did not list.
-    return fit_scaling(kind, opinion.logits, targets)
+    # With no vocabulary, there are no answers that could each have a scale.
+    return fit_scaling(kind if len(vocabulary) else "temperature", opinion.logits, targets)
 
 
 def _calibrate_step(

@@ -4,6 +4,7 @@ import transformers
 
 from cvqa.backbones.generative.tiny import byte_tokenizer
 from cvqa.backbones.tiny import randomize, tiny_folder
+from cvqa.storage.files import write_json
 
 WORDS = ["what", "color", "is", "the", "red", "blue", "briefly"]
 LAYERS = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3}
@@ -43,7 +44,11 @@ def qwen(folder, prefix, vision):
     tokenizer = byte_tokenizer(WORDS, marks := [f"<|{name}|>" for name in QWEN_MARKS])
     tokenizer.chat_template = QWEN_TEMPLATE
     tokenizer.save_pretrained(folder)
-    transformers.Qwen2VLImageProcessorPil(patch_size=16).save_pretrained(folder)
+    sizes = {"min_pixels": 3136, "max_pixels": 12845056}
+    if prefix == "Qwen3VL":
+        sizes = {"size": {"shortest_edge": 65536, "longest_edge": 16777216}}
+    images = {"image_processor_type": "Qwen2VLImageProcessor", "patch_size": 16, **sizes}
+    write_json(folder / "preprocessor_config.json", images)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
     names = [f"{name}_token_id" for name in ("image", "video", "vision_start", "vision_end")]
     shapes = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 32}

@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,10 +139,10 @@ def test_the_untrained_answer_is_that_of_stock_generate(case):
 
 
 def test_the_code_on_an_experts_card_gives_its_greedy_answer(case, tmp_path):
-    if case.backbone.model.config.model_type.startswith("qwen"):
-        pytest.importorskip("torchvision", reason="Qwen's stock processor needs it for video")
     [code] = re.findall(r"```python\n(.*?)```", (case.folders[0] / "README.md").read_text(), re.S)
     exec(code, card := {})
+    if case.backbone.model.config.model_type.startswith("qwen"):  # Its own needs torchvision.
+        card["AutoProcessor"] = SimpleNamespace(from_pretrained=lambda *_, **__: case.processor)
     IMAGES[0].save(tmp_path / "image.png")
     with torch.no_grad(), case.runner.adapting([(case.experts[0], 1)]):
         [[(ours, _)]] = case.backbone.writing(case.state(ROWS[:1])).propose(1)
@@ -176,6 +177,13 @@ def test_a_rows_proposals_depend_on_no_other_row_expert_or_thread(case):
     assert [*first.slots, *second.slots] == [own.slots[0] for own in apart]
     for line, own in zip([*first.logits, *second.logits], apart, strict=True):
         assert line[0] == pytest.approx(own.logits[0, 0], abs=1e-3)
+
+
+def test_tiles_bound_the_tokens_of_a_large_image(case):
+    tokens = case.backbone.chat.largest_image_part.count(case.processor.image_token_id)
+    # Four tokens a tile, and a view of the whole; 4 x 4 patches; 512 x 512 in squares of 32.
+    wanted = {"idefics3": {1: 4, 2: 20}[case.params.tiles], "llava": 16}
+    assert tokens == wanted.get(case.backbone.model.config.model_type, 256)
 
 
 def test_special_tokens_in_a_question_or_an_answer_stay_text(case):

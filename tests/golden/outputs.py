@@ -24,6 +24,7 @@ from cvqa.choice.features import read_options
 from cvqa.data.rows import read_image_paths
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.storage import kinds, layout
@@ -44,8 +45,16 @@ KINDS = [
     *(kinds.TINY_MODELS, kinds.IMAGE_STATES, kinds.QUESTION_STATES, kinds.FEATURES),
     *(kinds.EMBEDDINGS, kinds.EXPERTS, kinds.CELLS, kinds.OPTION_FEATURES, kinds.CUE_EMBEDDINGS),
 ]
-CURRENT = {kind.name: kind.versions for kind in KINDS} | {
-    f"baseline {name}": kinds.BASELINES.versions | {name: own} for name, own in VERSIONS.items()
+GENERATIVE = [
+    "backbone={name: tiny-smolvlm, adapted_layers: 1, max_answer_tokens: 4}",
+    "expert={head: generative, epochs: 1}",
+    "stream.tasks=[level]",
+]
+GENERATIVE_KINDS = [kinds.IMAGE_STATES, kinds.FEATURES, kinds.EXPERTS, kinds.CELLS, kinds.BASELINES]
+CURRENT = {
+    **{kind.name: kind.versions for kind in KINDS},
+    **{f"generative {kind.name}": kind.versions for kind in GENERATIVE_KINDS},
+    **{f"baseline {name}": kinds.BASELINES.versions | {name: v} for name, v in VERSIONS.items()},
 }
 """The versions that each set of numbers depends on."""
 
@@ -133,13 +142,31 @@ def baseline_output(name):
     return summary(*(10 * weight.detach() for _, weight in sorted(method.weights().items())))
 
 
+def generative_outputs():
+    update_params(Path("params.yaml"), resolve([], GENERATIVE))
+    run_pipeline(Path(), last="tables")
+    cell = read_table(layout.cell_file("level", "level")).to_pydict()
+    best = [own[0] for own in cell["log_probs"] if own]
+    image = open_workbench("random").cache.image(min(read_image_paths(layout.STREAM)))
+    trained = make_run("naive", tasks=["level"]).method_after(0).weights()
+    return {
+        "generative image states": summary(image),
+        "generative features": summary(
+            column_matrix(read_table(layout.features_file("level"))["fused"])
+        ),
+        "generative experts": weights(layout.EXPERTS / "level/adapter_model.safetensors"),
+        "generative cells": summary(np.log(cell["expected_score"])) + summary(best),
+        "generative baselines": summary(*(own.detach() for _, own in sorted(trained.items()))),
+    }
+
+
 def compute(folder):
     with chdir(folder):
         write_inputs()
         create_project(Path(), resolve([], SETTINGS))
         run_pipeline(Path(), last="tables")
         baselines = {f"baseline {name}": baseline_output(name) for name in VERSIONS}
-        return frozen_outputs() | stage_outputs() | baselines
+        return frozen_outputs() | stage_outputs() | baselines | generative_outputs()
 
 
 def agree(name, found, recorded):

@@ -21,7 +21,6 @@ from cvqa.storage.costs import Cost, expert_cost
 from cvqa.storage.files import reading
 from cvqa.storage.parquet import read_notes, read_table
 
-_WEIGHT_FILES = ("adapter_model.safetensors", "head.safetensors")
 RowKey = tuple[str, str]
 """A task, and an id that is unique only within it."""
 
@@ -61,7 +60,7 @@ def compare(
 def our_spending(root: Path, tasks: Sequence[str]) -> Spending:
     """What our own experts cost to train."""
     folders = [root / layout.EXPERTS / task for task in tasks]
-    count = sum(_parameters(folder / name) for folder in folders for name in _WEIGHT_FILES)
+    count = sum(_parameters(path) for folder in folders for path in folder.glob("*.safetensors"))
     known = [cost for folder in folders if (cost := expert_cost(folder))]
     if len(known) < len(folders):  # A sum over some of the experts would flatter us.
         return Spending(trained_parameters=count, seconds=None, peak_bytes=None)

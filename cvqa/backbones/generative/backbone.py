@@ -17,7 +17,7 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
 from cvqa.backbones.sources import Source
 
-_MOST_ROWS = 64
+_MOST_ROWS = 128
 _TEXT_TOKENS = 64  # A question and its answers, in planning a pass.
 
 

@@ -15,7 +15,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 ATTENTION = "cvqa_branches"
-_SPARE_SLOTS = 16
+_SPARE_SLOTS = 32
 
 
 class Token(NamedTuple):
@@ -52,17 +52,21 @@ class Branches:
         live, first, line = np.unique(rows, return_index=True, return_inverse=True)
         place = np.arange(len(rows)) - first[line]
         self._slots = max(self._sizes[row] for row in live)
+        self._live: slice | Tensor
+        # Picking rows out copies them, which costs more than attending to a few idle ones.
+        if 2 * len(live) > live[-1] - live[0]:
+            self._live, line = slice(live[0], live[-1] + 1), rows - live[0]
+        else:
+            self._live = torch.from_numpy(live).to(self._device)
         size = (self._slots + 7) // 8
         bits = np.frombuffer(b"".join(t.sees.to_bytes(size, "little") for t in tokens), np.uint8)
-        sees = np.ones((len(live), place.max() + 1, self._slots), bool)
+        sees = np.ones((line[-1] + 1, place.max() + 1, self._slots), bool)
         sees[line, place] = np.unpackbits(bits.reshape(-1, size), 1, self._slots, "little")
         bias = np.where(sees, np.float32(0), np.float32(-np.inf))
         self._bias = torch.from_numpy(bias).to(self._device)[:, None]
         places = np.stack([rows, [token.slot for token in tokens], line, place])
         row, slot, *queries = torch.from_numpy(places).to(self._device)
         self._written, self._queries = (row, slot), tuple(queries)
-        everyone = len(live) == len(self._sizes)
-        self._live = slice(None) if everyone else torch.from_numpy(live).to(self._device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """Each argument is (tokens, heads, head width), and so is the result."""
@@ -82,7 +86,8 @@ class Branches:
     def _store(self, layer: int, part: int, new: Tensor) -> Tensor:
         needed = max(self._sizes)
         if (store := self._stores.get((layer, part))) is None:
-            store = new.new_zeros(len(self._sizes), needed, *new.shape[1:])
+            spare = 0 if torch.is_grad_enabled() else _SPARE_SLOTS
+            store = new.new_zeros(len(self._sizes), needed + spare, *new.shape[1:])
             for line, own in zip(store, self._past, strict=False):
                 line[: own.shape[2]] = own[layer, part]
         elif store.shape[1] < needed:

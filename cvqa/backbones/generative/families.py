@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 _TILE = 512  # The side of a tile in pixels, for models that do not cut images into tiles.
-_FEWEST_PIXELS = 64 * 64
 
 Settings = dict[str, Any]
 
@@ -14,7 +13,7 @@ Settings = dict[str, Any]
 class Family:
     name: str
     tiling: Callable[[int, Mapping[str, Any]], Settings] | None = None
-    """From `backbone.tiles` and the model's config.json to the settings of the processor."""
+    """From `backbone.tiles` and the model's config.json to the settings of its image processor."""
 
 
 def _split_into_tiles(tiles: int, config: Mapping[str, Any]) -> Settings:
@@ -25,7 +24,7 @@ def _split_into_tiles(tiles: int, config: Mapping[str, Any]) -> Settings:
 
 
 def _limit_pixels(tiles: int, config: Mapping[str, Any]) -> Settings:
-    return {"size": {"shortest_edge": _FEWEST_PIXELS, "longest_edge": (tiles * _TILE) ** 2}}
+    return {"max_pixels": (tiles * _TILE) ** 2}
 
 
 FAMILIES = {

@@ -1,0 +1,155 @@
+"""Generative experts through the same stages as heads, on a tiny random model."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import cvqa
+from cvqa.backbones.generative.backbone import Generative
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert
+from cvqa.pipeline.jobs.work import open_task, open_workbench
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.retirement.retiring import write_archive
+from cvqa.storage import layout
+from cvqa.storage.files import read_json
+from tests.jobs.support import SOURCES, write_sources
+from tests.jobs.test_resuming import Stop, Stopping, train
+from tests.serving.support import held_out
+
+pytestmark = pytest.mark.xdist_group("generative pipeline")
+SETTINGS = [
+    f"stream={{data: {SOURCES}, tasks: [exist, color]}}",
+    "router={buffer: 20, min_steps: 20}",
+    "aggregate.scaling=vector",
+    "expert.batch_size=16",
+    "backbone.max_answer_tokens=6",
+    "baselines.methods=[joint, naive, er]",
+    "studies={run: [per_task, overlap], seeds: 1}",
+]
+
+
+def change(project, *settings):
+    update_params(project / "params.yaml", resolve([], list(settings)))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The project, and how many images passed the vision tower, apart from the estimates' grey."""
+    write_sources(folder := tmp_path_factory.mktemp("generative"))
+    seen, original = [], Generative.preprocess
+
+    def counting(backbone, images):
+        seen.extend(image for image in images if len(image.getcolors(2**16)) > 1)
+        return original(backbone, images)
+
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CVQA_CACHE", str(folder / "store"))
+        patch.setattr(Generative, "preprocess", counting)
+        create_project(Path(), resolve(["vlm", "smoke"], SETTINGS))
+        run_pipeline(Path())
+    return folder, len(seen)
+
+
+@pytest.fixture
+def project(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(run[0], tmp_path / "project"))
+    monkeypatch.setenv("CVQA_CACHE", str(folder / "store"))
+    return folder
+
+
+def test_each_image_passes_the_vision_tower_once(run):
+    assert run[1] == len(pd.read_parquet(run[0] / layout.STREAM / "images.parquet"))
+
+
+def test_experts_and_baselines_learn_and_the_report_shows_them(run):
+    metrics = read_json(run[0] / layout.METRICS)
+    assert metrics["micro_accuracy"] > metrics["untrained"]["micro_accuracy"] + 10
+    scores = {
+        name: pd.read_parquet(run[0] / layout.baseline_predictions(name)).groupby("task")["score"]
+        for name in ("joint", "naive", "er")
+    }
+    first = {name: by_task.mean()["exist"] for name, by_task in scores.items()}
+    assert min(first["joint"], first["er"]) > first["naive"]
+    report = (run[0] / "reports/results.md").read_text()
+    assert "joint" in report
+    assert "In vocabulary" not in report
+
+
+def test_a_cell_holds_the_utility_of_the_references_and_the_experts_own_answers(project):
+    bench, params = open_workbench("random"), read_params()
+    task = open_task("color", bench, params.expert)
+    expert = load_expert(layout.EXPERTS / "color", bench.backbone)
+    cell = pd.read_parquet(layout.cell_file("color", "color")).set_index("id")
+    runner = ExpertRunner(bench.backbone)
+    for row in [*task.rows("train")[:3], *task.rows("test")[:3]]:
+        references, found = task.references[row], cell.loc[task.ids[row]]
+        texts = sorted(set(references))
+        [scored] = runner.consult(task.states.batch([row]), [], [(expert, 1)]).score([texts])
+        scores = torch.tensor([task.rule.score(text, references) for text in texts])
+        wanted = float(scored.log_probs.exp() @ scores)
+        assert found["expected_score"] == pytest.approx(wanted, rel=1e-3)
+    held = cell[cell["split"] != "train"]
+    assert cell.drop(held.index)["answers"].isna().all()
+    assert list(held["top_answer"]) == [answers[0] for answers in held["answers"]]
+    assert all(np.exp(own).sum() <= 1 for own in held["log_probs"])
+
+
+def test_the_saved_model_answers_as_the_pipeline_did(run):
+    rows, pairs = held_out(run[0])
+    model = cvqa.load(run[0] / layout.MODEL, device="cpu")
+    answers = [*model.ask_many(pairs[:-1]), model.ask(*pairs[-1])]
+    assert [answer.answer for answer in answers] == [row["answer"] for row in rows]
+    confidences = [row["confidence"] for row in rows]
+    assert [answer.confidence for answer in answers] == pytest.approx(confidences, abs=2e-3)
+
+
+def test_a_task_is_appended_after_a_retired_one_and_no_earlier_cell_is_computed(project, capsys):
+    change(project, "baselines.methods=[]", "studies.run=[]")
+    kept = shutil.copytree(project, project.with_name("kept"))
+    write_archive("exist", read_params())
+    shutil.rmtree("source/exist")
+    change(project, "stream.retired=[exist]")
+    for folder in (project, kept):
+        change(folder, "stream.tasks=[exist, color, count]")
+        run_pipeline(folder, last="evaluate")
+    assert "Computed 5 of 9 cells" in capsys.readouterr().out
+    retired, whole = (pd.read_parquet(folder / layout.PREDICTIONS) for folder in (project, kept))
+    assert list(retired["answer"]) == list(whole["answer"])
+    np.testing.assert_allclose(retired["confidence"], whole["confidence"], atol=1e-3)
+
+
+def test_another_answer_limit_keeps_the_experts(project, capsys):
+    change(project, "backbone.max_answer_tokens=2")
+    run_pipeline(project, last="tables")
+    printed = capsys.readouterr().out
+    assert "Computed 4 of 4 cells" in printed
+    assert "train its expert" not in printed
+
+
+def test_training_resumes_to_the_same_bytes(project, tmp_path):
+    with pytest.raises(Stop):
+        train(tmp_path / "broken", {}, Stopping(tmp_path / "checkpoint", 5))
+    resumed = train(tmp_path / "broken", {}, Stopping(tmp_path / "checkpoint", 999))
+    assert resumed == train(tmp_path / "whole", {})
+
+
+@pytest.mark.slow
+def test_the_benchmark_agrees_with_stock_transformers(project):
+    script = Path(__file__).parents[2] / "benchmarks/generative.py"
+    command = [sys.executable, script, project, "--pooled-questions=10"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout)["pooling"]["questions"] == 10

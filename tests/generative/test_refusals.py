@@ -1,0 +1,74 @@
+"""What cannot work is refused before any data is read."""
+
+import pytest
+from typer.testing import CliRunner
+
+from cvqa.cli.main import app
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.report.warnings import saw_the_data, unrecognised_training_data
+from cvqa.storage.files import write_json
+
+LLAVA = {"model_type": "llava", "text_config": {"model_type": "llama"}}
+
+
+@pytest.mark.parametrize(
+    ("config", "setting", "cause"),
+    [
+        ({"model_type": "paligemma"}, "tiles=1", "is a paligemma model; .* Qwen3-VL"),
+        (LLAVA | {"text_config": {"model_type": "gemma2"}}, "tiles=1", "on a gemma2 language"),
+        (LLAVA, "tiles=2", "backbone.tiles must be 1"),
+    ],
+)
+def test_an_unsupported_model_is_refused_by_init_check_and_a_run(tmp_path, config, setting, cause):
+    write_json(tmp_path / "model/config.json", config)
+    settings = [f"backbone.name={tmp_path / 'model'}", f"backbone.{setting}"]
+    with pytest.raises(CvqaError, match=cause):
+        create_project(tmp_path / "new", resolve(["vlm"], [*settings, "stream.data=absent.csv"]))
+    checked = CliRunner().invoke(app, ["check", "absent.csv", *(f"--set={s}" for s in settings)])
+    with pytest.raises(CvqaError, match=cause):
+        raise checked.exception
+    create_project(tmp_path / "edited", resolve(["vlm"], []))
+    update_params(tmp_path / "edited/params.yaml", resolve([], settings))
+    with pytest.raises(CvqaError, match=cause):
+        run_pipeline(tmp_path / "edited", last="inputs")
+
+
+@pytest.mark.parametrize(
+    ("presets", "setting", "cause"),
+    [
+        ([], "backbone.name=tiny-smolvlm", "is a generative model, .* Use the preset vlm"),
+        (["vlm"], "backbone.name=tiny-blip", "tiny-blip is not a generative model"),
+        (["vlm"], "baselines.methods=[er, ewc]", "ewc needs a head, .* joint, naive, er"),
+        (["vlm"], "baselines={methods: [er], train: backbone}", "train adapters"),
+        (["vlm"], "expert.loss=ldam", "softmax loss"),
+        (["vlm"], "backbone.prompt=Answer briefly", "must hold {question} once"),
+    ],
+)
+def test_settings_that_do_not_suit_the_backbone(tmp_path, presets, setting, cause):
+    with pytest.raises(CvqaError, match=cause):
+        create_project(tmp_path, resolve(presets, [setting]))
+
+
+@pytest.mark.parametrize(
+    ("unseen", "options", "advised"), [(2, [], False), (3, [], True), (3, ["--preset=vlm"], False)]
+)
+def test_check_advises_the_preset_when_most_answers_are_new(tmp_path, unseen, options, advised):
+    rows = [f"{n}.png,total?,{n % 2},{'train' if n < 8 else 'val'}" for n in range(10)]
+    rows += [f"t{n}.png,total?,{'9.90' if n < unseen else 1},test" for n in range(4)]
+    (tmp_path / "bills.csv").write_text("\n".join(["image,question,answer,split", *rows]))
+    printed = CliRunner().invoke(app, ["check", str(tmp_path / "bills.csv"), *options]).output
+    assert "Ready to learn" in printed
+    assert ("(75%). Experts that choose from a list" in printed) == advised
+    assert ("--preset vlm" in printed) == advised
+
+
+def test_the_report_says_what_smolvlm_was_trained_on():
+    name = "HuggingFaceTB/SmolVLM-500M-Instruct"
+    [warning] = unrecognised_training_data(name)
+    assert "ChartQA" in warning
+    assert saw_the_data({"vqa_v2": True}, name)
+    assert not list(unrecognised_training_data("tiny-smolvlm"))

@@ -1,0 +1,76 @@
+"""The search for answers and their utility, against exhaustive and hand-worked cases."""
+
+import math
+
+import pytest
+import torch
+from PIL import Image
+
+from cvqa.backbones import trunk
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import pin
+from cvqa.experts.consulting import merge_spellings
+from cvqa.experts.likelihood import log_utility
+from cvqa.metrics.rules import EXACT, PLAIN
+
+
+@pytest.fixture(scope="module")
+def backbone():
+    params = BackboneParams(
+        name="tiny-smolvlm", adapted_layers=1, max_answer_tokens=1, max_tokens=4
+    )
+    return load_backbone(pin(params.name, None), params, "cpu")
+
+
+def asking(backbone, *pairs):
+    images = trunk.encode_images(backbone, [Image.new("RGB", (8, 8), color) for color, _ in pairs])
+    rows = trunk.encode_questions(backbone, images, [question for _, question in pairs])
+    return trunk.collate(rows, backbone.device)
+
+
+@torch.no_grad()
+def test_the_search_finds_the_likeliest_first_tokens_and_gives_their_exact_probability(backbone):
+    state = asking(backbone, ("red", "what color"))
+    [found] = backbone.writing(state).propose(3)
+    whole = backbone.writing(state)
+    paths = [(0, (token,)) for token in range(len(backbone.word_embeddings))]
+    whole._run(paths)
+    first, closing = whole._next([(0, ())])[0], whole._next(paths)[:, backbone.chat.end]
+    kept = first.topk(3).indices[first.topk(3).values >= first.max() - math.log(20)]
+    totals = (first + closing)[kept].sort(descending=True).values
+    wanted = totals[totals >= totals[0] - math.log(20)]
+    assert [log_prob for _, log_prob in found] == pytest.approx(wanted.tolist(), abs=1e-4)
+
+
+@torch.no_grad()
+def test_an_image_is_read_once_for_all_its_questions(backbone, monkeypatch):
+    read, original = [], backbone.language._read
+    monkeypatch.setattr(backbone.language, "_read", lambda *a, **k: read.append(original(*a, **k)))
+    state = asking(backbone, ("green", "why"), ("white", "why"), ("green", "how"))
+    first = backbone.top(state)
+    assert len(read) == 2
+    backbone.remember_images(1)
+    backbone.top(asking(backbone, ("black", "why")))
+    assert torch.equal(backbone.top(state), first)
+    assert len(read) == 3 + 3
+
+
+def test_a_long_question_is_cut_and_keeps_the_rest_of_the_prompt(backbone):
+    (cut, short), flags = backbone.tokenize(["x is the red blue color", "x is the red"])
+    assert flags == [True, False]
+    assert cut.tolist() == short.tolist()
+
+
+def test_utility_is_the_sum_of_score_times_probability():
+    log_probs = torch.tensor([0.2, 0.1, 0.1]).log()
+    assert log_utility(log_probs, [1, 0.3, 0], False).exp() == pytest.approx(0.23)
+    assert log_utility(log_probs, [1, 0.3, 0], True).exp() == pytest.approx(0.23 / 0.4)
+
+
+def test_spellings_add_up_only_where_the_rule_takes_them_for_one():
+    written = [(text, math.log(p)) for text, p in [("-5", 0.4), ("Five.", 0.3), ("5", 0.2)]]
+    merged = {text: math.exp(log_prob) for text, log_prob in merge_spellings(written, PLAIN)}
+    assert list(merged) == ["Five.", "-5"]
+    assert merged == pytest.approx({"Five.": 0.5, "-5": 0.4})
+    assert merge_spellings(written, EXACT) == written
