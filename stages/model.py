@@ -1,6 +1,7 @@
 """Gather all that prediction needs into one folder."""
 
 from pathlib import Path
+from typing import Any
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.experts.params import ExpertParams, TableParams
@@ -19,7 +20,7 @@ from cvqa.storage.parquet import read_notes
 
 def main() -> None:
     stream = read_record(layout.STREAM / "summary.json")
-    manifest = describe({task: stream["tasks"][task]["label"] for task in read_tasks()})
+    manifest = describe({task: stream["tasks"][task] for task in read_tasks()})
     metrics = read_json(layout.METRICS)
     buffer = read_section("router", RouterParams).buffer
     warnings = find_warnings(Path(), metrics, manifest.backbone.name, buffer)
@@ -31,7 +32,8 @@ def main() -> None:
     save_model(Path(), manifest, model_card(manifest, metrics, rules, caveats), layout.MODEL)
 
 
-def describe(tasks: dict[str, str]) -> Manifest:
+def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
+    """`tasks` holds the stream's summary of each."""
     backbone = read_section("backbone", BackboneParams)
     features = read_section("features", FeatureParams)
     expert = read_section("expert", ExpertParams)
@@ -44,12 +46,13 @@ def describe(tasks: dict[str, str]) -> Manifest:
         embeddings = layout.embeddings_file(first)
         pretrained["question_encoder"] = pinned(features.question_encoder, embeddings)
     return Manifest(
-        tasks=tasks,
+        tasks={task: summary["label"] for task, summary in tasks.items()},
         pretrained=pretrained,
         backbone=backbone,
         question_pooling=features.question_pooling,
         proposals=features.proposals if expert.takes_proposals else 0,
         own_proposals=read_section("tables", TableParams).proposals,
+        learned_options=any("with_options" in summary for summary in tasks.values()),
         router_inputs=list(inputs),
         top_k=read_section("aggregate", AggregateParams).top_k,
         risk=abstain.risk,

@@ -1,16 +1,20 @@
 """What the untrained backbone makes of each question: a shard of a features table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
+from torch.nn.functional import linear
 
+from cvqa.backbones.base import Backbone, Proposal, State
 from cvqa.backbones.cache import FeatureCache
 from cvqa.storage.parquet import matrix_column
 
 _BATCH = 256  # large, as its longest answer keeps a batch going
+_OPTION_ROWS, _OPTION_CHARACTERS = 32, 4000
 _PROPOSAL = pa.struct(
     [("text", pa.string()), ("first_token", pa.int32()), ("rest_log_prob", pa.float32())]
 )
@@ -18,13 +22,25 @@ _PROPOSAL = pa.struct(
 
 @torch.no_grad()
 def describe(
-    cache: FeatureCache, images: Sequence[str], questions: Sequence[str], proposals: int
+    cache: FeatureCache,
+    images: Sequence[str],
+    questions: Sequence[str],
+    proposals: int,
+    options: Sequence[Sequence[str] | None] = (),
 ) -> pa.Table:
+    """A question's options, if it has any, take the place of its proposals."""
     backbone, states = cache.backbone, cache.states(images, questions, "shard")
     fused = np.empty((len(questions), backbone.width), np.float16)
     proposed: list[list[dict[str, object]]] = [[] for _ in questions]
-    for batch in states.by_length(range(len(questions)), _BATCH):
-        features, answers = backbone.propose(states.batch(batch), proposals)
+    given = {row: own for row, own in enumerate(options) if own}
+    open_ended = [row for row in range(len(questions)) if row not in given]
+    for batch in (*states.by_length(open_ended, _BATCH), *states.by_length(list(given), _BATCH)):
+        if batch[0] in given:
+            features, answers = rank_options(
+                backbone, states.batch(batch), [given[r] for r in batch]
+            )
+        else:
+            features, answers = backbone.propose(states.batch(batch), proposals)
         fused[batch] = features.cpu().numpy()
         for row, found in zip(batch, answers, strict=True):
             proposed[row] = [asdict(proposal) for proposal in found]
@@ -35,3 +51,46 @@ def describe(
             "proposals": pa.array(proposed, pa.list_(_PROPOSAL)),
         }
     )
+
+
+def rank_options(
+    backbone: Backbone, state: State, options: Sequence[Sequence[str]]
+) -> tuple[Tensor, list[list[Proposal]]]:
+    """As `Backbone.propose`, where the answers are each question's options, the likeliest first."""
+    features, ranked = [], []
+    for rows in option_batches(backbone, options):
+        found, totals = backbone.score({k: part[rows] for k, part in state.items()}, options[rows])
+        features.append(found)
+        ranked += [
+            _ranked(backbone, *row) for row in zip(found, options[rows], totals, strict=True)
+        ]
+    return torch.cat(features), ranked
+
+
+def option_batches(
+    backbone: Backbone, options: Sequence[Sequence[str]], most_rows: int = _OPTION_ROWS
+) -> Iterator[slice]:
+    """Passes of `Backbone.score`, whose memory grows with the length of the options."""
+    start, longest, most_rows = 0, 0, min(most_rows, backbone.pass_rows or most_rows)
+    for row, own in enumerate(options):
+        length = sum(map(len, own))
+        size = (row - start + 1) * max(longest, length)
+        if row > start and (row - start == most_rows or size > _OPTION_CHARACTERS):
+            yield slice(start, row)
+            start, longest = row, 0
+        longest = max(longest, length)
+    yield slice(start, len(options))
+
+
+def _ranked(
+    backbone: Backbone, feature: Tensor, options: Sequence[str], totals: list[float] | None
+) -> list[Proposal]:
+    if totals is None:
+        return []
+    firsts, rests = [0] * len(options), totals
+    if layer := backbone.answer_layer([]):
+        firsts = [int(tokens[0]) for tokens in backbone.inner_tokens(options)]
+        starts = linear(feature, layer.weight, layer.bias).log_softmax(0)[firsts].tolist()
+        rests = [total - start for total, start in zip(totals, starts, strict=True)]
+    order = sorted(range(len(options)), key=lambda at: (-totals[at], options[at]))
+    return [Proposal(options[at], firsts[at], rests[at]) for at in order]

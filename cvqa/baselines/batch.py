@@ -1,13 +1,16 @@
 """Questions from any tasks, taken together."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Proposal, State
 from cvqa.backbones.trunk import collate
 from cvqa.core.batching import chunks
+from cvqa.experts import heads
 from cvqa.experts.task import Task
 from cvqa.experts.vocabulary import Vocabulary
 
@@ -51,5 +54,20 @@ def references(batch: Batch) -> list[list[str]]:
 
 def scores(batch: Batch, vocabulary: Vocabulary) -> Tensor:
     """What each column would score, (rows, columns)."""
-    found = torch.cat([task.scores(vocabulary, [row]) for task, row in batch])
-    return found.to(batch[0][0].device)
+    found = [task.scores(vocabulary, [row])[0] for task, row in batch]
+    return pad_sequence(found, batch_first=True).to(batch[0][0].device)
+
+
+def among_options(logits: Tensor, batch: Batch, vocabulary: Vocabulary) -> Tensor:
+    """As wide as `scores`, even if the logits were cut from those of a batch with more options."""
+    proposed, options = proposals(batch), [task.options[row] for task, row in batch]
+    logits = logits[:, : len(vocabulary) + max(map(len, proposed))]
+    return heads.among_options(logits, vocabulary, proposed, options)
+
+
+def choose(logits: Tensor, example: Example, vocabulary: Vocabulary) -> tuple[str, float, float]:
+    """From the logits of a row with options: the best one, its probability and its score."""
+    task, row = example
+    listed = heads.list_options(logits, vocabulary, task.proposals[row], task.options[row] or [])
+    text, log_prob = max(listed, key=lambda option: option[1])
+    return text, math.exp(log_prob), task.candidates(row)[text]

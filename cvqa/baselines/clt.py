@@ -14,6 +14,7 @@ from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.er import Er
 from cvqa.experts.heads import BalancedHead
+from cvqa.experts.losses import DEAD_LOGIT
 
 
 @dataclass(eq=False)
@@ -39,6 +40,7 @@ class Clt(Er):
         features, labels = self.features(batch), batches.scores(batch, self.head.vocabulary)
         with parametrize.cached():
             logits, prototypes = self.classify(features, batch), self.head.prototypes
+        logits = batches.among_options(logits, batch, self.head.vocabulary).clamp(min=DEAD_LOGIT)
         loss = -(labels * logits.log_softmax(-1)).sum(-1).mean()
         if len(batch) < 2 or not self.weight:  # Batch normalisation needs two rows.
             return loss

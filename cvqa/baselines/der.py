@@ -37,5 +37,6 @@ class Der(Method):
     @torch.no_grad()
     def finish(self) -> None:
         if rows := self.step.to_remember:
-            logits = torch.cat([self.logits(batch) for batch in passes(rows, PASS_ROWS)])
-            self.kept[rows[0][0].name] = logits[:, : len(self.head.vocabulary)]
+            size = len(self.head.vocabulary)
+            logits = [self.logits(batch)[:, :size] for batch in passes(rows, PASS_ROWS)]
+            self.kept[rows[0][0].name] = torch.cat(logits)

@@ -114,6 +114,7 @@ class Method:
         self.begin()
 
     def task_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        logits = batches.among_options(logits, batch, self.head.vocabulary)
         return self._task_loss(logits, batches.scores(batch, self.head.vocabulary), self.progress)
 
     def features(self, batch: Batch) -> Tensor:

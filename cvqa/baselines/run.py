@@ -18,9 +18,9 @@ from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.optimizing import add_lora, peak_bytes
-from cvqa.experts.task import Task, task_digest
+from cvqa.experts.task import TASK_COLUMNS, Task, task_digest
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import strictest
 from cvqa.storage import kinds
@@ -172,7 +172,8 @@ class Run:
 
     def _task(self, name: str) -> Task:
         if name not in self._tasks:
-            rows, features = map(read_table, self._files[name])
+            rows = read_task(self._files[name][0], TASK_COLUMNS)
+            features = read_table(self._files[name][1])
             states = self._cache.states(
                 rows["image"].to_pylist(), rows["question"].to_pylist(), name
             )
@@ -188,11 +189,14 @@ class Run:
 def answer(method: Method, task: Task, split: str) -> pa.Table:
     vocabulary, found = method.head.vocabulary, {}
     for batch in batches.by_length(batches.examples([task], split), PASS_ROWS):
-        probabilities, columns = method.predict(batch).softmax(-1).max(-1)
+        probabilities, columns = (logits := method.predict(batch)).softmax(-1).max(-1)
         scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
         values = zip(probabilities.tolist(), scores.tolist(), strict=True)
         for (_, row), column, pair in zip(batch, columns.tolist(), values, strict=True):
             text = vocabulary.text(column, [proposal.text for proposal in task.proposals[row]])
             found[row] = (task.name, task.ids[row], split, text, *pair)
+        for line, (_, row) in zip(logits, batch, strict=True):
+            if task.options[row]:
+                found[row] = (*found[row][:3], *batches.choose(line, (task, row), vocabulary))
     rows = [dict(zip(_ANSWERS.names, found[row], strict=True)) for row in sorted(found)]
     return pa.Table.from_pylist(rows, _ANSWERS)

@@ -47,8 +47,9 @@ class _MethodLearner(Learner):
             yield
 
     def validate(self, head_only: bool) -> dict[str, float]:
+        predict, known = self._method.predict, self.head.vocabulary
         pairs = (
-            (self._method.predict(batch), batches.scores(batch, self.head.vocabulary))
+            (batches.among_options(predict(batch), batch, known), batches.scores(batch, known))
             for batch in batches.by_length(self._step.val, PASS_ROWS)
         )
         return validation(pairs, self._method.params.loss)

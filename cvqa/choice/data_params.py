@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from cvqa.core.section import Section
-from cvqa.data.choices.params import AnswerForm, companions
+from cvqa.data.choices.params import AnswerForm
 from cvqa.data.params import StreamParams, source_paths
 from cvqa.data.parsing.limits import MAX_LIST_ITEMS
 from cvqa.data.parsing.params import Columns, FormatName
@@ -88,9 +88,5 @@ def all_readings(stream: StreamParams, params: ChoiceDataParams) -> list[StreamP
 
 def choice_source_paths(stream: StreamParams, params: ChoiceDataParams) -> list[Path]:
     """Every file that the questions can depend on."""
-    paths = []
-    for reading in all_readings(stream, params):
-        paths += source_paths(reading)
-        for source in reading.find_sources().sources:
-            paths += companions(source.path)
+    paths = (path for reading in all_readings(stream, params) for path in source_paths(reading))
     return list(dict.fromkeys(paths))

@@ -26,7 +26,7 @@ class Words:
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
-        self._table = backbone.word_embeddings.cpu()
+        self._table = backbone.word_embeddings.float().cpu()
         # All tokens share a large part, which would make any two texts look alike.
         self._centre = self._table.mean(0)
         if self._table.shape[1] != backbone.width:

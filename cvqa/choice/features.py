@@ -1,6 +1,6 @@
 """What the frozen backbone makes of questions and their options, in training and prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,9 @@ from torch import Tensor
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.backbones.trunk import collate, encode_questions
+from cvqa.backbones.untrained import option_batches
 from cvqa.core.batching import chunks
 from cvqa.storage.parquet import matrix_column
-
-_BATCH_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def read_options(
 ) -> list[Reading]:
     """`images` holds what `encode_images` made of each question's image."""
     readings: list[Reading] = []
-    for rows in _batches(options, most_rows):
+    for rows in option_batches(backbone, options, most_rows):
         encoded = encode_questions(backbone, images[rows], questions[rows])
         features, found = backbone.score(collate(encoded, backbone.device), options[rows])
         texts = zip(questions[rows], options[rows], strict=True)
@@ -62,15 +61,3 @@ def split_by_set(rows: pa.Table) -> list[Sequence[int]]:
     for place in sorted(range(len(listed)), key=lambda row: len(listed[row]["question"])):
         groups.setdefault((listed[place]["set"], listed[place]["split"]), []).append(place)
     return [shard for group in groups.values() for shard in chunks(group, SHARD_ROWS)]
-
-
-def _batches(options: Sequence[Sequence[str]], most_rows: int) -> Iterator[slice]:
-    start, longest = 0, 0
-    for row, own in enumerate(options):
-        length = sum(map(len, own))
-        size = (row - start + 1) * max(longest, length)
-        if row > start and (row - start == most_rows or size > _BATCH_CHARACTERS):
-            yield slice(start, row)
-            start, longest = row, 0
-        longest = max(longest, length)
-    yield slice(start, len(options))

@@ -25,18 +25,21 @@ from cvqa.data.tasks.splits import SPLITS
 def survey_either(
     stream: StreamParams, wanted: list[str] | None, *, open_images: bool
 ) -> dict[str, Any]:
-    """The survey as an open-ended stream, unless the data makes sense only with its options."""
+    """The survey as a stream, unless it is a multiple-choice set that only `cogr` can learn."""
     try:
         result = survey(stream, wanted, open_images=open_images)
     except CvqaError as refusal:
         if wanted is not None or not _has_options(stream):
             raise
-        choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
+        try:
+            choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
+        except CvqaError:
+            raise refusal from None
         if not _open_ended(choice):
             return choice
         stop = (
-            f"It cannot be read as an open-ended stream: {refusal}\n"
-            "For multiple choice, add --preset cogr."
+            f"It cannot be read as a stream: {refusal}\n"
+            "For the multiple-choice pipeline, add --preset cogr."
         )
         return choice | {"obstacles": [stop, *choice["obstacles"]], "valid": False, "ready": False}
     if result["has_options"]:
@@ -45,7 +48,8 @@ def survey_either(
         except CvqaError as refusal:
             result["warnings"].append(f"It cannot be read as multiple choice: {refusal}")
         else:
-            if wanted is None and not _open_ended(choice):
+            learnable = stream.use_options and result["ready"]
+            if wanted is None and not (learnable or _open_ended(choice)):
                 return choice
             result["choice"] = choice
     return result

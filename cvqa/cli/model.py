@@ -32,7 +32,7 @@ def predict(
     question: Annotated[str | None, typer.Argument(help="A question about it.")] = None,
     options: Annotated[
         list[str] | None,
-        typer.Option("--option", help="For a multiple-choice model; repeat it for each option."),
+        typer.Option("--option", help="An answer to choose among; repeat it for each option."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     questions: Annotated[

@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from cvqa.data.choices.reading import OPEN_ENDED, read_stream_files
 from cvqa.data.corrections import Corrections
 from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.formats import FORMATS
-from cvqa.data.parsing.reading import DataFile, read_files
+from cvqa.data.parsing.reading import DataFile
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
 from cvqa.data.repeats import Repeats, find_repeats
 from cvqa.data.tasks.grouping import TaskRecords, group_by_task, withhold_novel_group
@@ -17,6 +18,7 @@ from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE
 from cvqa.data.tasks.splits import assign_splits, describe_shared, shared_images, why_unusable
 
 _POINTER = re.compile(r"\(?[A-Ha-h0-9][).]?")
+_MISFITS = ("answer is no option", "one option", "two answers")
 
 
 @dataclass
@@ -71,12 +73,12 @@ def load_dataset(
     """Read the `wanted` tasks, or all. Generated and embedded images go into `scratch`."""
     params = with_scenes(params, scratch)
     log = Log()
-    files = read_files(params, log, scratch if open_images else None)
+    files = read_stream_files(params, log, scratch if open_images else None)
     for file in filter(_is_quiz, files):
         log.warn(
             f"The answers in {file.source.path.name} look like the letters or numbers of its "
-            "options. This pipeline shows the model no options, and would learn those as they "
-            "stand. For multiple choice, use --preset cogr."
+            "options, and would be learned as they stand. To learn among the options, set "
+            "stream.use_options=true and stream.columns.options=null, or use --preset cogr."
         )
     tasks = group_by_task(files, params, log)
     corrections = Corrections(_by_task(tasks), params, log)
@@ -89,7 +91,7 @@ def load_dataset(
         attach_images(records, log)
     else:
         name_images(records)
-    corrections.apply()
+    corrections.apply(among_options=params.use_options)
     for task in tasks.values():
         task.drop_rejected()
         reject_repeated_ids(task, log)
@@ -123,9 +125,16 @@ def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:
     found = [dataset.absent, dataset.overlap]
     if dataset.log.problems and not params.skip_bad_rows:
         found.append(dataset.log.bad_rows_message())
+        if any(problem.kind in _MISFITS for problem in dataset.log.problems):
+            found.append(OPEN_ENDED)
     else:  # With bad rows mended, a task might be large enough.
         found += dataset.unusable.values()
     return [message for message in found if message]
+
+
+def rows_with_options(task: TaskRecords, params: StreamParams) -> int:
+    """How many of its rows are learned and scored among options."""
+    return sum(bool(record.options) for record in task.records) if params.use_options else 0
 
 
 def _by_task(tasks: dict[str, TaskRecords]) -> dict[str, list[Record]]:

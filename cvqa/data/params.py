@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from cvqa.core.section import Section
+from cvqa.data.choices.params import AnswerForm, companions
 from cvqa.data.parsing.limits import MAX_TASKS
 from cvqa.data.parsing.params import Columns, FormatName
 from cvqa.data.parsing.sources import Found, find_sources, image_files
@@ -60,6 +61,13 @@ class StreamParams(Section):
     )
     list_separator: str = Field(
         default="|", min_length=1, description="What parts several answers or options in one cell"
+    )
+    use_options: bool = Field(
+        default=True, description="A row that has options is learned and scored among them"
+    )
+    answer_as: AnswerForm = Field(
+        default="auto",
+        description="How a row names its right option: auto, text, letter, index0 or index1",
     )
     task_from: TaskRule = Field(
         default="auto",
@@ -187,6 +195,7 @@ def source_paths(params: StreamParams) -> list[Path]:
     sources = params.find_sources().sources
     paths = [path for source in sources for path in source.files]
     paths += params.companion_paths
+    paths += [path for source in sources for path in companions(source.path)]
     for root in dict.fromkeys(root for source in sources for root in source.image_roots):
         paths.extend(image_files(root))
     return list(dict.fromkeys(paths))

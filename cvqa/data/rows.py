@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +24,21 @@ TASK_SCHEMA = pa.schema(
         pa.field("novel", pa.bool_(), nullable=False),
     ]
 )
+
+
+def task_notes(rule: ScoringRule, *, uses_options: bool) -> dict[str, Any]:
+    """How a task's file is to be learned and scored."""
+    return {"scoring": rule.name} | ({"uses_options": True} if uses_options else {})
+
+
+def uses_options(task_file: Path) -> bool:
+    """If not, any options in the file are only a record of the data."""
+    return read_notes(task_file).get("uses_options", False)
+
+
+def read_task(task_file: Path, columns: Sequence[str]) -> pa.Table:
+    """These columns, and then `options` only if they are used, so that no other key holds them."""
+    return read_table(task_file, [*columns, *["options"] * uses_options(task_file)])
 
 
 def read_rule(task_file: Path) -> ScoringRule:

@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.dataset import Dataset, load_dataset, obstacles
+from cvqa.data.dataset import Dataset, load_dataset, obstacles, rows_with_options
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
-from cvqa.data.rows import TASK_SCHEMA
+from cvqa.data.rows import TASK_SCHEMA, task_notes
 from cvqa.data.tasks.scoring import choose_rules
 from cvqa.data.tasks.splits import split_sizes
 from cvqa.data.writing import derive_ids, drafting, write_images
@@ -26,10 +26,10 @@ def build_stream(params: StreamParams, folder: Path) -> None:
             raise CvqaError("\n".join(reasons))
         rules = choose_rules(dataset.tasks, params, dataset.log)
         for name, task in dataset.tasks.items():
-            rows = _task_table(task.records)
-            write_table(draft / "tasks" / f"{name}.parquet", rows, scoring=rules[name].name)
+            notes = task_notes(rules[name], uses_options=bool(rows_with_options(task, params)))
+            write_table(draft / "tasks" / f"{name}.parquet", _task_table(task.records), **notes)
         write_images((r for task in dataset.tasks.values() for r in task.records), draft)
-        write_record(draft / "summary.json", _summary(dataset, rules, generated=not params.data))
+        write_record(draft / "summary.json", _summary(dataset, rules, params))
 
 
 def _task_table(records: list[Record]) -> pa.Table:
@@ -39,8 +39,10 @@ def _task_table(records: list[Record]) -> pa.Table:
     return pa.table(columns, schema=TASK_SCHEMA)
 
 
-def _summary(dataset: Dataset, rules: dict[str, ScoringRule], *, generated: bool) -> dict[str, Any]:
-    log = dataset.log
+def _summary(
+    dataset: Dataset, rules: dict[str, ScoringRule], params: StreamParams
+) -> dict[str, Any]:
+    log, generated = dataset.log, not params.data
     return {
         "tasks": {
             name: {
@@ -49,6 +51,7 @@ def _summary(dataset: Dataset, rules: dict[str, ScoringRule], *, generated: bool
                 "images": len({record.image for record in task.records}),
                 "novel": sum(record.novel for record in task.records),
                 "scoring": rules[name].name,
+                **({"with_options": rows} if (rows := rows_with_options(task, params)) else {}),
             }
             for name, task in dataset.tasks.items()
         },

@@ -12,7 +12,7 @@ from typing import Any
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import printable
-from cvqa.data.dataset import load_dataset, obstacles
+from cvqa.data.dataset import load_dataset, obstacles, rows_with_options
 from cvqa.data.image_files.names import image_key
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record, count
@@ -46,7 +46,8 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         "images_opened": open_images,
         "tasks": {name: len(task.records) for name, task in dataset.tasks.items()},
         "task_details": {
-            name: _describe(task, known[name], rules[name]) for name, task in dataset.tasks.items()
+            name: _describe(task, known[name], rules[name], rows_with_options(task, params))
+            for name, task in dataset.tasks.items()
         },
         "answer_overlap": _overlap(known),
         "shared_images": dataset.shared_images,
@@ -110,15 +111,21 @@ def _most_common(answers: list[str]) -> str:
     return max(sorted(set(answers)), key=answers.count)
 
 
-def _describe(task: TaskRecords, known: Counter[str], rule: ScoringRule) -> dict[str, Any]:
+def _describe(
+    task: TaskRecords, known: Counter[str], rule: ScoringRule, with_options: int
+) -> dict[str, Any]:
     tests = [record for record in task.records if record.split == "test"]
-    covered = sum(any(rule.key(answer) in known for answer in record.answers) for record in tests)
+    covered = sum(
+        bool(with_options and record.options) or any(rule.key(a) in known for a in record.answers)
+        for record in tests
+    )
     top = min(known, key=lambda answer: (-known[answer], answer), default=None)
     return {
         "label": task.label,
         **split_sizes(task),
         "images": len({record.image for record in task.records}),
         "novel": sum(record.novel for record in tests),
+        "with_options": with_options,
         "training_answers": len(known),
         "coverage": _share(covered, len(tests)),
         "top_answer": None if top is None else _as_written(top, task, rule),

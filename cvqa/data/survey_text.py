@@ -12,7 +12,7 @@ _PAIRS_SHOWN = _MERGES_SHOWN = 5
 _CONTRADICTIONS_SHOWN = 20
 _LEGEND = f"""\
 answers   distinct training answers
-covered   test questions with an answer that the task's training rows have
+covered   test questions with options, or with an answer that the task's training rows have
 rare      training answers with under {RARE_BELOW} questions: the long tail"""
 
 

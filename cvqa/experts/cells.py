@@ -71,7 +71,7 @@ def _judge(asked: Consultation, expert: Expert, task: Task, rows: Sequence[int])
     scored = _by_references(asked, task, rows)
     if task.splits[rows[0]] == "train":
         return scored
-    listed = zip(_listed(*asked.propose(), 0, task, rows), scored, strict=True)
+    listed = zip(_listed(asked.propose()[0], 0, task, rows), scored, strict=True)
     return [own._replace(expected_score=exact.expected_score) for own, exact in listed]
 
 
@@ -100,7 +100,7 @@ def _listed(opinion: Opinion, first_slot: int, task: Task, rows: Sequence[int]) 
     for row, answers, line in zip(rows, opinion.slots, opinion.logits, strict=True):
         log_probs = line[first_slot : first_slot + len(answers)]
         scores = [task.rule.score(text, task.references[row]) for text in answers]
-        best, expected = log_probs.argmax(), float(np.exp(log_probs) @ scores)
+        best, expected = log_probs.argmax(), min(float(np.exp(log_probs) @ scores), 1)
         found.append(_Row(expected, scores[best], answers[best], None, answers, log_probs.tolist()))
     return found
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cvqa.backbones.base import Scored
 from cvqa.backbones.generative.writing import Writing
-from cvqa.experts.heads import Proposals
+from cvqa.experts.heads import Proposals, list_options
 from cvqa.experts.opinion import Listed, Opinion
 from cvqa.experts.saving import Expert
 from cvqa.metrics.rules import ScoringRule
@@ -37,10 +37,12 @@ class Consultation(ABC):
 
     def choose(self, options: Sequence[Sequence[str]]) -> list[Opinion]:
         """As `propose`, where each row's answer must be one of its options."""
-        ordered = [sorted(own) for own in options]  # so that their order cannot break a tie
-        shares = (row.log_probs.log_softmax(0).tolist() for row in self.score(ordered))
-        listed = [list(zip(*pair, strict=True)) for pair in zip(ordered, shares, strict=True)]
+        listed = self._list_options([sorted(own) for own in options])  # Order breaks no tie.
         return [Opinion.of_lists(own, len(e.vocabulary)) for e, own in self._by_share(listed)]
+
+    def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
+        shares = (row.log_probs.log_softmax(0).tolist() for row in self.score(options))
+        return [list(zip(*pair, strict=True)) for pair in zip(options, shares, strict=True)]
 
     def _by_share(self, rows: Sequence[Item]) -> Iterator[tuple[Expert, Sequence[Item]]]:
         start = 0
@@ -53,7 +55,7 @@ class HeadConsultation(Consultation):
 
     def __init__(self, shares: Shares, logits: list[Tensor], proposals: Proposals) -> None:
         super().__init__(shares)
-        self.logits = logits
+        self.logits, self._proposals = logits, proposals
         self._slots = [[proposal.text for proposal in row] for row in proposals]
 
     def propose(self) -> list[Opinion]:
@@ -72,6 +74,11 @@ class HeadConsultation(Consultation):
             log_probs = torch.stack([line[own].logsumexp(0) for own in columns])
             found.append(Scored(log_probs, [int(line.argmax()) in own for own in columns]))
         return found
+
+    def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
+        vocabularies = [expert.vocabulary for expert, count in self._shares for _ in range(count)]
+        lines = [line for raw in self.logits for line in raw]
+        return list(map(list_options, lines, vocabularies, self._proposals, options))
 
 
 class WriterConsultation(Consultation):

@@ -1,5 +1,6 @@
 """Heads: from the backbone's feature to a logit for each of an expert's columns."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
@@ -12,6 +13,7 @@ from torch.nn.utils import parametrizations, parametrize
 from cvqa.backbones.base import Backbone, Proposal
 from cvqa.core.errors import CvqaError
 from cvqa.experts.losses import COSINE_SCALE
+from cvqa.experts.opinion import Listed
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
 Proposals = Sequence[Sequence[Proposal]]
@@ -90,7 +92,9 @@ class PretrainedHead(Head):
         corrections = linear(features, self.weight, self.bias)
         if not proposals[0]:
             return known + corrections
-        device, size = features.device, len(self.vocabulary)
+        device, size, most = features.device, len(self.vocabulary), max(map(len, proposals))
+        # Questions differ in their number of options. A repeat fills a row, and its slot is dead.
+        proposals = [[*row, *[row[-1]] * (most - len(row))] for row in proposals]
         columns = torch.tensor([self.vocabulary.place([p.text for p in row]) for row in proposals])
         columns = columns.to(device)
         first = torch.tensor([[p.first_token for p in row] for row in proposals], device=device)
@@ -152,6 +156,39 @@ class BalancedHead(Head):
         finally:
             parametrize.remove_parametrizations(self.map, "weight")
             self.map.weight = nn.Parameter(self.map.weight.detach().contiguous())
+
+
+def among_options(
+    logits: Tensor,
+    vocabulary: Vocabulary,
+    proposals: Proposals,
+    options: Sequence[Sequence[str] | None],
+) -> Tensor:
+    """A head's logits, with only their options' columns left alive in the rows that have options.
+
+    A proposed option also gains the likelihood of its later tokens. So before training, the
+    pretrained head gives the options the backbone's own probabilities.
+    """
+    if not any(options):
+        return logits
+    shifts = torch.zeros(logits.shape)
+    for line, proposed, own in zip(shifts, proposals, options, strict=True):
+        if own:
+            rest = {proposal.text: proposal.rest_log_prob for proposal in proposed}
+            offered = vocabulary.offered(own, list(rest))
+            line.fill_(-torch.inf)
+            line[list(offered)] = torch.tensor([rest.get(text, 0.0) for text in offered.values()])
+    return logits + shifts.to(logits.device)
+
+
+def list_options(
+    logits: Tensor, vocabulary: Vocabulary, proposed: Sequence[Proposal], options: Sequence[str]
+) -> Listed:
+    """From one row's logits: the options that the head knows, or all alike if it knows none."""
+    if not (offered := vocabulary.offered(options, [proposal.text for proposal in proposed])):
+        return [(text, -math.log(len(options))) for text in sorted(options)]
+    [line] = among_options(logits[None], vocabulary, [proposed], [options]).log_softmax(1)
+    return sorted(zip(offered.values(), line[list(offered)].tolist(), strict=True))
 
 
 def _answer_directions(vocabulary: Vocabulary, backbone: Backbone) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot, pad
 
-_DEAD_LOGIT = -1e4  # has the probability of -inf, without its NaNs
+DEAD_LOGIT = -1e4  # has the probability of -inf, without its NaNs
 COSINE_SCALE = 30.0
 """Logits per unit of cosine, in LDAM and GCL."""
 _REWEIGHT_FROM = 0.8  # LDAM's epoch 160 of 200
@@ -22,14 +22,14 @@ def softmax_loss(logits: Tensor, scores: Tensor) -> Tensor:
     With one reference this is cross-entropy. With ten it does not spend probability on every stray
     answer, as cross-entropy would. Rows in which no column scores add 0.
     """
-    log_scores = scores.log().clamp(min=_DEAD_LOGIT)
-    log_expected = (logits.clamp(min=_DEAD_LOGIT).log_softmax(-1) + log_scores).logsumexp(-1)
+    log_scores = scores.log().clamp(min=DEAD_LOGIT)
+    log_expected = (logits.clamp(min=DEAD_LOGIT).log_softmax(-1) + log_scores).logsumexp(-1)
     return -(log_expected * scores.any(-1)).mean()
 
 
 def binary_loss(logits: Tensor, scores: Tensor) -> Tensor:
     """The paper's: binary cross-entropy, averaged over rows and columns."""
-    return binary_cross_entropy_with_logits(logits.clamp(min=_DEAD_LOGIT), scores)
+    return binary_cross_entropy_with_logits(logits.clamp(min=DEAD_LOGIT), scores)
 
 
 def ldam_loss(
@@ -85,7 +85,7 @@ def validation(batches: Iterable[tuple[Tensor, Tensor]], name: str) -> dict[str,
 
 
 def _hard_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    losses = cross_entropy(logits.clamp(min=_DEAD_LOGIT), labels, reduction="none")
+    losses = cross_entropy(logits.clamp(min=DEAD_LOGIT), labels, reduction="none")
     return weights @ losses / weights.sum().clamp(min=1)
 
 

@@ -24,6 +24,8 @@ class Opinion:
 
     logits: NDArray[np.floating[Any]]
     slots: Sequence[Sequence[str]]
+    listed: NDArray[np.bool_] | None = None
+    """The rows that list their own answers, if there are any."""
 
     @classmethod
     def of_lists(cls, rows: Sequence[Listed], vocabulary_size: int) -> Self:
@@ -34,7 +36,20 @@ class Opinion:
             line[: len(listed)] = [max(log_prob, _LEAST_LOG_PROB) for _, log_prob in listed]
             if (unlisted := 1 - np.exp(line, dtype=np.float64).sum()) > _NEGLIGIBLE:
                 line[-1] = np.log(unlisted)
-        return cls(logits, [[text for text, _ in listed] for listed in rows])
+        return cls(
+            logits, [[text for text, _ in listed] for listed in rows], np.ones(len(rows), bool)
+        )
+
+    @classmethod
+    def of_both(cls, listed: NDArray[np.bool_], lists: "Opinion", others: "Opinion") -> Self:
+        """`lists` holds the rows that `listed` marks, and `others` the rest."""
+        width = max(part.logits.shape[1] for part in (lists, others))
+        logits = np.full((len(listed), width), -np.inf, np.float32)
+        for rows, part in ((listed, lists), (~listed, others)):
+            logits[rows, : part.logits.shape[1]] = part.logits
+        slots = iter(others.slots), iter(lists.slots)
+        return cls(logits, [next(slots[own]) for own in listed.tolist()], listed)
 
     def take(self, rows: NDArray[np.intp]) -> "Opinion":
-        return Opinion(self.logits[rows], [self.slots[row] for row in rows.tolist()])
+        listed = None if self.listed is None else self.listed[rows]
+        return Opinion(self.logits[rows], [self.slots[row] for row in rows.tolist()], listed)

@@ -12,14 +12,18 @@ from cvqa.backbones.base import Proposal
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, fraction
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
 from cvqa.storage.parquet import column_matrix, content_digest, read_notes, read_table
 
+TASK_COLUMNS = ("id", "image", "question", "answers", "split")
+
 
 class Task:
+    """`rows` is what `read_task` gives for TASK_COLUMNS."""
+
     def __init__(
         self,
         name: str,
@@ -36,8 +40,10 @@ class Task:
         self.rule = rule
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
-        self.options: list[list[str] | None] = [None] * len(rows)
-        """Of each multiple-choice question."""
+        self.options: list[list[str] | None] = (
+            rows["options"].to_pylist() if "options" in rows.column_names else [None] * len(rows)
+        )
+        """Of each multiple-choice question, sorted."""
         self.splits: list[str] = [
             "reserved"
             if split == "val" and fraction("reserved", image) < params.reserved_share
@@ -68,10 +74,14 @@ class Task:
 
     def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
         """What each of an expert's columns would score, (rows, columns)."""
-        scores = torch.zeros(len(rows), len(vocabulary) + len(self.proposals[0]))
+        scores = torch.zeros(len(rows), len(vocabulary) + max(map(len, self.proposed(rows))))
         for position, row in enumerate(rows):
             proposed = [proposal.text for proposal in self.proposals[row]]
-            earned = vocabulary.scores(self.references[row], proposed, self.rule)
+            if options := self.options[row]:
+                worth, offered = self.candidates(row), vocabulary.offered(options, proposed)
+                earned = {column: worth[text] for column, text in offered.items()}
+            else:
+                earned = vocabulary.scores(self.references[row], proposed, self.rule)
             scores[position, list(earned)] = torch.tensor(list(earned.values()))
         return scores
 
@@ -83,7 +93,7 @@ def task_digest(rows: Path, features: Path) -> str:
     """
     proposals = pc.list_flatten(read_table(features, ["proposals"])["proposals"])
     return digest(
-        content_digest(read_table(rows, ["id", "image", "question", "answers", "split"])),
+        content_digest(read_task(rows, TASK_COLUMNS)),
         content_digest(pa.table({"proposals": pc.struct_field(proposals, "text")})),
         read_rule(rows).name,
         read_notes(features)["revision"],

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from cvqa.backbones.base import Backbone
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import Checkpoint
-from cvqa.experts.heads import HEADS, Head
+from cvqa.experts.heads import HEADS, Head, among_options
 from cvqa.experts.likelihood import WriterLearner
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import make_loss, validation
@@ -75,6 +75,8 @@ class _ExpertLearner(Learner):
                 # Among constant rows, a part is weighted exactly as in the whole batch.
                 after = len(batch) - before - len(part)
                 logits = pad(next(found), (0, 0, before, after))
+                # Another part may have more options.
+                logits = pad(logits, (0, scores.shape[1] - logits.shape[1]), value=-torch.inf)
                 # Every part meets the noise that the whole batch would.
                 with torch.random.fork_rng(devices=[], enabled=after > 0):
                     self._loss(logits, scores, done()).backward()
@@ -93,7 +95,9 @@ class _ExpertLearner(Learner):
             if head_only
             else map(self._backbone.top, task.states.batches(batches))
         )
-        return map(self.head, features, map(task.proposed, batches))
+        for rows, given in zip(batches, features, strict=True):
+            proposed, options = task.proposed(rows), [task.options[row] for row in rows]
+            yield among_options(self.head(given, proposed), self.head.vocabulary, proposed, options)
 
     def _scores(self, rows: Sequence[int]) -> Tensor:
         return self._task.scores(self.head.vocabulary, rows).to(self._task.device)

@@ -58,6 +58,15 @@ class Vocabulary:
         slots = [len(self) + at for at, text in enumerate(proposals) if self.rule.key(text) == key]
         return self._alike.get(key) or slots[:1]
 
+    def offered(self, options: Sequence[str], proposals: Sequence[str]) -> dict[int, str]:
+        """A question's options by column. Its `proposals` are those options in some order, or none.
+
+        With none, an option that the vocabulary lacks has no column.
+        """
+        texts, width = proposals or sorted(options), len(self) + len(proposals)
+        places = zip(self.place(texts), texts, strict=True)
+        return {column: text for column, text in places if UNUSED < column < width}
+
     def scores(
         self, references: Sequence[str], proposals: Sequence[str], rule: ScoringRule | None = None
     ) -> dict[int, float]:

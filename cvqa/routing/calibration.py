@@ -79,13 +79,17 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
         return Scaling()
     opinion = task.opinion(expert, rows)
     targets = np.zeros(opinion.logits.shape)
-    references = task.column("answers", rows)
-    for target, slots, answers in zip(targets, opinion.slots, references, strict=True):
-        earned = vocabulary.scores(answers, slots, task.rule)
+    listed = np.zeros(len(rows), bool) if opinion.listed is None else opinion.listed
+    references, size, most_slots = task.column("answers", rows), len(vocabulary), 0
+    for target, slots, answers, own in zip(targets, opinion.slots, references, listed, strict=True):
+        if own:
+            earned = {at: task.rule.score(text, answers) for at, text in enumerate(slots, size)}
+        else:
+            earned, most_slots = vocabulary.scores(answers, slots, task.rule), len(slots)
         target[list(earned)] = list(earned.values())
-        if not len(vocabulary) and not target.any():
+        if not size and not target.any():
             target[-1] = 1  # The right answer is among those that the expert did not list.
-    return fit_scaling(kind, opinion.logits, targets)
+    return fit_scaling(kind, opinion.logits, targets, np.s_[~listed, : size + most_slots])
 
 
 def _calibrate_step(

@@ -104,7 +104,7 @@ class Mixtures:
                 for expert in np.flatnonzero(asked[chunk].any(axis=0)).tolist():
                     own, (held, opinion) = chunk[asked[chunk, expert]], opinions[expert]
                     found = opinion.take(np.searchsorted(held, own))
-                    scaled = self._scalings[expert].apply(found.logits)
+                    scaled = self._scalings[expert].apply_to(found)
                     votes[expert] = own, (probabilities_of(scaled), found.slots)
                 yield chunk, votes
 

@@ -1,7 +1,7 @@
 """Temperature and vector scaling of one expert's logits (Guo et al., 2017), for soft targets."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,7 @@ from pydantic.dataclasses import dataclass
 from scipy.optimize import brentq, minimize
 
 from cvqa.core.errors import CvqaError
+from cvqa.experts.opinion import Opinion
 from cvqa.metrics.columns import Floats
 
 ScalingKind = Literal["none", "temperature", "vector"]
@@ -52,27 +53,46 @@ class Scaling:
         scaled = _log_softmax(tempered, present) * np.array(self.scale) + np.array(self.bias)
         return np.where(present, scaled, -np.inf)
 
+    def apply_to(self, opinion: Opinion) -> Floats:
+        """A row that lists its own answers gets only the temperature: its columns mean nothing."""
+        if opinion.listed is None or not self.scale:
+            return self.apply(opinion.logits)
+        scaled = opinion.logits.astype(np.float64) / self.temperature
+        if not opinion.listed.all():
+            fixed = np.s_[~opinion.listed, : len(self.scale)]
+            scaled[fixed] = self.apply(opinion.logits[fixed])
+        return scaled
 
-def fit_scaling(kind: ScalingKind, logits: ArrayLike, targets: ArrayLike) -> Scaling:
+
+def fit_scaling(
+    kind: ScalingKind, logits: ArrayLike, targets: ArrayLike, fixed: Any = np.s_[:]
+) -> Scaling:
     """Minimise -sum_nv q_nv log softmax(scaled logits)_nv, for logits and targets of shape [N, V].
 
     A logit of -inf marks a column that the row lacks; its target is ignored. A row's q is its
     targets, divided by their sum if that is over 1. So no row counts more than once, and a row of
     zeros, which favours no column, counts for nothing. The loss on these rows never ends above
     that of the unscaled logits.
+
+    `fixed` indexes the rows and columns to which scales and biases are fitted.
     """
     identity = Scaling(kind)
     if kind == "none":
         return identity
-    logits, present, weights = _informative_rows(logits, targets)
-    if not len(logits):
+    centred, present, weights = _informative_rows(logits, targets)
+    if not len(centred):
         return identity
-    temperature = _fit_temperature(logits, present, weights)
+    temperature = _fit_temperature(centred, present, weights)
     at_bound = temperature in (MIN_TEMPERATURE, MAX_TEMPERATURE)
-    tempered = Scaling(kind, temperature, at_bound, len(logits))
+    tempered = Scaling(kind, temperature, at_bound, len(centred))
     if kind == "temperature":
         return tempered
-    scale, bias = _fit_vector(_log_softmax(logits / temperature, present), present, weights)
+    centred, present, weights = _informative_rows(
+        *(np.asarray(a)[fixed] for a in (logits, targets))
+    )
+    if not len(centred):
+        return tempered
+    scale, bias = _fit_vector(_log_softmax(centred / temperature, present), present, weights)
     return replace(tempered, scale=tuple(scale.tolist()), bias=tuple(bias.tolist()))
 
 

@@ -131,16 +131,21 @@ class TaskTables:
 
     def opinion(self, expert: str, rows: Rows) -> Opinion:
         """From disk, for rows that are not training rows."""
-        size = len(self._tables.vocabulary(expert))
         if not self._cell(expert).listed:
-            logits = self.logits(expert, rows)
-            slots = logits.shape[1] - size
-            return Opinion(logits, [self.proposals[row][:slots] for row in rows.tolist()])
+            return self._over_columns(expert, rows)
         path = self._tables.root / layout.cell_file(expert, self.name)
-        found = read_rows(path, ["answers", "log_probs"], rows).to_pydict().values()
-        return Opinion.of_lists(
-            [list(zip(*row, strict=True)) for row in zip(*found, strict=True)], size
-        )
+        found = read_rows(path, ["answers", "log_probs"], rows)
+        pairs = zip(*found.drop_null().to_pydict().values(), strict=True)
+        size = len(self._tables.vocabulary(expert))
+        lists = Opinion.of_lists([list(zip(*row, strict=True)) for row in pairs], size)
+        if (listed := found["answers"].is_valid().to_numpy()).all():
+            return lists
+        return Opinion.of_both(listed, lists, self._over_columns(expert, rows[~listed]))
+
+    def _over_columns(self, expert: str, rows: Rows) -> Opinion:
+        logits = self.logits(expert, rows)
+        slots = logits.shape[1] - len(self._tables.vocabulary(expert))
+        return Opinion(logits, [self.proposals[row][:slots] for row in rows.tolist()])
 
     def logits(self, expert: str, rows: Rows) -> Floats:
         """(rows, the expert's columns), for held-out rows that do not list their answers."""
@@ -150,7 +155,7 @@ class TaskTables:
         if count:
             return top_logits.restore_logits(found, answers, count)
         logits = column_matrix(found["logits"])
-        if len(rows) and logits.shape[1] - answers not in (0, len(self.proposals[0])):
+        if len(rows) and logits.shape[1] - answers not in (0, len(self.proposals[rows[0]])):
             raise CvqaError(f"{path} has logits for another vocabulary. Delete it and rerun.")
         return logits
 

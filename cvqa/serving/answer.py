@@ -34,10 +34,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class ChoiceAnswer(Answer):
-    """A multiple-choice model's answer. Its `alternatives` are all the other options."""
+    """An answer among options. Its `alternatives` are all the other options."""
 
     options: dict[str, float]
-    """Each option's calibrated probability, in the order given. They sum to 1."""
+    """Each option's probability, in the order given. They sum to 1."""
 
 
 def rank_alternatives(

@@ -37,11 +37,15 @@ class ErrorReply:
 
 @dataclass
 class About:
-    """The tasks, by id, with their labels; the largest request; and whether options are needed."""
+    """The tasks, by id, with their labels; and the largest request.
+
+    `takes_options` says that options are needed, and `learned_options` that they may be given.
+    """
 
     tasks: dict[str, str]
     max_upload_bytes: int
     takes_options: bool
+    learned_options: bool
 
 
 def create_app(model: Model, limits: Limits) -> FastAPI:
@@ -56,6 +60,8 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
     secured = [Depends(HTTPBearer(auto_error=False))] if limits.token else []
     threads = CapacityLimiter(_THREADS)
     html, policy = _build_page()
+    reads_options = model.takes_options or model.learned_options
+    continual_reply = ChoiceAnswer | Answer if reads_options else Answer
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
@@ -69,25 +75,25 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
     @app.get("/model", dependencies=secured, responses=_refusals(401))
     async def about() -> About:
         """What the model has learned."""
-        return About(model.tasks, limits.body_bytes, model.takes_options)
+        return About(model.tasks, limits.body_bytes, model.takes_options, model.learned_options)
 
     @app.post(
         "/ask",
         dependencies=secured,
-        response_model=ChoiceAnswer if model.takes_options else Answer,
+        response_model=ChoiceAnswer if model.takes_options else continual_reply,
         responses=_refusals(401, 408, 413, 422, 503),
     )
     async def ask(
         image: Annotated[UploadFile, File(description="JPEG, PNG, WebP, TIFF, HEIC and others.")],
         question: Annotated[str, Form(examples=["What is on the table?"])],
         options: Annotated[
-            list[str] | None, Form(description="For a multiple-choice model; repeat it for each.")
+            list[str] | None, Form(description="For a model that learned options; one for each.")
         ] = None,
     ) -> Answer:
         """Answer one question. Further questions about a recent image are faster."""
         # Requests are never batched together, so that not even rounding depends on other callers.
         # Any other model ignores them, as it does every field that it does not know.
-        asked = await image.read(), question, options if model.takes_options else None
+        asked = await image.read(), question, options if reads_options else None
         return await to_thread.run_sync(model.ask, *asked, limiter=threads)
 
     @app.exception_handler(CvqaError)

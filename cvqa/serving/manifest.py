@@ -58,6 +58,8 @@ class Manifest(AnyManifest):
     """Generated answers that each expert also scores; 0 if the experts use none."""
     own_proposals: PositiveInt = 1
     """Answers that each generative expert proposes."""
+    learned_options: bool = False
+    """Whether some task was learned among options."""
     router_inputs: list[str]
     top_k: PositiveInt
     risk: float | None

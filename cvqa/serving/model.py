@@ -30,11 +30,14 @@ class Model:
         images: "RecentImages",
         *,
         takes_options: bool = False,
+        learned_options: bool = False,
     ) -> None:
         self.tasks = tasks
         """Each task's id and its label in the data, in the order learned."""
         self.takes_options = takes_options
         """Whether it is a multiple-choice model, which needs options and has no tasks."""
+        self.learned_options = learned_options
+        """Whether some of its tasks had options. Any continual model can be given some."""
         self._answer, self._images = answer, images
 
     def __repr__(self) -> str:
@@ -94,12 +97,8 @@ class Model:
         self, image: ImageSource, question: str, options: Sequence[str] | None = None
     ) -> tuple[object, ...]:
         """Text is checked first, as the image costs far more."""
-        if options is not None and not self.takes_options:
-            raise CvqaError("This model gives its own answers. Options need the preset cogr.")
-        texts = [
-            clean_question(question),
-            *([clean_options(options)] if self.takes_options else []),
-        ]
+        open_ended = options is None and not self.takes_options
+        texts = clean_question(question), None if open_ended else clean_options(options)
         return self._images.state(image), *texts
 
 
@@ -135,4 +134,6 @@ def load(
         return Model({}, chooser.choose, images, takes_options=True)
     predictor = Predictor(folder, manifest, sources, device)
     images = RecentImages(predictor.backbone, remembered_images)
-    return Model(dict(manifest.tasks), predictor.answer, images)
+    return Model(
+        dict(manifest.tasks), predictor.answer, images, learned_options=manifest.learned_options
+    )

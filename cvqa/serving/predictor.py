@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.backbones.trunk import collate, encode_questions
+from cvqa.backbones.untrained import rank_options
 from cvqa.core.batching import chunks
 from cvqa.experts.heads import Proposals
 from cvqa.experts.runner import ExpertRunner
@@ -21,11 +23,14 @@ from cvqa.routing.calibration import Calibrations
 from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
-from cvqa.serving.answer import Answer, rank_alternatives
+from cvqa.serving.answer import Answer, ChoiceAnswer, rank_alternatives
 from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
 from cvqa.storage.files import reading
 
 _ALTERNATIVES = 4
+
+Options = Sequence[Sequence[str]]
+"""Of each question in a batch. Empty if the batch is open-ended."""
 
 
 class Predictor:
@@ -50,24 +55,37 @@ class Predictor:
         self._most_questions = rows and max(rows // asked, 1)
         self._space = AnswerSpace([expert.vocabulary for expert in self._experts])
 
-    def answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
+    def answer(
+        self,
+        images: Sequence[Tensor],
+        questions: Sequence[str],
+        options: Sequence[Sequence[str] | None],
+    ) -> list[Answer]:
         """`images` holds what `encode_images` made of each question's image."""
-        size = self._most_questions or len(questions)
-        parts = map(self._answer, chunks(images, size), chunks(questions, size))
-        return [answer for part in parts for answer in part]
+        found: dict[int, Answer] = {}
+        for has_options in (False, True):
+            alike = [row for row, own in enumerate(options) if bool(own) == has_options]
+            for rows in chunks(alike, self._most_questions or len(questions)):
+                given = [own for row in rows if (own := options[row])]
+                asked = [images[row] for row in rows], [questions[row] for row in rows], given
+                found.update(zip(rows, self._answer(*asked), strict=True))
+        return [found[row] for row in range(len(questions))]
 
     @torch.no_grad()
-    def _answer(self, images: Sequence[Tensor], questions: Sequence[str]) -> list[Answer]:
+    def _answer(
+        self, images: Sequence[Tensor], questions: Sequence[str], options: Options
+    ) -> list[Answer]:
         state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
-        fused, pending = self._describe(state, len(questions))
+        fused, pending = self._describe(state, len(questions), options)
         weights = keep_top(self._route(fused, questions), self._manifest.top_k)
-        votes = self._consult(state, pending, weights)
-        pooled = self._space.pool(weights, lambda expert, _: votes[expert], 1 + _ALTERNATIVES)
+        votes = self._consult(state, pending, weights, options)
+        ranks = max(map(len, options), default=1 + _ALTERNATIVES)
+        pooled = self._space.pool(weights, lambda expert, _: votes[expert], ranks)
 
         calibration, best = self._steps[-1], pooled.probabilities[:, 0]
         confidences = calibration.calibrator.apply(best).tolist()
         abstained, truncated = calibration.abstains(best), self.backbone.tokenize(questions)[1]
-        return [
+        answers = [
             Answer(
                 answer=ranked[0],
                 confidence=confidences[row],
@@ -81,8 +99,25 @@ class Predictor:
             )
             for row, ranked in enumerate(pooled.answers)
         ]
+        if not options:
+            return answers
+        return list(map(self._among, answers, options, pooled.answers, pooled.probabilities))
 
-    def _describe(self, state: State, rows: int) -> tuple[Tensor | None, Proposals | Decoding]:
+    def _among(
+        self, answer: Answer, options: Sequence[str], ranked: list[str], probabilities: Floats
+    ) -> ChoiceAnswer:
+        """Pooling ranks only the options that got some probability."""
+        ranked = [*ranked, *sorted({*options} - {*ranked})]
+        shares = dict(zip(ranked, probabilities.tolist(), strict=False))
+        changes: dict[str, Any] = {
+            "alternatives": rank_alternatives(ranked, list(shares.values()), answer.confidence),
+            "truncated": answer.truncated or any(self.backbone.tokenize(options)[1]),
+        }
+        return ChoiceAnswer(**vars(answer) | changes, options={o: shares[o] for o in options})
+
+    def _describe(
+        self, state: State, rows: int, options: Options
+    ) -> tuple[Tensor | None, Proposals | Decoding]:
         """The untrained feature and the proposals, computing only those that are used.
 
         The decoding of a few questions is left unfinished, so that the experts can join a step.
@@ -91,6 +126,8 @@ class Predictor:
         if not count:
             routes_by_it = "fused" in self._manifest.router_inputs
             return backbone.top(state) if routes_by_it else None, [[] for _ in range(rows)]
+        if options:
+            return rank_options(backbone, state, options)
         if rows <= FEW_QUESTIONS and (decoding := backbone.shared_decoding(state)):
             return decoding.start(), decoding
         return backbone.propose(state, count)
@@ -105,7 +142,7 @@ class Predictor:
         return self._router.weights(np.hstack([inputs[name] for name in names]))
 
     def _consult(
-        self, state: State, proposals: Proposals | Decoding, weights: Floats
+        self, state: State, proposals: Proposals | Decoding, weights: Floats, options: Options
     ) -> dict[int, Vote]:
         """Each chosen expert's vote on the rows that chose it. They share their passes."""
         experts, rows = (part.tolist() for part in np.nonzero(weights.T))
@@ -119,9 +156,10 @@ class Predictor:
         else:
             given = {key: value[rows] for key, value in state.items()}
         asked = self._runner.consult(given, [proposals[row] for row in rows], shares)
+        opinions = asked.choose([options[row] for row in rows]) if options else asked.propose()
         return {
-            expert: (probabilities_of(self._steps[expert].scaling.apply(own.logits)), own.slots)
-            for expert, own in zip(chosen, asked.propose(), strict=True)
+            expert: (probabilities_of(self._steps[expert].scaling.apply_to(own)), own.slots)
+            for expert, own in zip(chosen, opinions, strict=True)
         }
 
     def _name_weights(self, weights: Floats) -> dict[str, float]:

@@ -70,7 +70,7 @@ def _with_unique_keys(questions: Sequence[QuestionRow], source: Path) -> list[Qu
 
 
 def _answer_all(model: Model, questions: Sequence[QuestionRow], source: Path) -> Results:
-    if model.takes_options:
+    if reads_options := model.takes_options or model.learned_options:
         questions = [
             _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
         ]
@@ -85,11 +85,7 @@ def _answer_all(model: Model, questions: Sequence[QuestionRow], source: Path) ->
         for start in range(0, len(work), BATCH_SIZE):
             batch = work[start : start + BATCH_SIZE]
             pairs = [
-                (
-                    image,
-                    questions[at].question,
-                    questions[at].options if model.takes_options else None,
-                )
+                (image, questions[at].question, questions[at].options if reads_options else None)
                 for at, image in batch
             ]
             replies = model.ask_many(pairs, return_errors=True)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from cvqa.core.escaping import spreadsheet_text
 from cvqa.data.parsing.questions import QuestionRow
-from cvqa.serving.answer import Answer
+from cvqa.serving.answer import Answer, ChoiceAnswer
 
 Results = Sequence[tuple[QuestionRow, Answer | None]]
 """A question without an answer has a `problem`."""
@@ -68,7 +68,7 @@ WRITERS: dict[str, Callable[[TextIO, Results], None]] = {
 
 
 def _records(results: Results) -> list[dict[str, Any]]:
-    kind = next((type(answer) for _, answer in results if answer), Answer)
+    kind = ChoiceAnswer if any(isinstance(a, ChoiceAnswer) for _, a in results) else Answer
     unanswered = dict.fromkeys(field.name for field in fields(kind))
     return [
         {
@@ -76,7 +76,7 @@ def _records(results: Results) -> list[dict[str, Any]]:
             "question_id": question.id,
             "image": question.image_name,
             "question": question.question,
-            **(asdict(answer) if answer else unanswered),
+            **unanswered | (asdict(answer) if answer else {}),
             "error": question.problem,
         }
         for question, answer in results

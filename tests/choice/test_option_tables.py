@@ -9,6 +9,7 @@ from tests.choice.published_sets import answers, build
 from tests.data.samples import content, png, read, write, write_images, write_table
 from tests.data.test_check import run
 
+OPTIONS_OFF = "stream.use_options=false"
 PETS = ["None", "NA", "red cat"]
 OPTION_FORMS = {
     "separator": {"options": "None | NA|red cat"},
@@ -146,15 +147,17 @@ def test_columns_a_and_b_change_nothing_for_open_ended_questions(tmp_path):
 @pytest.mark.parametrize(("given", "warned"), [("AB", True), (("cat", "dog"), False)])
 def test_an_open_ended_stream_of_letters_is_warned_of(tmp_path, given, warned):
     rows = rows_with(lambda n: {"A": "cat", "B": "dog", "answer": given[n % 2]})
-    assert ("look like the letters" in run(write_table(tmp_path, rows)).stdout) == warned
+    path = write_table(tmp_path, rows)
+    assert "look like the letters" not in run(path).stdout
+    assert ("look like the letters" in run(path, "--set", OPTIONS_OFF).stdout) == warned
 
 
 def test_check_reads_a_table_that_has_only_an_index_as_multiple_choice(tmp_path):
     path = write_table(tmp_path, rows_with(lambda n: {"options": "x|y", "answer_idx": n % 2}))
-    result = run(path)
+    result = run(path, "--set", OPTIONS_OFF)
     assert result.exit_code == 1
     assert "Options: 30 with 2" in result.stdout
-    assert "cannot be read as an open-ended stream" in result.stdout
+    assert "cannot be read as a stream" in result.stdout
     asked = run(path, "--preset", "cogr")
     assert (asked.exit_code, "Ready to learn with --preset cogr." in asked.stdout) == (0, True)
 

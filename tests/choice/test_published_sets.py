@@ -46,7 +46,7 @@ def test_check_recognises_it(tmp_path, name):
     WRITERS[name](tmp_path)
     result = run(tmp_path, "--images", tmp_path, "--json")
     survey = json.loads(result.stdout)
-    survey = survey["choice"] if name == "aokvqa" else survey
+    survey = survey.get("choice", survey)
     assert (result.exit_code, survey["format"], survey["ready"]) == (0, name, True)
     assert (survey["questions"], survey["images"], survey["options"]) == (SIZE, SIZE, {"4": SIZE})
     assert survey["answers"] == Counter(map(right, range(SIZE)))
@@ -107,9 +107,9 @@ def test_iconqas_other_files_are_sources(tmp_path):
     }
 
 
-def test_the_open_ended_stream_still_takes_direct_answers_and_letters(tmp_path):
+def test_a_stream_that_uses_no_options_takes_direct_answers_and_letters(tmp_path):
     for name, answer in (("aokvqa", ["kitten"] * 10), ("vmcbench", ["A"])):
-        dataset = read(WRITERS[name](tmp_path / name))
+        dataset = read(WRITERS[name](tmp_path / name), use_options=False)
         assert (dataset.formats, dataset.records[0].answers) == (["table"], answer)
     assert dataset.records[0].options is None
 

@@ -68,9 +68,12 @@ def test_bad_options_are_named(model, options, message):
         model.ask(IMAGE, QUESTION, options)
 
 
-def test_a_continual_model_refuses_options():
-    with pytest.raises(cvqa.CvqaError, match="gives its own answers"):
-        cvqa.load(STORED / "model").ask(IMAGE, QUESTION, OPTIONS)
+def test_a_continual_model_that_learned_no_options_can_be_given_some():
+    model = cvqa.load(STORED / "model")
+    assert (model.takes_options, model.learned_options) == (False, False)
+    answer = model.ask(IMAGE, QUESTION, OPTIONS)
+    assert answer.answer == max(answer.options, key=answer.options.get)
+    assert (list(answer.options), sum(answer.options.values())) == (OPTIONS, pytest.approx(1))
 
 
 def test_the_command_line_and_the_service_agree_with_python(choice_project, model, tmp_path):

@@ -80,7 +80,7 @@ def test_a_copy_of_an_image_is_a_repeat_and_other_options_are_not(tmp_path):
     rows += [rows[0] | {"options": "0|9"}, rows[1] | {"image": "copy.png", "answer": "3"}]
     write(tmp_path / "images/copy.png", png(1))
     build(write_table(tmp_path, rows), tmp_path / "out")
-    repeats, disagreements = read_record(tmp_path / "out/summary.json")["warnings"]
+    _, repeats, disagreements = read_record(tmp_path / "out/summary.json")["warnings"]
     assert "question: 1, such as" in repeats
     assert "about '1.png' ('1' or '3')" in disagreements
 

@@ -20,7 +20,7 @@ from tests.data.samples import params, read, sizes
         ("vqacl", "vqacl", 442, 172),
         ("daquar", "table", 6795, 794),
         ("vqa_rad", "table", 3515, 314),
-        ("aokvqa", "table", 67, 65),
+        ("aokvqa", "aokvqa", 67, 65),
         ("format_samples/gqa", "gqa", 317, 10),
         ("format_samples/vizwiz", "vizwiz", 300, 300),
         pytest.param("vqa_v2_text_60k", "vqa_v2", 60_000, 39_423, marks=pytest.mark.slow),

@@ -263,7 +263,7 @@ def test_any_column_can_be_named(tmp_path):
     names = {"image": "bild", "question": "Frage", "answer": "task", "task": "m.art", "id": ""}
     dataset = read(path, columns=names)
     assert content(dataset) == [("farbe", "a.png", "Was?", ["rot"])]
-    assert (dataset.records[0].id, dataset.records[0].options) == (None, ["rot", "blau"])
+    assert (dataset.records[0].id, dataset.records[0].options) == (None, ["blau", "rot"])
     with pytest.raises(CvqaError, match=r"no column 'organ', which stream\.columns\.task names"):
         read(path, columns=names | {"task": "organ"})
 

@@ -98,7 +98,9 @@ def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
         alternatives=[Alternative(markup, 0.25)],
         truncated=True,
     )
-    model = SimpleNamespace(tasks={"a": markup}, takes_options=False, ask=lambda *asked: answer)
+    model = SimpleNamespace(
+        tasks={"a": markup}, takes_options=False, learned_options=False, ask=lambda *asked: answer
+    )
     with serving(model, token="secret") as url:
         browser.get(url)
         assert shown(browser, "token-field") == "Access token"

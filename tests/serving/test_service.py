@@ -15,7 +15,8 @@ from tests.serving.support import ANSWER, serving
 
 uvicorn = pytest.importorskip("uvicorn", reason="the serve extra is not installed")
 
-CONSTANT = SimpleNamespace(tasks={"a": "A"}, takes_options=False, ask=lambda *asked: ANSWER)
+NO_OPTIONS = {"takes_options": False, "learned_options": False}
+CONSTANT = SimpleNamespace(tasks={"a": "A"}, **NO_OPTIONS, ask=lambda *asked: ANSWER)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_16_concurrent_clients_get_the_answers_they_get_alone(http, selective_pr
 
 def test_the_service_describes_itself(http, url, model):
     assert http.get(f"{url}/health").json() == {"status": "ok"}
-    about = {"tasks": model.tasks, "max_upload_bytes": 100_000, "takes_options": False}
+    about = {"tasks": model.tasks, "max_upload_bytes": 100_000, **NO_OPTIONS}
     assert http.get(f"{url}/model").json() == about
     schemas = http.get(f"{url}/openapi.json").json()["components"]["schemas"]
     assert list(schemas["Answer"]["properties"]) == list(asdict(ANSWER))
@@ -116,7 +117,7 @@ def test_a_full_queue_replies_503_and_recovers(http):
         return ANSWER
 
     with (
-        serving(SimpleNamespace(ask=ask, takes_options=False), queue=1) as url,
+        serving(SimpleNamespace(ask=ask, **NO_OPTIONS), queue=1) as url,
         ThreadPoolExecutor() as pool,
     ):
         first = pool.submit(http.post, f"{url}/ask", **form())

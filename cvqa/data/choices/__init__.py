@@ -1,1 +1,1 @@
-"""Reading questions with options. The open-ended stream is read without any of this."""
+"""Reading questions with options, for the stream and for the multiple-choice pipeline."""

@@ -42,7 +42,7 @@ def option_column(sheet: Sheet, columns: Columns) -> Column | None:
 
 
 def option_series(header: list[str]) -> Column | None:
-    """A, B, C and the like, which only multiple-choice reading takes for options."""
+    """A, B, C and the like, which open-ended reading does not take for options."""
     names = {plain(key) for key in header}
     series = set(takewhile(names.__contains__, ascii_lowercase))
     if len(series) < 2:

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from cvqa.core.errors import CvqaError
 from cvqa.data.choices.answer_key import ANY_FORM, settle_answers
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
-from cvqa.data.choices.options import OptionReader, option_column
+from cvqa.data.choices.options import OptionReader, option_column, option_series
 from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.columns import Column, find_column, match_columns, plain
@@ -15,6 +16,7 @@ from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.reading import (
     DataFile,
     read_file,
+    read_files,
     read_records,
     read_sheet,
     with_format_columns,
@@ -30,6 +32,7 @@ _KEY_NAMES = (
     "answer_key correct_option correct_choice correct_answer"
 )
 _LAST_RESORTS = "correct key solution gold target"
+OPEN_ENDED = "To learn the questions as open-ended, set stream.use_options=false."
 
 
 class _ChoiceReader(OptionReader):
@@ -54,6 +57,61 @@ class _ChoiceReader(OptionReader):
         return [first]
 
 
+def read_stream_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
+    """If the stream uses options, a record that has any has them sorted, and one as its answer."""
+    if not params.use_options or params.columns.options == "":
+        return read_files(params, log, unpack_to)
+    return [file for file in read_files(params, log, unpack_to, _read_for_stream) if file.columns]
+
+
+def _read_for_stream(
+    source: QuestionSource, params: StreamParams, log: Log, unpack_to: Path | None
+) -> DataFile:
+    try:
+        file = read_choice_file("auto", source, params, own := Log(), unpack_to)
+    except CvqaError as error:
+        if (message := str(error).replace("choice_data.", "stream.")) != str(error):
+            raise CvqaError(f"{message} {OPEN_ENDED}") from None
+        if plain_file := _without_series(source, params, log, unpack_to):
+            return plain_file
+        raise
+    misfit = "options" in file.columns and len(own.problems) > len(file.records)
+    if misfit and (plain_file := _without_series(source, params, log, unpack_to)):
+        return plain_file
+    log.extend(own)
+    settled = not _is_open_ended(source, params)
+    for record in file.records:
+        record.options = sorted(record.options) if record.options and settled else None
+    if rows := sum(bool(record.options) for record in file.records):
+        log.warn(
+            f"{source.path.name} has options in {file.columns['options']}, for "
+            f"{count(rows, 'row')}. These are learned and scored among their options. {OPEN_ENDED}"
+        )
+    return file
+
+
+def _without_series(
+    source: QuestionSource, params: StreamParams, log: Log, unpack_to: Path | None
+) -> DataFile | None:
+    """Columns called A and B may hold anything, and must not stop open-ended questions."""
+    try:
+        file = read_file(source, params, own := Log(), unpack_to)
+    except CvqaError:
+        return None
+    if "options" in file.columns or not (series := option_series(file.header)):
+        return None
+    log.extend(own)
+    log.warn(
+        f"{source.path.name} was read as open-ended, since {series} do not work as its options. "
+        "If they are meant to, name them in stream.columns.options to see why."
+    )
+    return file
+
+
+def _is_open_ended(source: QuestionSource, params: StreamParams) -> bool:
+    return bool(source.annotations) or params.format not in ("auto", "table")
+
+
 def read_choice_file(
     answer_as: AnswerForm,
     source: QuestionSource,
@@ -61,10 +119,10 @@ def read_choice_file(
     log: Log,
     unpack_to: Path | None,
 ) -> DataFile:
-    """A file without options is read as the stream reads it."""
+    """A file without options is read as open-ended. `answer_as` overrides that of `params`."""
     if source.in_folder and source.path.name in (ICONQA_SKILLS, ICONQA_SPLITS):
         return DataFile(source, "iconqa", {}, [])
-    if source.annotations or params.format not in ("auto", "table"):
+    if _is_open_ended(source, params):
         return read_file(source, params, log, unpack_to)
     name, sheet, names = open_layout(
         source.path, params.columns, params.encoding, recognise=params.format == "auto"
@@ -85,7 +143,8 @@ def read_choice_file(
         )
     reader = _ChoiceReader(columns, sheet.untyped, params.list_separator)
     records = read_records(source, sheet, reader, params, log, unpack_to)
-    form = answer_as if name == "table" else LAYOUTS[name].answer_as
+    stated = params.answer_as if answer_as == "auto" else answer_as
+    form = stated if name == "table" else LAYOUTS[name].answer_as
     forms: list[AnswerForm] = _forms(key) if form == "auto" else [form]
     if merged := settle_answers([record for record in records if record.options], forms, log):
         log.warn(f"Repeated options were merged in {count(merged, 'row')} of {source.path.name}.")

@@ -72,6 +72,12 @@ class Log:
         if sentence not in self.warnings:
             self.warnings.append(sentence)
 
+    def extend(self, other: "Log") -> None:
+        self.problems += other.problems
+        self.left_out.update(other.left_out)
+        for sentence in other.warnings:
+            self.warn(sentence)
+
     def left_out_lines(self) -> list[str]:
         return [f"Left out {count(rows, 'row')}: {why}." for why, rows in self.left_out.items()]
 

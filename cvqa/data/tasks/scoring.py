@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
-from cvqa.data.parsing.records import Log
+from cvqa.data.parsing.records import Log, quote
 from cvqa.data.tasks.grouping import TaskRecords
 from cvqa.metrics.params import task_choice, unknown_task
 from cvqa.metrics.rules import ScoringRule, choose_rule, look_like_alternatives
@@ -24,9 +24,26 @@ def choose_rules(
         rules[name] = choose_rule(choice, questions)
         if choice == "auto" and look_like_alternatives(questions):
             doubted.append(name)
+        if params.use_options:
+            _warn_of_alike_options(name, task, rules[name], log)
     if doubted:
         log.warn(
             f"In {', '.join(doubted)}, several references count as votes, but none is ever "
             "repeated. If any one of them is a right answer, set stream.scoring to any."
         )
     return rules
+
+
+def _warn_of_alike_options(name: str, task: TaskRecords, rule: ScoringRule, log: Log) -> None:
+    alike = [
+        (record.answers[0], option)
+        for record in task.records
+        for option in record.options or []
+        if option not in record.answers and rule.score(option, record.answers)
+    ]
+    if alike:
+        right, wrong = map(quote, min(alike))
+        log.warn(
+            f"In {name}, the rule {rule.name} gives credit to wrong options, such as {wrong} "
+            f"for {right}. To tell them apart, set stream.scoring to exact."
+        )

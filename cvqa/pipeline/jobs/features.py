@@ -12,6 +12,7 @@ from cvqa.backbones.params import FeatureParams
 from cvqa.backbones.shards import shard_rows
 from cvqa.backbones.sources import Source
 from cvqa.core.batching import chunks
+from cvqa.data.rows import read_task
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.sharding import Shard, ShardedWork, describe_tables
 from cvqa.pipeline.jobs.work import Work
@@ -27,7 +28,7 @@ _TEXTS_IN_A_JOB = 4096
 
 
 class FeatureWork(ShardedWork):
-    columns = ("image", "question")
+    columns = ("image", "question", "options")
 
     def __init__(self, revision: str) -> None:
         super().__init__(revision)
@@ -41,11 +42,12 @@ class FeatureWork(ShardedWork):
 
     def missing_images(self, shards: Sequence[Shard]) -> list[str]:
         """A shard whose states are stored has no use for its images."""
-        return super().missing_images([s for s in shards if self.bench.cache.missing_shards(*s)])
+        lacking = self.bench.cache.missing_shards
+        return super().missing_images([s for s in shards if lacking(*s[:2])])
 
     def describe(self, shard: Shard) -> pa.Table:
-        images, questions = shard
-        return untrained.describe(self.bench.cache, images, questions, self._proposals)
+        images, questions, *options = shard
+        return untrained.describe(self.bench.cache, images, questions, self._proposals, *options)
 
 
 class EmbeddingWork(Work):
@@ -75,7 +77,8 @@ class EmbeddingWork(Work):
 
 
 def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
-    tasks = _lacking(names, work.columns, layout.features_file, work)
+    asked = {name: read_task(layout.task_file(name), ["id", "image", "question"]) for name in names}
+    tasks = _lacking(asked, layout.features_file, work)
 
     def announce_stream(*_: object) -> None:
         experts = [due.task for due in due_experts(work.bench.source, read_params())]
@@ -87,7 +90,8 @@ def write_features(names: list[str], work: FeatureWork, workers: Workers) -> Non
 
 
 def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) -> None:
-    tasks = _lacking(names, ["question"], layout.embeddings_file, work)
+    asked = {name: read_table(layout.task_file(name), ["id", "question"]) for name in names}
+    tasks = _lacking(asked, layout.embeddings_file, work)
     texts = {
         t: sorted(set(rows["question"].to_pylist()), key=lambda q: (len(q), q))
         for t, rows in tasks.items()
@@ -104,13 +108,9 @@ def write_embeddings(names: list[str], work: EmbeddingWork, workers: Workers) ->
 
 
 def _lacking(
-    tasks: list[str],
-    columns: Sequence[str],
-    file: Callable[[str], Path],
-    work: FeatureWork | EmbeddingWork,
+    rows: dict[str, pa.Table], file: Callable[[str], Path], work: FeatureWork | EmbeddingWork
 ) -> dict[str, pa.Table]:
     """The rows of the tasks whose file neither the workspace nor the store holds."""
-    rows = {task: read_table(layout.task_file(task), ["id", *columns]) for task in tasks}
     return {t: own for t, own in rows.items() if not work.entry(own.to_pydict()).restore(file(t))}
 
 

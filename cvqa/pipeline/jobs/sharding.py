@@ -20,7 +20,10 @@ _IMAGES_IN_A_JOB = 256
 
 class ShardedWork(Work, ABC):
     columns: ClassVar[tuple[str, ...]]
-    """Those that decide a question's row in the result, in the order of a `Shard`."""
+    """Those that decide a question's row in the result, in the order of a `Shard`.
+
+    A table may lack the last of them.
+    """
 
     @abstractmethod
     def split(self, rows: pa.Table) -> Sequence[Sequence[int]]:
@@ -69,5 +72,5 @@ def describe_tables(
 
 
 def _cut(rows: pa.Table, columns: Sequence[str], parts: Sequence[Sequence[int]]) -> list[Shard]:
-    listed = [rows[column].to_pylist() for column in columns]
+    listed = [rows[column].to_pylist() for column in columns if column in rows.column_names]
     return [tuple([values[row] for row in part] for values in listed) for part in parts]

@@ -6,9 +6,9 @@ from pathlib import Path
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source
 from cvqa.backbones.workbench import Workbench
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.task import Task
+from cvqa.experts.task import TASK_COLUMNS, Task
 from cvqa.pipeline.jobs.estimate import Rates
 from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.jobs.probe import probe
@@ -29,7 +29,8 @@ def open_workbench(
 
 
 def open_task(name: str, bench: Workbench, params: ExpertParams) -> Task:
-    rows, features = read_table(layout.task_file(name)), read_table(layout.features_file(name))
+    rows = read_task(layout.task_file(name), TASK_COLUMNS)
+    features = read_table(layout.features_file(name))
     states, rule = task_source(name).states(bench), read_rule(layout.task_file(name))
     return Task(name, rows, features, states, params, rule)
 

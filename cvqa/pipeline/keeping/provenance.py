@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cvqa.backbones.sources import Source
 from cvqa.core.hashing import file_digest
-from cvqa.data.rows import read_rule, rule_for_rows
+from cvqa.data.rows import read_rule, read_task, rule_for_rows
 from cvqa.pipeline.project.params import Params
 from cvqa.storage import kinds
 from cvqa.storage.files import JsonFile
@@ -87,8 +87,11 @@ def wanted_expert(
 
 def rows_digest(path: Path) -> str:
     """Test rows and ids are left out, as training reads neither."""
-    rows = read_table(path, ["image", "question", "answers", "split"])
-    return content_digest(rows.filter(pc.field("split") != "test"))
+    columns = ["image", "question", "answers", "split"]
+    rows = read_task(path, columns).filter(pc.field("split") != "test")
+    if "options" in rows.column_names and rows["options"].null_count == len(rows):
+        rows = rows.select(columns)
+    return content_digest(rows)
 
 
 def expert_settings(

@@ -12,7 +12,7 @@ from cvqa.storage.files import reading
 
 PARAMS_FILE = Path("params.yaml")
 # What a params.yaml that predates a key meant by its silence, where that is not the default.
-_WHEN_ABSENT = {"stream": {"trust_question_type": True}}
+_WHEN_ABSENT = {"stream": {"trust_question_type": True, "use_options": False}}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
 from cvqa.core.progress import print_warning
+from cvqa.data.choices.reading import read_stream_files
 from cvqa.data.params import StreamParams
-from cvqa.data.parsing.reading import read_files
 from cvqa.data.parsing.records import Log, quote
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, task_notes, uses_options
 from cvqa.data.tasks.grouping import group_by_task
 from cvqa.experts.vocabulary import merged_answers, read_vocabulary
 from cvqa.pipeline.jobs.task_sources import TaskSource
@@ -97,7 +97,7 @@ def _sources(task: str, params: StreamParams) -> dict[str, list[str]]:
     if not params.data:
         return {}
     log = Log()
-    tasks = group_by_task(read_files(params, log, None), params, log)
+    tasks = group_by_task(read_stream_files(params, log, None), params, log)
     files = {name: {r.source for r in found.records} for name, found in tasks.items()}
 
     def holds(entry: Path, name: str) -> bool:
@@ -120,7 +120,7 @@ def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
 
 
 def _keep_rows(archive: Archive, ids: pa.Array, notes: dict[str, Any]) -> None:
-    rows = read_table(layout.task_file(archive.task))
+    rows = read_table(path := layout.task_file(archive.task))
     places = pc.indices_nonzero(pc.is_in(rows["id"], ids)).to_pylist()
     kept = rows.take(places)
     at = kept.column_names.index("image_name")  # A file's name can be a person's.
@@ -129,8 +129,8 @@ def _keep_rows(archive: Archive, ids: pa.Array, notes: dict[str, Any]) -> None:
         {(row["image"], row["split"]) for row in rows.select(["image", "split"]).to_pylist()}
     )
     write_table(archive.splits, pa.table(list(zip(*pairs, strict=True)), ["image", "split"]))
-    rule = read_rule(layout.task_file(archive.task))
-    write_table(archive.rows, kept, retired=notes, scoring=rule.name)
+    scored = task_notes(read_rule(path), uses_options=uses_options(path))
+    write_table(archive.rows, kept, retired=notes, **scored)
     bench = open_workbench(read_notes(layout.features_file(archive.task))["revision"])
     states = TaskSource(archive.task).states(bench)
     write_states(archive, states, places, kept["image"].to_pylist())

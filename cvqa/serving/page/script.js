@@ -25,7 +25,7 @@ async function call(path, options = {}) {
 
 async function describe() {
   about = await call("model");
-  byId("options-field").hidden = !about.takes_options;
+  byId("options-field").hidden = !(about.takes_options || about.learned_options);
 }
 
 function reset(status = "The answer appears here.", error = "") {
@@ -94,7 +94,7 @@ async function ask(event) {
     const body = new FormData();
     body.append("image", image);
     body.append("question", question);
-    const options = about.takes_options ? byId("options").value.split("\n") : [];
+    const options = byId("options-field").hidden ? [] : byId("options").value.split("\n");
     for (const option of options) if (option.trim()) body.append("options", option);
     const reply = await call("ask", { method: "POST", body });
     if (turn === latest) show(question, reply);
