@@ -25,9 +25,11 @@ stream:
     options: null                 # Choices of a multiple-choice question
   encoding: null                  # Text encoding, if not UTF-8, UTF-16 or Windows-1252
   list_separator: '|'             # What parts several answers or options in one cell
+  use_options: true               # A row that has options is learned and scored among them
+  answer_as: auto                 # How a row names its right option: auto, text, letter, index0 or index1
   task_from: auto                 # auto, column, file, wording, image_map, supercategory or object_group
   wording: null                   # Task to the words that open its questions; null uses VQACL's ten tasks
-  trust_question_type: true       # Take any question_type column for VQA v2's, when tasks come from wording
+  trust_question_type: false      # Take any question_type column for VQA v2's, when tasks come from wording
   image_map: null                 # File that gives each image a domain or a COCO category
   novel:                          # VQACL's novel-composition test
     group: null                   # Object group (1 to 5) kept out of training; needs image_map
@@ -92,7 +94,7 @@ expert:
 tables:
   train_rows: 5000                # training rows of each task that get utilities; null for all
   top_logits: null                # keep only each row's largest logits, to save disk; null for all
-  proposals: 4                    # answers that a generative expert proposes for each question
+  proposals: 3                    # answers that a generative expert proposes for each question
 
 # Which experts to ask
 router:

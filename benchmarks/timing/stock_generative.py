@@ -38,7 +38,7 @@ class StockExperts:
     def cell_row(
         self, task: str, image: Image.Image, question: str, reference: str, keep_features: bool
     ) -> float:
-        """Write the greedy answer, as peft has no beams for activated LoRA, and score the reference.
+        """Score the reference, and write the greedy answer: peft has no beams for activated LoRA.
 
         Both passes share one of the vision tower. With `keep_features`, so do all on this image.
         """

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from cvqa.backbones.layered import LayeredBackbone
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import PASS_ROWS, Method
@@ -34,6 +35,7 @@ class Branch(nn.Module):
 
 @dataclass(eq=False)
 class Inflora(Method):
+    backbone: LayeredBackbone
     rank: int
     energy: float
     rows: int

@@ -19,9 +19,9 @@ from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.baselines.writing import write_answers
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.optimizing import add_lora, peak_bytes
-from cvqa.experts.task import Task, task_digest
+from cvqa.experts.task import TASK_COLUMNS, Task, task_digest
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import strictest
 from cvqa.storage import kinds
@@ -177,7 +177,8 @@ class Run:
 
     def _task(self, name: str) -> Task:
         if name not in self._tasks:
-            rows, features = map(read_table, self._files[name])
+            rows = read_task(self._files[name][0], TASK_COLUMNS)
+            features = read_table(self._files[name][1])
             states = self._cache.states(
                 rows["image"].to_pylist(), rows["question"].to_pylist(), name
             )
@@ -194,17 +195,24 @@ def answer(method: Method, task: Task, split: str, own_proposals: int = 1) -> pa
     found = {}
     for batch in batches.by_length(batches.examples([task], split), PASS_ROWS):
         if method.params.writes:
-            written = write_answers(method.backbone, batch, own_proposals)
-            for (_, row), (text, probability) in zip(batch, written, strict=True):
-                score = task.rule.score(text, task.references[row])
-                found[row] = (task.name, task.ids[row], split, text, probability, score)
-            continue
-        vocabulary = method.head.vocabulary
-        probabilities, columns = method.predict(batch).softmax(-1).max(-1)
-        scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
-        values = zip(probabilities.tolist(), scores.tolist(), strict=True)
-        for (_, row), column, pair in zip(batch, columns.tolist(), values, strict=True):
-            text = vocabulary.text(column, [proposal.text for proposal in task.proposals[row]])
-            found[row] = (task.name, task.ids[row], split, text, *pair)
+            answered = write_answers(method.backbone, batch, own_proposals)
+        else:
+            answered = _choose_answers(method, batch)
+        for (_, row), own in zip(batch, answered, strict=True):
+            found[row] = (task.name, task.ids[row], split, *own)
     rows = [dict(zip(_ANSWERS.names, found[row], strict=True)) for row in sorted(found)]
     return pa.Table.from_pylist(rows, _ANSWERS)
+
+
+def _choose_answers(method: Method, batch: Batch) -> list[tuple[str, float, float]]:
+    vocabulary, logits, found = method.head.vocabulary, method.predict(batch), []
+    probabilities, columns = logits.softmax(-1).max(-1)
+    scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
+    best = zip(columns.tolist(), probabilities.tolist(), scores.tolist(), strict=True)
+    for (task, row), line, (column, probability, score) in zip(batch, logits, best, strict=True):
+        if task.options[row]:
+            found.append(batches.choose(line, (task, row), vocabulary))
+        else:
+            text = vocabulary.text(column, [proposal.text for proposal in task.proposals[row]])
+            found.append((text, probability, score))
+    return found

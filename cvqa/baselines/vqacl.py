@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from cvqa.backbones.layered import LayeredBackbone
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.er import Er
@@ -15,6 +16,7 @@ _KEEP_IMAGE, _KEEP_OLD_TASK = 0.3, 0.5
 
 @dataclass(eq=False)
 class Vqacl(Er):
+    backbone: LayeredBackbone
     image_prototypes: int
 
     def __post_init__(self) -> None:

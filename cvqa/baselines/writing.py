@@ -8,8 +8,8 @@ from cvqa.baselines.batch import Batch
 from cvqa.experts.consulting import merge_spellings
 
 
-def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[str, float]]:
-    """Each row's likeliest option, or else the best of `count` answers, with its probability."""
+def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[str, float, float]]:
+    """Each row's likeliest option or the best of `count` answers, its probability and score."""
     found = {}
     if free := [(task, row) for task, row in batch if not task.options[row]]:
         written = backbone.writing(batches.states(free)).propose(count)
@@ -22,4 +22,5 @@ def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[st
         for example, texts, judged in zip(choices, options, scored, strict=True):
             probability, place = judged.log_probs.softmax(0).max(0)
             found[example] = texts[int(place)], float(probability)
-    return [found[example] for example in batch]
+    rows = ((*found[task, row], task.rule, task.references[row]) for task, row in batch)
+    return [(text, share, rule.score(text, references)) for text, share, rule, references in rows]

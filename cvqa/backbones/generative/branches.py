@@ -109,8 +109,8 @@ def _attention(
     branches: Branches,
     **unused: Any,
 ) -> tuple[Tensor, None]:
-    lone = (part[:, :, 0] for part in (query, key, value))
-    return branches.attend(module.layer_idx, *lone, scale=scaling)[:, None], None
+    found = branches.attend(module.layer_idx, query[:, :, 0], key[:, :, 0], value[:, :, 0], scaling)
+    return found[:, None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)

@@ -118,7 +118,8 @@ class Writing:
             new |= {(row, ()) for row in range(len(roots))}
         elif not new:
             return
-        tokens, ids, openers, before = [], [], [], 0 if first else len(self._states)
+        tokens, ids, openers = [], list[int](), []
+        before = 0 if first else len(self._states)
         for row, path in sorted(new):
             token = self._tokens[row, path[:-1]] if path else roots[row]
             if not path:  # The opening's last token has an embedding of its own, put in below.
