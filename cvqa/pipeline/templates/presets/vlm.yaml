@@ -8,6 +8,7 @@ expert:
   epochs: 2
   stop_on: score
 tables: {train_rows: 200}
+baselines: {joint: {pace: 1.0}, naive: {pace: 1.0}}
 with:
   smoke:
     backbone: {name: tiny-smolvlm, adapted_layers: all, max_answer_tokens: 8}
