@@ -57,6 +57,17 @@ def test_plain_peft_loads_an_expert_and_agrees_with_the_runner(bench):
     assert not torch.allclose(ours, unadapted, atol=1e-2)
 
 
+def test_a_head_scores_given_answers_by_their_columns(bench):
+    task, expert = load_task(bench), load_expert(layout.EXPERTS / "color", bench.backbone)
+    asked = ExpertRunner(bench.backbone).consult(
+        task.states.batch([0]), task.proposed([0]), [(expert, 1)]
+    )
+    [shares] = asked.logits[0].softmax(1)
+    [scored] = asked.score([[f"{expert.vocabulary.answers[1].upper()}.", "no such answer"]])
+    assert scored.log_probs.exp().tolist() == pytest.approx([float(shares[1]), 0])
+    assert scored.chosen == [int(shares.argmax()) == 1, False]
+
+
 def test_experts_sharing_a_pass_or_racing_in_threads_answer_as_they_do_alone(bench):
     task, runner = load_task(bench), ExpertRunner(bench.backbone)
     experts = [load_expert(layout.EXPERTS / name, bench.backbone) for name in ("color", "exist")]

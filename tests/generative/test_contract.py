@@ -45,7 +45,7 @@ LONGEST = 5
 
 class Case:
     def __init__(self, family, settings, folder):
-        self.name = str(build(family, folder / "base"))
+        self.name = family if "/" in family else str(build(family, folder / "base"))
         settings = {"adapted_layers": "all", "max_answer_tokens": LONGEST, **settings}
         self.params = BackboneParams(name=self.name, **settings)
         self.backbone = load_backbone(pin(self.name, None), self.params, "cpu")
@@ -196,3 +196,12 @@ def test_special_tokens_in_a_question_or_an_answer_stay_text(case):
     plain, odd = (case.backbone.chat.question_part(q, 999)[0] for q in ("why?", text))
     assert special(odd) == special(plain)
     assert not special(case.backbone.chat.answer(text))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_real_smolvlm_scores_as_peft_does(tmp_path):
+    real = Case("HuggingFaceTB/SmolVLM-256M-Instruct", {"adapted_layers": 1}, tmp_path)
+    asked = real.runner.consult(real.state(ROWS[:1]), [], [(real.experts[0], 1)])
+    wanted = real.log_prob(real.stock[0], ROWS[0], ANSWERS[1]).item()
+    assert asked.score([ANSWERS[1:2]])[0].log_probs.item() == pytest.approx(wanted, **CLOSE)

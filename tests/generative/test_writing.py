@@ -12,6 +12,8 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.experts.consulting import merge_spellings
 from cvqa.experts.likelihood import log_utility
+from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.params import ExpertParams
 from cvqa.metrics.rules import EXACT, PLAIN
 
 
@@ -54,6 +56,19 @@ def test_an_image_is_read_once_for_all_its_questions(backbone, monkeypatch):
     backbone.top(asking(backbone, ("black", "why")))
     assert torch.equal(backbone.top(state), first)
     assert len(read) == 3 + 3
+
+
+def test_bfloat16_gives_nearly_the_same_likelihoods_and_a_gradient(backbone):
+    params = backbone.params.model_copy(update={"precision": "bfloat16"})
+    mixed = load_backbone(backbone.source, params, "cpu")
+    with fresh_lora(mixed, ExpertParams(head="generative")) as adapted:
+        found = [
+            model.writing(asking(model, ("red", "why"))).score([["yes"]])[0].log_probs
+            for model in (backbone, mixed)
+        ]
+        found[1].backward()
+        assert any(weight.grad.any() for weight in adapted.parameters() if weight.requires_grad)
+    assert found[1].item() == pytest.approx(found[0].item(), rel=0.03)
 
 
 def test_a_long_question_is_cut_and_keeps_the_rest_of_the_prompt(backbone):

@@ -158,3 +158,11 @@ def test_two_nodes_match_one_process_though_a_worker_is_killed(expected, cluster
 def test_a_local_instance_matches_too(expected, tmp_path):
     complete(start(tmp_path, "compute.ray=local"), ["evaluate"])
     assert outputs(tmp_path / "project") == expected
+
+
+def test_generative_experts_match_on_a_local_instance(tmp_path):
+    for name, ray in (("alone", "null"), ("spread", "local")):
+        settings = ["stream.tasks=[exist, color]", f"compute.ray={ray}"]
+        create_project(tmp_path / name / "project", resolve(["smoke", "vlm"], settings))
+        complete(tmp_path / name, ["tables"])
+    assert outputs(tmp_path / "spread/project") == outputs(tmp_path / "alone/project")

@@ -55,6 +55,12 @@ def write_choice_fixture(project: Path, folder: Path) -> None:
     write_json(folder / "choice_expected.json", reply.options)
 
 
+def write_generative_fixture(project: Path, folder: Path) -> None:
+    create_project(project, resolve(["smoke", "vlm"], ["stream.tasks=[exist, color]"]))
+    run_pipeline(project, last="model")
+    write_fixture(project, folder / "generative")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CVQA_CACHE"] = str(Path(scratch, "store"))
@@ -64,6 +70,7 @@ def main() -> None:
         with atomic(Path(__file__).parent / f"format_{FORMAT_VERSION}") as folder:
             write_fixture(project, folder)
             write_choice_fixture(Path(scratch, "choice"), folder)
+            write_generative_fixture(Path(scratch, "generative"), folder)
 
 
 if __name__ == "__main__":

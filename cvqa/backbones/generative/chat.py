@@ -21,6 +21,7 @@ class Chat:
     def __init__(self, processor: Any, tokenizer: Any, prompt: str, name: str) -> None:
         self._processor, self._tokenizer, self._lock = processor, tokenizer, threading.Lock()
         special = {i: t.content for i, t in tokenizer.added_tokens_decoder.items() if t.special}
+        special[processor.image_token_id] = str(processor.image_token)
         self._special = re.compile("|".join(map(re.escape, special.values())))
         if not processor.chat_template:
             raise CvqaError(f"{name} has no chat template. Choose its instruction-tuned version.")
@@ -42,13 +43,17 @@ class Chat:
 
     def image_part(self, image: Image.Image) -> tuple[dict[str, Any], int]:
         """The model's inputs for a whole prompt, and how many of its tokens are the image's."""
-        inputs = self._processor.apply_chat_template(
-            [_asking(image)],
-            add_generation_prompt=True,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-        )
+        try:
+            inputs = self._processor.apply_chat_template(
+                [_asking(image)],
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+            )
+        except ValueError as error:  # Qwen refuses an image 200 times as wide as it is high.
+            size = f"{image.width} x {image.height}"
+            raise CvqaError(f"the backbone cannot take an image of {size}: {error}") from error
         return dict(inputs), inputs["input_ids"].shape[1] - self._probe
 
     @cached_property
