@@ -21,5 +21,5 @@ BACKBONES: dict[str, type[Backbone]] = {
 
 
 def load_backbone(source: Source, params: BackboneParams, device: str) -> Backbone:
-    kind = supported_type(source.name, read_config(source, "config.json"), params.tiles)
+    kind = supported_type(params, read_config(source, "config.json"))
     return BACKBONES[kind](source, params, choose_device(device))

@@ -174,7 +174,7 @@ class BaselineParams(Section):
                     f"Choose from {', '.join(_WITHOUT_HEAD)}"
                 )
         if self.methods and self.train == "backbone":
-            raise ValueError("baselines on a generative model train adapters. Set baselines.train")
+            raise ValueError("on a generative model, baselines.train must be adapters")
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:

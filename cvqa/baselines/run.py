@@ -50,9 +50,13 @@ class Run:
         self._replay_rows = plan.replay_rows if kind.replays else 0
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
         self._data = {name: [name, task_digest(*files[name])] for name in self.names}
+        backbone = plan.backbone.model_dump(exclude_defaults=True)
+        # How a generative model searches for its answers plays no part in training it.
+        limit = [backbone.pop("max_answer_tokens")] if "max_answer_tokens" in backbone else []
+        self._search = [plan.own_proposals, *limit] if self.params.writes else []
         key = digest(
             [plan.method, plan.version, plan.settings, plan.trains_backbone, self._replay_rows],
-            [block.model_dump(exclude_defaults=True) for block in (plan.backbone, self.params)],
+            [backbone, self.params.model_dump(exclude_defaults=True)],
             list(map(file_digest, self.params.files)),
         )
         self._keys = [key := digest(key, [self._data[n] for n in group]) for group in self._groups]
@@ -99,11 +103,8 @@ class Run:
         }
 
     def answers(self, step: int, name: str, split: str) -> pa.Table:
-        asked, count = (
-            (self._checkpoint(step).stem, self._data[name], split),
-            self.plan.own_proposals,
-        )
-        entry = kinds.BASELINE_ANSWERS.entry(*asked, *([count] if self.params.writes else []))
+        trained, count = self._checkpoint(step).stem, self.plan.own_proposals
+        entry = kinds.BASELINE_ANSWERS.entry(trained, self._data[name], split, *self._search)
         return entry.table(lambda: answer(self.method_after(step), self._task(name), split, count))
 
     def method_after(self, step: int) -> Method:

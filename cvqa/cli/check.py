@@ -32,9 +32,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
-    from cvqa.backbones.generative.families import FAMILIES
     from cvqa.backbones.params import BackboneParams
-    from cvqa.backbones.support import find_config, supported_type
+    from cvqa.backbones.support import check_model
     from cvqa.choice.data_params import ChoiceDataParams
     from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
     from cvqa.core.errors import CvqaError
@@ -49,10 +48,8 @@ def check(
             f"only stream.*, choice_data.* and backbone.* settings are checked, not {min(others)}."
         )
     values = resolve(presets or [], settings or [])
-    backbone = validate(BackboneParams, values.get("backbone", {}), "backbone")
-    generative = False
-    if config := find_config(backbone):
-        generative = supported_type(backbone.name, config, backbone.tiles) in FAMILIES
+    check_model(validate(BackboneParams, values.get("backbone", {}), "backbone"))
+    generative = values.get("expert", {}).get("head") == "generative"
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
         if paths:
             merge(values, {"stream": {key: list(map(str, paths))}})

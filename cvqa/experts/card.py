@@ -21,7 +21,7 @@ routing, calibration and abstention:
 
 ```python
 from peft import PeftModel
-from PIL import Image
+from PIL import Image, ImageOps
 from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
 
 
@@ -32,14 +32,15 @@ def ask(folder, image, question, base={name!r}, revision={revision!r}):
     model = AutoModelForImageTextToText.from_pretrained(base, revision=revision, dtype="float32")
     model = PeftModel.from_pretrained(model, folder)
     content = [
-        {{"type": "image", "image": Image.open(image).convert("RGB")}},
+        {{"type": "image", "image": ImageOps.exif_transpose(Image.open(image)).convert("RGB")}},
         {{"type": "text", "text": {prompt!r}.replace("{{question}}", question)}},
     ]
     inputs = processor.apply_chat_template(
         [{{"role": "user", "content": content}}],
         add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt",
     )
-    tokens = model.generate(**inputs, do_sample=False, max_new_tokens={limit})
+    greedy = {{"do_sample": False, "repetition_penalty": 1.0}}
+    tokens = model.generate(**inputs, **greedy, max_new_tokens={limit})
     answer = tokens[0, inputs["input_ids"].shape[1] :]
     return processor.decode(answer, skip_special_tokens=True).strip()
 ```

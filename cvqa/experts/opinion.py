@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _NEGLIGIBLE = 1e-6  # What rounding leaves of probabilities that sum to 1.
-_LEAST_LOG_PROB = -600.0  # Its exponential is still above 0 in float64.
+_LEAST_LOG_PROB = -70.0  # Its exponential stays above 0 in float64 at the lowest temperature, 0.1.
 
 Listed = Sequence[tuple[str, float]]
 """Answers to one question, each with its log-probability."""

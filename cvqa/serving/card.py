@@ -17,12 +17,15 @@ model = cvqa.load("path/to/this/folder")
 print(model.ask("photo.jpg", "What is on the table?"{options}))
 ```"""
 _SQUASHED = "Images are squashed to {side} x {side} pixels, so small details and print are lost."
-_WRITES = "It writes its answers, and can write a plausible one that the image does not show."
+_WRITES = (
+    "It writes its answers, and can write a plausible one that the image does not show. Images "
+    "are scaled to the backbone's tiles, so small print can be lost."
+)
 _LIMITS = (
     "Accuracy, confidence and any promised error rate hold for images and questions like the "
     "test rows, in the same mix of tasks. On others the model can be confidently wrong.",
     "It gives short answers, and inherits the biases of its backbone and of its training data.",
-    "This folder holds no image or question, but does list the answers seen in training. "
+    "This folder holds no image or question, but it can give away the answers seen in training. "
     "The pretrained weights keep their own licences.",
 )
 

@@ -183,6 +183,7 @@ def test_tiles_bound_the_tokens_of_a_large_image(case):
     tokens = case.backbone.chat.largest_image_part.count(case.processor.image_token_id)
     # Four tokens a tile, and a view of the whole; 4 x 4 patches; 512 x 512 in squares of 32.
     wanted = {"idefics3": {1: 4, 2: 20}[case.params.tiles], "llava": 16}
+    assert case.backbone.chat.image_part(Image.new("RGB", (2, 600)))[1] > 0
     assert tokens == wanted.get(case.backbone.model.config.model_type, 256)
 
 

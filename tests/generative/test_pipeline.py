@@ -21,7 +21,7 @@ from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.params import read_params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.project.stages import run_pipeline, run_stage
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.storage import layout
 from cvqa.storage.files import read_json
@@ -134,9 +134,11 @@ def test_a_task_is_appended_after_a_retired_one_and_no_earlier_cell_is_computed(
 def test_another_answer_limit_keeps_the_experts(project, capsys):
     change(project, "backbone.max_answer_tokens=2")
     run_pipeline(project, last="tables")
+    run_stage("baseline", "joint")
     printed = capsys.readouterr().out
     assert "Computed 4 of 4 cells" in printed
     assert "train its expert" not in printed
+    assert "joint: trained 0 of 1" in printed
 
 
 def test_training_resumes_to_the_same_bytes(project, tmp_path):

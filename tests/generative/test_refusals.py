@@ -3,6 +3,7 @@
 import pytest
 from typer.testing import CliRunner
 
+from cvqa.backbones.sources import pin
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.create import create_project
@@ -21,11 +22,14 @@ LLAVA = {"model_type": "llava", "text_config": {"model_type": "llama"}}
         ({"model_type": "paligemma"}, "tiles=1", "is a paligemma model; .* Qwen3-VL"),
         (LLAVA | {"text_config": {"model_type": "gemma2"}}, "tiles=1", "on a gemma2 language"),
         (LLAVA, "tiles=2", "backbone.tiles must be 1"),
+        (LLAVA, "tiles=1", "has no chat template"),
+        (LLAVA | {"text_config": {"num_hidden_layers": 4}}, "adapted_layers=5", "has 4 layers"),
     ],
 )
 def test_an_unsupported_model_is_refused_by_init_check_and_a_run(tmp_path, config, setting, cause):
     write_json(tmp_path / "model/config.json", config)
-    settings = [f"backbone.name={tmp_path / 'model'}", f"backbone.{setting}"]
+    settings = [f"backbone.name={tmp_path / 'model'}", "backbone.adapted_layers=2"]
+    settings += [f"backbone.{setting}"]
     with pytest.raises(CvqaError, match=cause):
         create_project(tmp_path / "new", resolve(["vlm"], [*settings, "stream.data=absent.csv"]))
     checked = CliRunner().invoke(app, ["check", "absent.csv", *(f"--set={s}" for s in settings)])
@@ -43,7 +47,9 @@ def test_an_unsupported_model_is_refused_by_init_check_and_a_run(tmp_path, confi
         ([], "backbone.name=tiny-smolvlm", "is a generative model, .* Use the preset vlm"),
         (["vlm"], "backbone.name=tiny-blip", "tiny-blip is not a generative model"),
         (["vlm"], "baselines.methods=[er, ewc]", "ewc needs a head, .* joint, naive, er"),
-        (["vlm"], "baselines={methods: [er], train: backbone}", "train adapters"),
+        (["vlm"], "baselines={methods: [er], train: backbone}", "must be adapters"),
+        (["vlm"], "backbone.resolution=384", "no effect .* raise backbone.tiles"),
+        ([], "backbone.tiles=2", "backbone.tiles has no effect .* Leave it at 1"),
         (["vlm"], "expert.loss=ldam", "softmax loss"),
         (["vlm"], "backbone.prompt=Answer briefly", "must hold {question} once"),
     ],
@@ -72,3 +78,12 @@ def test_the_report_says_what_smolvlm_was_trained_on():
     assert "ChartQA" in warning
     assert saw_the_data({"vqa_v2": True}, name)
     assert not list(unrecognised_training_data("tiny-smolvlm"))
+
+
+@pytest.mark.parametrize(("kind", "counts"), [("llava", True), ("bert", False)])
+def test_a_chat_template_changes_only_a_generative_backbones_hash(tmp_path, kind, counts):
+    write_json(tmp_path / "config.json", {"model_type": kind})
+    before = pin(str(tmp_path), None)
+    (tmp_path / "chat_template.jinja").write_text("{{ messages }}")
+    assert (pin(str(tmp_path), None) != before) == counts
+    assert pin(str(tmp_path), None, template=False) == before

@@ -46,7 +46,7 @@ KINDS = [
     *(kinds.EMBEDDINGS, kinds.EXPERTS, kinds.CELLS, kinds.OPTION_FEATURES, kinds.CUE_EMBEDDINGS),
 ]
 GENERATIVE = [
-    "backbone={name: tiny-smolvlm, adapted_layers: 1, max_answer_tokens: 4}",
+    "backbone={name: tiny-smolvlm, adapted_layers: 1, resolution: 224, max_answer_tokens: 4}",
     "expert={head: generative, epochs: 1}",
     "stream.tasks=[level]",
 ]

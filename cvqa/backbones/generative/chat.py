@@ -13,6 +13,7 @@ from cvqa.core.errors import CvqaError
 
 _ASKED, _ANSWERED = "CVQAQUESTION", "CVQAANSWER"
 _LARGE_IMAGE = 2048
+_MOST_ASPECT = 200  # Qwen refuses a thinner image, so it is stretched.
 
 
 class Chat:
@@ -43,17 +44,16 @@ class Chat:
 
     def image_part(self, image: Image.Image) -> tuple[dict[str, Any], int]:
         """The model's inputs for a whole prompt, and how many of its tokens are the image's."""
-        try:
-            inputs = self._processor.apply_chat_template(
-                [_asking(image)],
-                add_generation_prompt=True,
-                tokenize=True,
-                return_dict=True,
-                return_tensors="pt",
-            )
-        except ValueError as error:  # Qwen refuses an image 200 times as wide as it is high.
-            size = f"{image.width} x {image.height}"
-            raise CvqaError(f"the backbone cannot take an image of {size}: {error}") from error
+        least = -(-max(image.size) // _MOST_ASPECT)
+        if min(image.size) < least:
+            image = image.resize((max(image.width, least), max(image.height, least)))
+        inputs = self._processor.apply_chat_template(
+            [_asking(image)],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        )
         return dict(inputs), inputs["input_ids"].shape[1] - self._probe
 
     @cached_property

@@ -28,7 +28,7 @@ def _limit_pixels(tiles: int, config: Mapping[str, Any]) -> Settings:
 
 
 FAMILIES = {
-    "idefics3": Family("SmolVLM", _split_into_tiles),
+    "idefics3": Family("SmolVLM (not SmolVLM2)", _split_into_tiles),
     "llava": Family("LLaVA"),
     "qwen2_5_vl": Family("Qwen2.5-VL", _limit_pixels),
     "qwen3_vl": Family("Qwen3-VL", _limit_pixels),

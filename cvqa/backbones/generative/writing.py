@@ -38,7 +38,7 @@ class Writing:
         self, language: LanguageModel, chat: Chat, state: State, max_given: int, max_written: int
     ) -> None:
         self._language, self._chat, self._images = language, chat, state["image"]
-        self._max_given, self._max_written = max(max_given, max_written), max_written
+        self._max_given, self._max_written = max_given, max_written
         rows = zip(state["tokens"].tolist(), state["mask"].sum(1).tolist(), strict=True)
         self._questions = [tokens[:length] for tokens, length in rows]
         self._tokens: dict[Path, Token] = {}

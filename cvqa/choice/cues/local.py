@@ -26,7 +26,8 @@ class LocalModel(Writer):
         self, params: LocalParams, prompt: PromptName, device: torch.device, precision: torch.dtype
     ) -> None:
         self._params, self._prompt, self._device, self._dtype = params, prompt, device, precision
-        self._source = pin(params.model, params.revision)
+        # Replies that 0.1 stored are named by the model without its template.
+        self._source = pin(params.model, params.revision, template=False)
 
     def identify(self, request: CueRequest, attempt: int) -> list[object]:
         words = [plain_prompt(request, self._prompt), OPENINGS, self._params.max_tokens]

@@ -1,5 +1,11 @@
 # A generative backbone, whose experts read text in images and answer in their own words
-backbone: {name: HuggingFaceTB/SmolVLM-256M-Instruct, adapted_layers: 15, max_tokens: 128}
+backbone:
+  name: HuggingFaceTB/SmolVLM-256M-Instruct
+  revision: null
+  adapted_layers: 15
+  max_tokens: 128
+  resolution: 224
+  lanczos_size: null
 expert:
   head: generative
   rank: 16
@@ -11,5 +17,5 @@ tables: {train_rows: 200}
 baselines: {joint: {pace: 1.0}, naive: {pace: 1.0}}
 with:
   smoke:
-    backbone: {name: tiny-smolvlm, adapted_layers: all, max_answer_tokens: 8}
+    backbone: {name: tiny-smolvlm, adapted_layers: all, resolution: 224, max_answer_tokens: 8}
     expert: {learning_rate: 0.01}
