@@ -49,7 +49,8 @@ class Run:
         self._files, self._open_cache, kind = files, open_cache, plan.method_class
         self._replay_rows = plan.replay_rows if kind.replays else 0
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
-        self._data = {name: [name, task_digest(*files[name])] for name in self.names}
+        has_head = not self.params.writes
+        self._data = {name: [name, task_digest(*files[name], has_head)] for name in self.names}
         backbone = plan.backbone.model_dump(exclude_defaults=True)
         # How a generative model searches for its answers plays no part in training it.
         limit = [backbone.pop("max_answer_tokens")] if "max_answer_tokens" in backbone else []

@@ -86,15 +86,16 @@ class Task:
         return scores
 
 
-def task_digest(rows: Path, features: Path) -> str:
+def task_digest(rows: Path, features: Path, reads_proposals: bool = True) -> str:
     """What an expert or a baseline reads of a task, as a hash that no file format changes.
 
     The features follow from the rows and the backbone, but rounding can reorder proposals.
     """
     proposals = pc.list_flatten(read_table(features, ["proposals"])["proposals"])
+    texts = pa.table({"proposals": pc.struct_field(proposals, "text")})
     return digest(
         content_digest(read_task(rows, TASK_COLUMNS)),
-        content_digest(pa.table({"proposals": pc.struct_field(proposals, "text")})),
+        content_digest(texts) if reads_proposals else None,
         read_rule(rows).name,
         read_notes(features)["revision"],
     )
