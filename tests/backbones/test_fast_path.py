@@ -1,4 +1,4 @@
-"""The fast path against the stock transformers forward pass, at every cut of every backbone."""
+"""The fast path against the stock transformers forward pass, at every cut of every encoder."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from PIL import Image
 from cvqa.backbones.blip_decoding import answer_text
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen
-from cvqa.backbones.registry import BACKBONES, load_backbone
+from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.backbones.trunk import collate, encode_images, encode_questions
@@ -17,7 +17,7 @@ from cvqa.core.errors import CvqaError
 
 QUESTIONS = ["what color is the cat?", "is it red", "how many zebras are there on the left?"]
 DEPTHS = {"blip": 6, "vilt": 2, "flava": 6}
-CUTS = [(kind, cut) for kind in BACKBONES for cut in range(1, DEPTHS[kind] + 1)]
+CUTS = [(kind, cut) for kind, depth in DEPTHS.items() for cut in range(1, depth + 1)]
 
 
 def pictures():
@@ -123,7 +123,7 @@ def test_pixels_equal_the_stock_processor():
     torch.testing.assert_close(backbone.pixels(pictures()[0]), stock)
 
 
-@pytest.mark.parametrize("kind", BACKBONES)
+@pytest.mark.parametrize("kind", DEPTHS)
 def test_a_long_question_is_cut_and_flagged(kind):
     backbone = load(f"tiny-{kind}", adapted_layers=2, resolution=32, max_tokens=60)
     tokens, cut = backbone.tokenize(["is there " * 40, "is there [SEP]"])

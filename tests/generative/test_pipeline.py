@@ -143,7 +143,7 @@ def test_another_answer_limit_keeps_the_experts(project, capsys):
 
 def test_training_resumes_to_the_same_bytes(project, tmp_path):
     with pytest.raises(Stop):
-        train(tmp_path / "broken", {}, Stopping(tmp_path / "checkpoint", 5))
+        train(tmp_path / "broken", {}, Stopping(tmp_path / "checkpoint", 2))
     resumed = train(tmp_path / "broken", {}, Stopping(tmp_path / "checkpoint", 999))
     assert resumed == train(tmp_path / "whole", {})
 
@@ -155,3 +155,15 @@ def test_the_benchmark_agrees_with_stock_transformers(project):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["pooling"]["questions"] == 10
+
+
+@pytest.mark.slow
+def test_the_table_by_task_agrees_with_the_metrics(run):
+    script = Path(__file__).parents[2] / "benchmarks/by_task.py"
+    printed = subprocess.check_output([sys.executable, script, run[0], "--also=color=anls"])
+    cells = [line.strip("| ").split(" | ") for line in printed.decode().splitlines()]
+    macro = dict(zip(["", *cells[0]], next(c for c in cells if c[0] == "Macro"), strict=True))
+    wanted = {"cvqa": read_json(run[0] / layout.METRICS), **read_json(run[0] / layout.COMPARISON)}
+    for name, metrics in wanted.items():
+        assert float(macro[name].split()[0]) == pytest.approx(metrics["macro_accuracy"], abs=0.06)
+    assert cells[-1][0] == "color by anls"

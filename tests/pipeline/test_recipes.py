@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file
 
 import cvqa
-from cvqa.backbones.base import Backbone
+from cvqa.backbones.layered import LayeredBackbone
 from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.params import Params
@@ -60,14 +60,14 @@ def test_the_published_presets_hold_the_published_numbers():
 def test_a_cold_run_sees_each_image_once_and_reaches_the_same_bytes(
     smoke_project, tmp_path, monkeypatch
 ):
-    seen, stock = Counter(), Backbone.image_trunk
+    seen, stock = Counter(), LayeredBackbone.image_trunk
 
     def counted(self, pixels):
         # The estimate is timed on plain grey.
         seen.update(image.numpy().tobytes() for image in pixels if len(image[0].unique()) > 1)
         return stock(self, pixels)
 
-    monkeypatch.setattr(Backbone, "image_trunk", counted)
+    monkeypatch.setattr(LayeredBackbone, "image_trunk", counted)
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
     project = tmp_path / "project"
     create_project(project, resolve(["smoke"], ["stream.tasks=[exist, color, count]"]))
