@@ -34,7 +34,7 @@ class LanguageModel:
         self._shared: OrderedDict[bytes, Tensor] = OrderedDict()
         self._lock = threading.Lock()
         self._room = _GIGABYTE
-        """For the keys and values of one pass. Those of recent images get twice as much."""
+        """For the keys and values of one pass. Those of recent images get half as much again."""
         if self.device.type == "cuda":
             self._room = torch.cuda.get_device_properties(self.device).total_memory // 8
         self.remembered_images: int | None = None
@@ -136,7 +136,7 @@ class LanguageModel:
     def _holds_too_much(self) -> bool:
         most = self.remembered_images
         too_many = most is not None and len(self._shared) > max(most, 1)
-        return too_many or sum(past.nbytes for past in self._shared.values()) > 2 * self._room
+        return too_many or sum(past.nbytes for past in self._shared.values()) > 1.5 * self._room
 
     @contextmanager
     def _without_training_adapter(self) -> Iterator[None]:
