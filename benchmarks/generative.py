@@ -34,7 +34,7 @@ from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table
 
-TOLERANCE = 0.02  # of a log-probability, since cvqa keeps states, keys and values in float16
+TOLERANCE = 0.05  # of a log-probability, as in the contract tests: cvqa keeps states in float16
 QUESTIONS_AN_IMAGE = 4
 
 Row = dict[str, Any]

@@ -67,7 +67,7 @@ class Case:
         return trunk.collate(trunk.encode_questions(self.backbone, images, questions), CPU)
 
     def base(self):
-        return AutoModelForImageTextToText.from_pretrained(self.name)
+        return AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32)
 
     @cached_property
     def stock(self):
