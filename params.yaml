@@ -71,10 +71,11 @@ features:
 # Each task's LoRA adapter and head
 expert:
   head: pretrained                # BLIP's output layer, scratch (a random MLP), cosine, balanced or generative
-  use_proposals: true             # a pretrained head may also give the answers that BLIP generated
+  use_proposals: always           # heads may give the answers that BLIP generated; true: only pretrained ones
+  head_sees_image: true           # the head also reads the pooled image, and its product with the feature
   loss: softmax                   # softmax, binary (the paper's), or ldam or gcl for long tails
   margin: 0.5                     # of ldam and gcl, as a cosine
-  min_answer_score: 2.0           # summed over training rows, for an answer to enter the vocabulary
+  min_answer_score: 1.0           # summed over training rows, for an answer to enter the vocabulary
   max_answers: 3129               # the vocabulary keeps the most frequent
   answer_list: null               # JSON list of the only answers that a vocabulary may hold
   rank: 8                         # of LoRA
@@ -90,6 +91,9 @@ expert:
   reserved_share: 0.5             # of validation images, kept unseen for the final calibration
   seed: 0                         # combined with the task's id
 
+# Keys of `expert` that differ for one task, such as `receipts: {epochs: 6}`
+expert_by_task:
+
 # Each expert's answers to each task
 tables:
   train_rows: 5000                # training rows of each task that get utilities; null for all
@@ -98,15 +102,15 @@ tables:
 
 # Which experts to ask
 router:
-  kind: utility                   # utility, task_id (a classifier of tasks) or autoencoder
-  entropy: 0.1                    # lambda: the weight of the entropy bonus
+  kind: utility                   # utility, task_id (a classifier of tasks), autoencoder or prototype
+  entropy: 0.1                    # lambda: the weight of the entropy bonus, or the prototypes' temperature
   buffer: 500                     # all the rows kept from earlier tasks
   calibration_share: 0.4          # of the buffer, set aside for calibration and abstention
   utility: expected               # an expert's expected score, or the score of its top answer
   rows: both                      # the rows that it learns from: train, val or both
   anchor: 0.1                     # weight of a task-ID cross-entropy
-  # question (its text embedding) and/or fused (the backbone's own feature)
-  inputs: [question, fused]
+  # any of question (embedded), fused (the backbone's feature), image (pooled)
+  inputs: [question, fused, image]
   # widths of the hidden layers
   hidden: [64, 64]
   learning_rate: 0.001            # of Adam
@@ -202,6 +206,10 @@ baselines:
     epsilon: 1.0                  # Sinkhorn's regularisation
     marginal: uniform             # over prototypes: uniform as published, or the batch's labels
     orthogonal: always            # at every step as in the code, or once a task as in the supplement
+  ranpac:                         # ridge regression on random features
+    pace: 0.3                     # multiplies the learning rates
+    width: 2000                   # random features; the paper has 10000
+    prior: 0.5                    # weight of BLIP's belief in its proposals
 
 # Which answers count as rare
 long_tail:

@@ -2,8 +2,9 @@
 
     python benchmarks/recipes.py WORK --data PATH --variant default --variant paper --seeds 3
 
-Each run is an ordinary project in WORK, and a finished one is not run again. The table
-is of test rows: it describes recipes, and must not be used to choose one.
+Each run is an ordinary project in WORK, and a finished one is not run again. Choose a recipe by the
+last column, which is the macro accuracy of each task's own expert on its validation rows. The others
+are of test rows, and only describe it.
 """
 
 import json
@@ -13,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 import typer
+from markdown_table import markdown
 
 from cvqa.core.hashing import digest
 from cvqa.metrics.intervals import paired_interval
@@ -58,22 +60,37 @@ def read_scores(project: Path) -> pd.DataFrame:
     return rows.set_index(["task", "id"]).sort_index()
 
 
-def describe(name: str, scores: pd.DataFrame, default: pd.Series, images: pd.Series) -> list[str]:
+def accuracy(scores: pd.DataFrame, default: pd.Series, images: pd.Series) -> dict[str, str]:
     """`scores` has a column for each seed; intervals are for the mean over seeds."""
-    micro, macro = 100 * scores.mean(), 100 * scores.groupby("task").mean().mean()
-    gap = paired_interval(100 * scores.mean(axis=1), 100 * default, images)
-    spread = f" ± {micro.std():.1f}" if len(micro) > 1 else ""
-    difference = "{:+.1f} [{:+.1f}, {:+.1f}]".format(*gap) if gap and name != "default" else ""
-    return [name, str(len(micro)), f"{micro.mean():.1f}{spread}", f"{macro.mean():.1f}", difference]
+    micro, tasks = 100 * scores.mean(), 100 * scores.groupby("task").mean().mean(axis=1)
+    own = scores.mean(axis=1)
+    gap = None if own.equals(default) else paired_interval(100 * own, 100 * default, images)
+    return {
+        "Seeds": str(len(micro)),
+        "Micro": f"{micro.mean():.1f}" + (f" ± {micro.std():.1f}" if len(micro) > 1 else ""),
+        "Macro": f"{tasks.mean():.1f}",
+        "Micro less default": "{:+.1f} [{:+.1f}, {:+.1f}]".format(*gap) if gap else "",
+        **{str(task): f"{value:.1f}" for task, value in tasks.items()},
+    }
 
 
-def stream_metrics(projects: list[Path]) -> list[str]:
+def stream_metrics(projects: list[Path]) -> dict[str, str]:
     if not (projects[0] / layout.METRICS).exists():
-        return []
+        return {}
     runs = [json.loads((project / layout.METRICS).read_bytes()) for project in projects]
     mean = pd.json_normalize(runs).mean(numeric_only=True)
-    forgetting = f"{mean['forgetting']:.1f} / {mean['weighted_forgetting']:.1f}"
-    return [forgetting, f"{mean['ece']:.3f} ({mean['confidence.ece_if_calibrated']:.3f})"]
+    held_out = [validation(project, task) for project in projects for task in runs[0]["tasks"]]
+    return {
+        "Oracle's macro": f"{mean['oracle.macro_accuracy']:.1f}",
+        "Forgetting": f"{mean['forgetting']:.1f}" if "forgetting" in mean else "",
+        "ECE (calibrated)": f"{mean['ece']:.3f} ({mean['confidence.ece_if_calibrated']:.3f})",
+        "Validation": f"{100 * sum(held_out) / len(held_out):.1f}",
+    }
+
+
+def validation(project: Path, task: str) -> float:
+    cell = pd.read_parquet(project / layout.cell_file(task, task), columns=["split", "top_score"])
+    return cell.query("split in ('val', 'reserved')")["top_score"].mean()
 
 
 def main(
@@ -99,15 +116,11 @@ def main(
         for name, projects in runs.items()
     }
     first, default = read_scores(runs["default"][0]), scores["default"].mean(axis=1)
-    rows = [
-        [*describe(n, scores[n], default, first["image"]), *stream_metrics(runs[n])] for n in runs
-    ]
-    for name in ("untrained", "common"):
+    rows = {n: accuracy(scores[n], default, first["image"]) | stream_metrics(runs[n]) for n in runs}
+    for name in ("untrained", "blind", "common"):
         if first[f"{name}_score"].notna().all():
-            rows.append(describe(name, first[[f"{name}_score"]], default, first["image"]))
-    head = ["", "Seeds", "Micro", "Macro", "Micro less default", "Forgetting", "ECE (calibrated)"]
-    for row in (head, ["---"] * len(head), *rows):
-        print("| " + " | ".join(row + [""] * (len(head) - len(row))) + " |")
+            rows[name] = accuracy(first[[f"{name}_score"]], default, first["image"])
+    print(markdown(pd.DataFrame(rows).T.fillna("")))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
+from cvqa.analysis.evaluation.blind import with_blind
 from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
@@ -24,6 +25,7 @@ def main() -> None:
         read_section("router", RouterParams).inputs,
         read_section("aggregate", AggregateParams).top_k,
     )
+    predictions = with_blind(predictions, tasks)
     write_table(layout.PREDICTIONS, predictions, tasks=tasks)
     metrics = summarize(predictions, tasks)
     if thresholds := calibrations[-1].cost_thresholds:

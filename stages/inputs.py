@@ -6,7 +6,7 @@ from typing import Any
 from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.keeping.stash import present_experts, standing_request, stash_experts
-from cvqa.pipeline.project.inputs import stage_inputs
+from cvqa.pipeline.project.inputs import files_digest, stage_inputs
 from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.pins import Pins
@@ -53,12 +53,18 @@ def clear_removed(params: Params) -> None:
 
 
 def plan_experts(params: Params, shared: dict[str, Any]) -> None:
+    def own(task: str) -> dict[str, Any]:
+        if not (settings := params.expert_by_task.get(task)):
+            return {}
+        return {"settings": settings, "files": files_digest(params.for_task(task).expert.files)}
+
     requests = {task: standing_request(task, params) for task in params.stream.tasks}
     for task, request in requests.items():
-        write_record(layout.expert_inputs(task), shared | {"retrain": request})
+        write_record(layout.expert_inputs(task), shared | {"retrain": request} | own(task))
     # In a dvc.yaml of format 1, every expert depends on this one file.
     asked = {task: request for task, request in sorted(requests.items()) if request}
-    write_record(layout.INPUTS / "expert.json", shared | {"retrain": asked})
+    changed = {f"task {task}": own(task) for task in params.expert_by_task}
+    write_record(layout.INPUTS / "expert.json", shared | {"retrain": asked} | changed)
 
 
 def plan_baselines(params: Params, shared: dict[str, Any]) -> None:

@@ -81,6 +81,10 @@ class Backbone(ABC):
         return self.text_config.hidden_size
 
     @property
+    def image_width(self) -> int:
+        return self.width
+
+    @property
     def pass_rows(self) -> int | None:
         """The most questions that one pass may hold, if the model limits that."""
         return None
@@ -115,6 +119,10 @@ class Backbone(ABC):
     @abstractmethod
     def image_trunk(self, pixels: Any) -> Iterable[Tensor]:
         """Each image's own states, from what `preprocess` gave."""
+
+    def pool_image(self, image: Tensor) -> Tensor:
+        """One vector for an image's own states, (`image_width`,), in float16 as they are."""
+        return image.float().mean(0).half()
 
     @abstractmethod
     def tokenize(self, questions: Sequence[str]) -> tuple[list[Tensor], list[bool]]:

@@ -44,10 +44,12 @@ def describe(
         fused[batch] = features.cpu().numpy()
         for row, found in zip(batch, answers, strict=True):
             proposed[row] = [asdict(proposal) for proposal in found]
+    pooled = {image: backbone.pool_image(cache.image(image)).numpy() for image in set(images)}
     return pa.table(
         {
             "truncated": backbone.tokenize(questions)[1],
             "fused": matrix_column(fused),
+            "pooled_image": matrix_column(np.stack([pooled[image] for image in images])),
             "proposals": pa.array(proposed, pa.list_(_PROPOSAL)),
         }
     )

@@ -44,6 +44,10 @@ def unadapted(batch: Batch) -> Tensor:
     return torch.cat([task.unadapted([row]) for task, row in batch])
 
 
+def pooled_images(batch: Batch) -> Tensor:
+    return torch.cat([task.pooled_images([row]) for task, row in batch])
+
+
 def proposals(batch: Batch) -> list[list[Proposal]]:
     return [task.proposals[row] for task, row in batch]
 

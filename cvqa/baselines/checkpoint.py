@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cvqa.baselines.method import Method
-from cvqa.experts.heads import HEADS
+from cvqa.experts.heads import new_head
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.costs import Cost
 from cvqa.storage.files import atomic, reading
@@ -52,7 +52,7 @@ def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
     backbone = method.backbone
     if notes.vocabulary:
         vocabulary = Vocabulary.from_record(notes.vocabulary)
-        method.head = HEADS[method.params.head](vocabulary, backbone).to(backbone.device)
+        method.head = new_head(method.params, vocabulary, backbone)
     with reading(path, SafetensorError, KeyError):
         tensors = load_file(path, device=str(backbone.device))
         for name, value in _live(method).items():
@@ -62,4 +62,7 @@ def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
 
 
 def _live(method: Method) -> dict[str, Tensor]:
-    return method.weights() | dict(method.parts.named_buffers("parts"))
+    live = method.weights() | dict(method.parts.named_buffers("parts"))
+    if not method.params.writes and (term := method.head.image_term):
+        live |= term.named_buffers("head.image_term")
+    return live

@@ -44,7 +44,8 @@ class Clt(Er):
         loss = -(labels * logits.log_softmax(-1)).sum(-1).mean()
         if len(batch) < 2 or not self.weight:  # Batch normalisation needs two rows.
             return loss
-        mass = labels.sum(0) if self.marginal == "labels" else torch.ones_like(labels[0])
+        known = labels[:, : len(prototypes)]  # A new proposal has no prototype.
+        mass = known.sum(0) if self.marginal == "labels" else torch.ones_like(known[0])
         normed = self.parts["norm"](features)
         return loss + self.weight * alignment(normed, prototypes, mass, self.epsilon)
 

@@ -75,6 +75,11 @@ class Method:
     """What `encode` gave for this step's rows before it trained."""
     _head_alone: bool = field(init=False, default=False)
 
+    @property
+    def descends(self) -> bool:
+        """Whether this step trains by gradient descent."""
+        return True
+
     def begin(self) -> None:
         """Before a step trains. `self.step` is set, and the head has grown."""
 
@@ -87,7 +92,7 @@ class Method:
         return self.backbone.top(batches.states(batch))
 
     def classify(self, features: Tensor, batch: Batch) -> Tensor:
-        return self.head(features, batches.proposals(batch))
+        return self.head(features, batches.proposals(batch), batches.pooled_images(batch))
 
     def predict(self, batch: Batch) -> Tensor:
         """Logits for questions whose task and answers are unknown."""

@@ -99,6 +99,11 @@ class CltParams(MethodParams):
     )
 
 
+class RanpacParams(GentleParams):
+    width: int = Field(2000, ge=1, le=20000, description="random features; the paper has 10000")
+    prior: NonNegativeFloat = Field(0.5, description="weight of BLIP's belief in its proposals")
+
+
 class Overrides(Section):
     """What a variant may change besides its method's settings."""
 
@@ -144,6 +149,7 @@ class BaselineParams(Section):
     er_ldam: ErLdamParams = Field(ErLdamParams(), description="ldam with replay")
     er_gcl: ErGclParams = Field(ErGclParams(), description="gcl with replay")
     clt: CltParams = Field(CltParams(), description="balanced prototypes, alignment and replay")
+    ranpac: RanpacParams = Field(RanpacParams(), description="ridge regression on random features")
 
     def entry(self, name: str) -> Entry:
         changed = dict(self.variants.get(name, {"method": name}))

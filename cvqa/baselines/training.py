@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from cvqa.baselines import batch as batches
 from cvqa.baselines.method import PASS_ROWS, Method, Step
-from cvqa.experts.heads import HEADS
+from cvqa.experts.heads import new_head
 from cvqa.experts.likelihood import WriterLearner
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import validation
@@ -23,8 +23,9 @@ def learn(method: Method, step: Step, label: str) -> None:
         return
     _grow_head(method, step)
     method.enter(step)
-    with method.training():
-        fit(_MethodLearner(method, step, label))
+    if method.descends:
+        with method.training():
+            fit(_MethodLearner(method, step, label))
     method.finish()
 
 
@@ -32,10 +33,12 @@ def _grow_head(method: Method, step: Step) -> None:
     """Give new answers columns at the end. A head made for all tasks would look ahead."""
     old = method.head if step.number else None
     vocabulary = old.vocabulary.extended(step.answers) if old else step.answers
-    method.head = HEADS[method.params.head](vocabulary, method.backbone).to(method.backbone.device)
-    for name, weight in old.named_parameters() if old else ():
-        grown = method.head.get_parameter(name).data
-        (grown[: len(weight)] if weight.ndim else grown).copy_(weight.detach())
+    method.head = new_head(method.params, vocabulary, method.backbone)
+    state = method.head.state_dict()
+    for name, weight in old.state_dict().items() if old else ():
+        (state[name][: len(weight)] if weight.ndim else state[name]).copy_(weight)
+    if term := method.head.image_term:
+        term.observe(batches.unadapted(step.train), batches.pooled_images(step.train))
 
 
 class _MethodLearner(Learner):

@@ -59,7 +59,9 @@ def _consult(
         task.states.batches(batches) if adapts else map(task.unadapted, batches)
     )
     for rows, given in zip(batches, inputs, strict=True):
-        yield runner.consult(given, task.proposed(rows), [(expert, len(rows))])
+        yield runner.consult(
+            given, task.proposed(rows), [(expert, len(rows))], task.pooled_images(rows)
+        )
 
 
 def _judge(asked: Consultation, expert: Expert, task: Task, rows: Sequence[int]) -> list[_Row]:

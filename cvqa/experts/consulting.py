@@ -11,8 +11,9 @@ from torch import Tensor
 
 from cvqa.backbones.base import Scored
 from cvqa.backbones.generative.writing import Writing
-from cvqa.experts.heads import Proposals, list_options
+from cvqa.experts.heads import list_options
 from cvqa.experts.opinion import Listed, Opinion
+from cvqa.experts.proposed import Proposals
 from cvqa.experts.saving import Expert
 from cvqa.metrics.rules import ScoringRule
 

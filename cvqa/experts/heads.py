@@ -1,33 +1,69 @@
 """Heads: from the backbone's feature to a logit for each of an expert's columns."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import linear, normalize, pad
 from torch.nn.utils import parametrizations, parametrize
 
 from cvqa.backbones.base import Backbone, Proposal
 from cvqa.core.errors import CvqaError
+from cvqa.experts.image_term import ImageTerm
 from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.opinion import Listed
-from cvqa.experts.vocabulary import UNUSED, Vocabulary
-
-Proposals = Sequence[Sequence[Proposal]]
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.proposed import ProposalMixture, Proposals, Proposed
+from cvqa.experts.vocabulary import Vocabulary
 
 
 class Head(nn.Module):
-    """Called with features (batch, width) and each question's proposals."""
+    """Called with features (batch, width), each question's proposals and its pooled image."""
 
-    paces: ClassVar[dict[str, float]] = {}
+    # Adam moves every weight by about the learning rate. A row of weights thus moves its logit
+    # hundreds of times further than a lone weight can, and lone weights must hurry to keep up.
+    # The image term's inputs have unit length, so it must too.
+    paces: ClassVar[dict[str, float]] = {
+        **{"bias": 20, "log_scale": 20, "image_term.weight": 60},
+        **{"handicap": 200, "bonus": 200, "mixture.bonus": 200},
+    }
     """Weights that learn this many times faster than the rest."""
+    decays: ClassVar[dict[str, float]] = {"image_term.weight": 0.5}
+    """Weights with a weight decay of their own."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
         super().__init__()
-        self.vocabulary = vocabulary
+        self.vocabulary, self._layer = vocabulary, backbone.answer_layer(vocabulary.answers)
+        self.image_term: ImageTerm | None = None
+        self.mixture: ProposalMixture | None = None
+
+    def known(self, features: Tensor) -> Tensor:
+        """The logits of the vocabulary's columns."""
+        raise NotImplementedError
+
+    def forward(
+        self, features: Tensor, proposals: Proposals, images: Tensor | None = None
+    ) -> Tensor:
+        known = self.known(features) + self._seen(features, images)
+        if self.mixture and (proposed := self._proposed(features, proposals)):
+            return self.mixture(known, proposed)
+        return known
+
+    @property
+    def parts(self) -> list[str]:
+        """Those that `make_head` added."""
+        return [name for name in ("image_term", "mixture") if getattr(self, name)]
+
+    def _seen(self, features: Tensor, images: Tensor | None) -> Tensor | float:
+        return self.image_term(features, images) if self.image_term else 0.0
+
+    def _proposed(self, features: Tensor, proposals: Proposals) -> Proposed | None:
+        if not (self._layer and proposals[0]):
+            return None
+        return Proposed(proposals, self.vocabulary, self._layer, features)
 
     @contextmanager
     def constrained(self) -> Iterator[None]:
@@ -39,7 +75,7 @@ class ScratchHead(Head):
     """The paper's head."""
 
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
-        super().__init__(vocabulary)
+        super().__init__(vocabulary, backbone)
         width = backbone.width
         hidden, output = nn.Linear(width, 2 * width), nn.Linear(2 * width, len(vocabulary))
         for layer, gain in ((hidden, 1.0), (output, 0.1)):
@@ -47,7 +83,7 @@ class ScratchHead(Head):
             nn.init.zeros_(layer.bias)
         self.layers = nn.Sequential(hidden, nn.LayerNorm(2 * width), nn.GELU(), output)
 
-    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+    def known(self, features: Tensor) -> Tensor:
         return self.layers(features)
 
 
@@ -59,16 +95,12 @@ class PretrainedHead(Head):
     best column is therefore exactly what BLIP generates.
     """
 
-    # Adam moves every weight by about the learning rate. A row of weights thus moves its logit
-    # hundreds of times further than a lone weight can, and lone weights must hurry to keep up.
-    paces: ClassVar = {"bias": 20, "log_scale": 20, "handicap": 200, "bonus": 200}
-
     first_tokens: Tensor
     longer: Tensor
 
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
-        super().__init__(vocabulary)
-        if not (layer := backbone.answer_layer(vocabulary.answers)):
+        super().__init__(vocabulary, backbone)
+        if not (layer := self._layer):
             raise CvqaError(
                 f"{backbone.source.name} has no answer layer to start from: "
                 "set expert.head to scratch, or use the preset paper-vilt or paper-flava."
@@ -80,45 +112,31 @@ class PretrainedHead(Head):
         self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
         self.log_scale = nn.Parameter(torch.zeros(()))
         self.handicap = nn.Parameter(torch.tensor(2.0))
-        # A proposal's bonus is a constant, plus weights for how likely its later tokens are, for
-        # being BLIP's own choice, and for being new to the vocabulary.
-        self.bonus = nn.Parameter(torch.tensor([0.5, 0.0, 0.0, 0.0]))
+        self.bonus = nn.Parameter(torch.tensor([0.5, 0.0, 0.0, 0.0]))  # of `Proposed.clues`
 
-    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+    def forward(
+        self, features: Tensor, proposals: Proposals, images: Tensor | None = None
+    ) -> Tensor:
         weight, bias = self._frozen
         scale = self.log_scale.exp()
         known = scale * linear(features, weight[self.first_tokens], bias[self.first_tokens])
         known = known - self.handicap * self.longer
-        corrections = linear(features, self.weight, self.bias)
-        if not proposals[0]:
+        corrections = linear(features, self.weight, self.bias) + self._seen(features, images)
+        if not (proposed := self._proposed(features, proposals)):
             return known + corrections
-        device, size, most = features.device, len(self.vocabulary), max(map(len, proposals))
-        # Questions differ in their number of options. A repeat fills a row, and its slot is dead.
-        proposals = [[*row, *[row[-1]] * (most - len(row))] for row in proposals]
-        columns = torch.tensor([self.vocabulary.place([p.text for p in row]) for row in proposals])
-        columns = columns.to(device)
-        first = torch.tensor([[p.first_token for p in row] for row in proposals], device=device)
-        rest = torch.tensor([[p.rest_log_prob for p in row] for row in proposals], device=device)
-        is_new, is_best = columns >= size, torch.zeros_like(rest)
-        is_best[:, 0] = 1
-        clues = torch.stack([torch.ones_like(rest), rest.clamp(min=-5), is_best, is_new], dim=-1)
-        proposed = scale * (torch.einsum("bd,bkd->bk", features, weight[first]) + bias[first])
-        proposed = proposed + clues @ self.bonus
-
         # A known answer that was proposed takes the proposal's logit, whatever its spelling.
-        is_known, places = (columns != UNUSED) & ~is_new, columns.clamp(0, size - 1)
-        known = known.scatter_add(1, places, (proposed - known.gather(1, places)) * is_known)
-        return torch.cat([known + corrections, proposed.masked_fill(~is_new, -torch.inf)], dim=1)
+        logits = scale * proposed.first + proposed.clues @ self.bonus
+        return proposed.columns(known, logits, logits) + pad(corrections, (0, logits.shape[1]))
 
 
 class CosineHead(Head):
     """Scaled cosines between the feature and a direction for each answer, as in LDAM and GCL."""
 
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
-        super().__init__(vocabulary)
+        super().__init__(vocabulary, backbone)
         self.weight = nn.Parameter(_answer_directions(vocabulary, backbone))
 
-    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+    def known(self, features: Tensor) -> Tensor:
         return COSINE_SCALE * linear(normalize(features), normalize(self.weight))
 
 
@@ -129,10 +147,8 @@ class BalancedHead(Head):
     such frame exists, and U has orthonormal columns instead of rows.
     """
 
-    paces: ClassVar = {"log_scale": 20}
-
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
-        super().__init__(vocabulary)
+        super().__init__(vocabulary, backbone)
         left, _, right = torch.linalg.svd(_answer_directions(vocabulary, backbone), False)
         self.map = nn.Linear(backbone.width, len(vocabulary), bias=False)
         self.map.weight.data = (left @ right).contiguous()  # the nearest orthogonal matrix
@@ -144,7 +160,7 @@ class BalancedHead(Head):
         weight = self.map.weight
         return weight - weight.mean(0)
 
-    def forward(self, features: Tensor, proposals: Proposals) -> Tensor:
+    def known(self, features: Tensor) -> Tensor:
         return self.log_scale.exp() * linear(features, self.prototypes)
 
     @contextmanager
@@ -206,3 +222,20 @@ HEADS = {
     "cosine": CosineHead,
     "balanced": BalancedHead,
 }
+
+
+def make_head(
+    kind: str, parts: Collection[str], vocabulary: Vocabulary, backbone: Backbone
+) -> Head:
+    head = HEADS[kind](vocabulary, backbone)
+    if "image_term" in parts:
+        head.image_term = ImageTerm(len(vocabulary), backbone.width, backbone.image_width)
+    if "mixture" in parts:
+        head.mixture = ProposalMixture()
+    return head.to(backbone.device)
+
+
+def new_head(params: ExpertParams, vocabulary: Vocabulary, backbone: Backbone) -> Head:
+    mixes = params.takes_proposals and params.head != "pretrained" and backbone.answer_layer([])
+    parts = {"image_term": params.head_sees_image, "mixture": mixes}
+    return make_head(params.head, [name for name in parts if parts[name]], vocabulary, backbone)

@@ -40,7 +40,11 @@ def expert_regimen(body: Sequence[Tensor], head: Head | None, params: ExpertPara
     groups: list[dict[str, Any]] = [{"params": body, "lr": params.learning_rate}]
     if head:
         groups += [
-            {"params": [weight], "lr": params.head_learning_rate * head.paces.get(name, 1)}
+            {
+                "params": [weight],
+                "lr": params.head_learning_rate * head.paces.get(name, 1),
+                "weight_decay": head.decays.get(name, params.weight_decay),
+            }
             for name, weight in head.named_parameters()
         ]
     return Regimen(

@@ -15,8 +15,12 @@ class ExpertParams(Section):
         "pretrained",
         description="BLIP's output layer, scratch (a random MLP), cosine, balanced or generative",
     )
-    use_proposals: bool = Field(
-        True, description="a pretrained head may also give the answers that BLIP generated"
+    use_proposals: bool | Literal["always"] = Field(
+        True,
+        description="heads may give the answers that BLIP generated; true: only pretrained ones",
+    )
+    head_sees_image: bool = Field(
+        False, description="the head also reads the pooled image, and its product with the feature"
     )
     loss: Literal["softmax", "binary", "ldam", "gcl"] = Field(
         "softmax", description="softmax, binary (the paper's), or ldam or gcl for long tails"
@@ -65,7 +69,18 @@ class ExpertParams(Section):
 
     @property
     def takes_proposals(self) -> bool:
+        if self.use_proposals == "always":
+            return not self.writes
         return self.use_proposals and self.head == "pretrained"
+
+    @property
+    def reads_pooled_images(self) -> bool:
+        return self.head_sees_image and not self.writes
+
+    @property
+    def shared_by_tables(self) -> tuple[object, ...]:
+        """What a task cannot set for itself, as every expert answers every task's rows."""
+        return self.reserved_share, self.takes_proposals, self.writes
 
     @property
     def files(self) -> list[Path]:

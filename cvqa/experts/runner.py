@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone, State
 from cvqa.experts.consulting import Consultation, HeadConsultation, Shares, WriterConsultation
-from cvqa.experts.heads import Proposals
+from cvqa.experts.proposed import Proposals
 
 
 class ExpertRunner:
@@ -26,15 +26,30 @@ class ExpertRunner:
             backbone.model.get_submodule(name).register_forward_hook(partial(self._adapt, name))
 
     @torch.no_grad()
-    def consult(self, state: State | Tensor, proposals: Proposals, shares: Shares) -> Consultation:
-        """`state` is that at the cut, or the features if a pass within `adapting` has made them."""
+    def consult(
+        self,
+        state: State | Tensor,
+        proposals: Proposals,
+        shares: Shares,
+        images: Tensor | None = None,
+    ) -> Consultation:
+        """`state` is that at the cut, or the features if a pass within `adapting` has made them.
+
+        `images` are pooled, for the heads that see them.
+        """
         if isinstance(state, dict) and not shares[0][0].head:
             writing = self.backbone.writing(state)
             return WriterConsultation(shares, writing, self._own_proposals, self.adapting)
-        return HeadConsultation(shares, self.logits(state, proposals, shares), proposals)
+        return HeadConsultation(shares, self.logits(state, proposals, shares, images), proposals)
 
     @torch.no_grad()
-    def logits(self, state: State | Tensor, proposals: Proposals, shares: Shares) -> list[Tensor]:
+    def logits(
+        self,
+        state: State | Tensor,
+        proposals: Proposals,
+        shares: Shares,
+        images: Tensor | None = None,
+    ) -> list[Tensor]:
         """For each share, the logits of its expert's head (rows, columns), on the CPU."""
         with self.adapting(shares):
             features = state if isinstance(state, Tensor) else self.backbone.top(state)
@@ -42,7 +57,8 @@ class ExpertRunner:
         for expert, count in shares:
             assert expert.head
             rows = slice(start, start := start + count)
-            logits.append(expert.head(features[rows], proposals[rows]).cpu())
+            seen = None if images is None else images[rows]
+            logits.append(expert.head(features[rows], proposals[rows], seen).cpu())
         return logits
 
     @contextmanager

@@ -12,7 +12,7 @@ from torch import Tensor
 from cvqa.backbones.base import Backbone
 from cvqa.core.errors import CvqaError
 from cvqa.experts.card import expert_card
-from cvqa.experts.heads import HEADS, Head
+from cvqa.experts.heads import HEADS, Head, make_head
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.files import atomic, read_record, reading, write_json, write_record, write_text
 
@@ -45,6 +45,7 @@ def save_expert(
         write_text(scratch / "README.md", expert_card(record["task"], backbone))
         if head:
             save_file(head.state_dict(), scratch / "head.safetensors")
+            record = record | ({"head_parts": head.parts} if head.parts else {})
         write_record(scratch / "expert.json", record | {"base": asdict(base)})
 
 
@@ -52,17 +53,19 @@ def load_expert(folder: Path, backbone: Backbone) -> Expert:
     record = read_record(folder / "expert.json")
     with reading(folder / "expert.json", KeyError):
         revision = record["base"]["revision"]
-        head_class = None if record["head"] == "generative" else HEADS[record["head"]]
+        kind, parts = record["head"], record.get("head_parts", [])
+        if kind not in (*HEADS, "generative"):
+            raise KeyError(kind)
         vocabulary = Vocabulary.from_record(record)
     if revision != backbone.source.revision:
         raise CvqaError(
             f"{folder} was trained on revision {revision} of its backbone, "
             f"not on {backbone.source.revision}."
         )
-    if head := head_class(vocabulary, backbone) if head_class else None:
+    if head := make_head(kind, parts, vocabulary, backbone) if kind in HEADS else None:
         with reading(path := folder / "head.safetensors", SafetensorError, RuntimeError):
             head.load_state_dict(load_file(path))
-        head.to(backbone.device).requires_grad_(False)
+        head.requires_grad_(False)
     with reading(path := folder / "adapter_config.json", KeyError):
         config = json.loads(path.read_bytes())
         scale = config["lora_alpha"] / config["r"]

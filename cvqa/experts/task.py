@@ -55,6 +55,9 @@ class Task:
             for row in features["proposals"].to_pylist()
         ]
         self.fused = column_matrix(features["fused"])
+        # A task that was retired in format 1 has none.
+        has_images = "pooled_image" in features.column_names
+        self._images = column_matrix(features["pooled_image"]) if has_images else None
 
     def rows(self, split: str) -> list[int]:
         return [row for row, found in enumerate(self.splits) if found == split]
@@ -71,6 +74,10 @@ class Task:
     def unadapted(self, rows: Sequence[int]) -> Tensor:
         """What the backbone gives with no LoRA update, straight from the features table."""
         return torch.tensor(self.fused[rows], dtype=torch.float32, device=self.device)
+
+    def pooled_images(self, rows: Sequence[int]) -> Tensor:
+        found = self.fused[rows, :0] if self._images is None else self._images[rows]
+        return torch.tensor(found, dtype=torch.float32, device=self.device)
 
     def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
         """What each of an expert's columns would score, (rows, columns)."""

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from cvqa.backbones.base import Backbone
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import Checkpoint
-from cvqa.experts.heads import HEADS, Head, among_options
+from cvqa.experts.heads import Head, among_options, new_head
 from cvqa.experts.likelihood import WriterLearner
 from cvqa.experts.loop import Learner, fit
 from cvqa.experts.losses import make_loss, validation
@@ -29,13 +29,16 @@ def train_expert(
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """Train and save. The backbone is left as it was found."""
-    references = [task.references[row] for row in task.rows("train")]
+    taught = task.rows("train")
+    references = [task.references[row] for row in taught]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, task.name))
         head, vocabulary = None, Vocabulary([], task.rule)
         if not params.writes:
             vocabulary = learn_vocabulary(references, params, task.rule)
-            head = HEADS[params.head](vocabulary, backbone).to(backbone.device)
+            head = new_head(params, vocabulary, backbone)
+            if head.image_term:
+                head.image_term.observe(task.unadapted(taught), task.pooled_images(taught))
         with fresh_lora(backbone, params) as adapted:
             if head:
                 with head.constrained():
@@ -97,7 +100,8 @@ class _ExpertLearner(Learner):
         )
         for rows, given in zip(batches, features, strict=True):
             proposed, options = task.proposed(rows), [task.options[row] for row in rows]
-            yield among_options(self.head(given, proposed), self.head.vocabulary, proposed, options)
+            logits = self.head(given, proposed, task.pooled_images(rows))
+            yield among_options(logits, self.head.vocabulary, proposed, options)
 
     def _scores(self, rows: Sequence[int]) -> Tensor:
         return self._task.scores(self.head.vocabulary, rows).to(self._task.device)

@@ -53,7 +53,7 @@ class Evidence:
         return estimate([self._samples[metric]])
 
     def lead_over(self, mode: str) -> Estimate | None:
-        """The model's accuracy minus that of `hard`, `oracle`, `untrained` or `common`."""
+        """The model's accuracy minus that of `hard`, `oracle`, `untrained`, `blind` or `common`."""
         if mode not in self.metrics:
             return None
         lead = self.column("score") - self.column(f"{mode}_score")

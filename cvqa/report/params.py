@@ -1,6 +1,6 @@
 """The `report` block of params.yaml, and the blocks that a report describes."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
@@ -30,6 +30,7 @@ class ReportedParams(Section):
     backbone: BackboneParams
     features: FeatureParams
     expert: ExpertParams
+    expert_by_task: dict[str, dict[str, Any]]
     tables: TableParams
     router: RouterParams
     aggregate: AggregateParams

@@ -1,7 +1,8 @@
 """A table, apart from any format. Its text is never escaped until it is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cvqa.metrics.bootstrap import Estimate
 
@@ -88,6 +89,12 @@ def with_interval(
     if found is None:
         return None
     return Number(found.value, _digits(metric), signed, low=found.low, high=found.high)
+
+
+def lead_over_blind(metrics: Mapping[str, Any]) -> Number | None:
+    """From metrics.json, or from one task's part of it."""
+    found = metrics.get("lead_over_blind")
+    return Number(digits=1, signed=True, **found) if found else None
 
 
 def _digits(metric: str) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 from cvqa.analysis.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Verdict, tone_of
-from cvqa.report.table import Number, with_interval
+from cvqa.report.table import Number, lead_over_blind, with_interval
+from cvqa.report.warnings import not_above_blind
 
 # How far ECE may lie above that of a calibrated model.
 _CALIBRATED, _ROUGHLY_CALIBRATED = 0.015, 0.05
@@ -25,7 +26,7 @@ def find_verdicts(evidence: Evidence) -> list[Verdict]:
     rivals = judge_baselines(evidence.comparison.baselines, evidence.params.router.buffer)
     return [
         judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead),
-        *([rivals] if rivals else []),
+        *filter(None, [judge_seeing(metrics), rivals]),
         judge_forgetting(metrics, shown("forgetting"), shown("backward_transfer", signed=True)),
         judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True)),
     ]
@@ -51,6 +52,28 @@ def judge_accuracy(
         "bad": f"No, it is {gap} worse",
     }
     return Verdict(f"Is it better than {name}?", answers[tone], tone, reasons)
+
+
+def judge_seeing(metrics: Mapping[str, Any]) -> Verdict | None:
+    """None if a task was retired without the blind baseline's answers."""
+    if not (lead := lead_over_blind(metrics)):
+        return None
+    reasons = (
+        f"It scores {metrics['micro_accuracy']:.1f}, and a blind model, which reads only the "
+        f"question, {metrics['blind']['micro_accuracy']:.1f}: a difference of {lead.prose} points."
+    )
+    doubtful, total = not_above_blind(metrics["tasks"]), len(metrics["tasks"])
+    if doubtful and total > 1:
+        reasons += f" It does not clearly beat blind on: {', '.join(doubtful)}."
+    question, tone = "Does it use the image?", tone_of(lead)
+    if tone == "bad":
+        return Verdict(question, f"No, blind is {-lead.value:.1f} points better", tone, reasons)
+    if tone == "unclear":
+        return Verdict(question, "Not clearly", tone, reasons)
+    if doubtful:
+        answer = f"Overall, but clearly on {total - len(doubtful)} of {total} tasks"
+        return Verdict(question, answer, "unclear", reasons)
+    return Verdict(question, f"Yes, {lead.value:.1f} points above blind", tone, reasons)
 
 
 def judge_baselines(baselines: Mapping[str, Baseline], memory: int) -> Verdict | None:

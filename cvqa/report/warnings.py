@@ -8,6 +8,8 @@ from cvqa.backbones.sources import TINY_MODELS
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
+from cvqa.report.parts import tone_of
+from cvqa.report.table import Number, lead_over_blind
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive, retirement_notes
@@ -99,6 +101,17 @@ def task_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
                 f"Routing fails on {task}: the model scores {found['accuracy']:.1f}, and the "
                 f"task's own expert alone {found['oracle_accuracy']:.1f}."
             )
+    for task, lead in not_above_blind(tasks).items():
+        yield (
+            f"On {task}, the model does not clearly beat a blind one that reads only the question: "
+            f"{tasks[task]['accuracy']:.1f} against {tasks[task]['blind_accuracy']:.1f}, a "
+            f"difference of {lead.prose} points."
+        )
+
+
+def not_above_blind(tasks: Mapping[str, Mapping[str, Any]]) -> dict[str, Number]:
+    leads = {task: lead_over_blind(found) for task, found in tasks.items()}
+    return {task: lead for task, lead in leads.items() if lead and tone_of(lead) != "good"}
 
 
 def _about_calibration(

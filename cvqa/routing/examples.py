@@ -24,15 +24,19 @@ class RouterExamples:
     """(rows, width)"""
     utilities: Floats
     """(rows, experts)"""
+    widths: Sequence[int] = ()
+    """Of the parts of an input."""
 
     @classmethod
     def gather(cls, tables: Tables, seen: Sequence[str], params: RouterParams) -> Self:
         chosen = [(tables[name], rows) for name, rows in router_rows(tables, seen, params).items()]
+        newest, own = chosen[-1]
         return cls(
             list(seen),
             np.repeat(np.arange(len(seen)), [len(rows) for _, rows in chosen]),
             np.vstack([task.inputs(params.inputs, rows) for task, rows in chosen]),
             np.vstack([task.utilities(seen, params.utility)[rows] for task, rows in chosen]),
+            [newest.inputs([name], own[:1]).shape[1] for name in params.inputs],
         )
 
     def write(self, path: Path, earlier: Sequence[str]) -> None:
@@ -42,10 +46,13 @@ class RouterExamples:
             "inputs": matrix_column(self.inputs),
             "utilities": matrix_column(self.utilities),
         }
-        write_table(path, pa.table(columns), seen=self.seen, earlier=list(earlier))
+        notes = {"seen": self.seen, "earlier": list(earlier), "widths": list(self.widths)}
+        write_table(path, pa.table(columns), **notes)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        table = read_table(path)
-        matrices = map(column_matrix, (table["inputs"], table["utilities"]))
-        return cls(read_notes(path)["seen"], table["task"].to_numpy(), *matrices)
+        table, notes = read_table(path), read_notes(path)
+        inputs, utilities = map(column_matrix, (table["inputs"], table["utilities"]))
+        return cls(
+            notes["seen"], table["task"].to_numpy(), inputs, utilities, notes.get("widths", ())
+        )

@@ -6,14 +6,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from cvqa.core.section import Section
 
-RouterInput = Literal["question", "fused"]
+RouterInput = Literal["question", "fused", "image"]
 
 
 class RouterParams(Section):
-    kind: Literal["utility", "task_id", "autoencoder"] = Field(
-        "utility", description="utility, task_id (a classifier of tasks) or autoencoder"
+    kind: Literal["utility", "task_id", "autoencoder", "prototype"] = Field(
+        "utility", description="utility, task_id (a classifier of tasks), autoencoder or prototype"
     )
-    entropy: NonNegativeFloat = Field(0.1, description="lambda: the weight of the entropy bonus")
+    entropy: NonNegativeFloat = Field(
+        0.1, description="lambda: the weight of the entropy bonus, or the prototypes' temperature"
+    )
     buffer: NonNegativeInt = Field(500, description="all the rows kept from earlier tasks")
     calibration_share: float = Field(
         0.4, ge=0, le=1, description="of the buffer, set aside for calibration and abstention"
@@ -28,7 +30,7 @@ class RouterParams(Section):
     inputs: list[RouterInput] = Field(
         ["question", "fused"],
         min_length=1,
-        description="question (its text embedding) and/or fused (the backbone's own feature)",
+        description="any of question (embedded), fused (the backbone's feature), image (pooled)",
     )
     hidden: list[PositiveInt] = Field([64, 64], description="widths of the hidden layers")
     learning_rate: PositiveFloat = Field(1e-3, description="of Adam")

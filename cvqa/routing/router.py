@@ -15,6 +15,7 @@ from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
 
 _INITIAL_SPREAD = 0.02
 _DROPOUT = 0.1
+_COLDEST = 1e-4
 
 
 class Router(nn.Module):
@@ -90,7 +91,39 @@ class Autoencoders(Router):
         return -torch.stack([self.error(place, inputs) for place in range(len(self.coders))], 1)
 
 
-NETWORKS: dict[str, type[Router]] = {"perceptron": Perceptron, "autoencoders": Autoencoders}
+class Prototypes(Router):
+    """Each task's mean input, frozen at its step, as in HiDe-LLaVA. It replays nothing.
+
+    An expert's logit is the mean cosine, over the parts of the input, divided by a temperature.
+    """
+
+    directions: Tensor
+    parts: Tensor
+
+    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
+        super().__init__(width, hidden, experts)
+        self.register_buffer("directions", torch.zeros(len(experts), width))
+        self.register_buffer("parts", torch.zeros(width, dtype=torch.long))
+
+    def add(self, inputs: Tensor, widths: Sequence[int], temperature: float) -> None:
+        """From the newest task's inputs, whose parts have these widths."""
+        self.parts = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
+        scale = len(widths) * max(temperature, _COLDEST)
+        self.directions[-1] = self._by_part(inputs.mean(0, keepdim=True))[0] / scale
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._by_part(inputs) @ self.directions.T
+
+    def _by_part(self, inputs: Tensor) -> Tensor:
+        parts = inputs.split(self.parts.bincount().tolist(), dim=1)
+        return torch.cat([nn.functional.normalize(part) for part in parts], dim=1)
+
+
+NETWORKS: dict[str, type[Router]] = {
+    "perceptron": Perceptron,
+    "autoencoders": Autoencoders,
+    "prototypes": Prototypes,
+}
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:

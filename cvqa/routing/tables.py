@@ -26,6 +26,11 @@ Rows = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
 
 _IDENTITY = ("expert", "answers")
+_INPUTS = {
+    "question": (layout.embeddings_file, "question"),
+    "fused": (layout.features_file, "fused"),
+    "image": (layout.features_file, "pooled_image"),
+}
 
 
 class Tables:
@@ -121,8 +126,8 @@ class TaskTables:
         """The router's input, (rows, width)."""
         for name in names:
             if name not in self._inputs:
-                path = layout.features_file if name == "fused" else layout.embeddings_file
-                self._inputs[name] = column_matrix(self._aligned(path(self.name), [name])[name])
+                path, column = _INPUTS[name]
+                self._inputs[name] = column_matrix(self._aligned(path(self.name), [column])[column])
         return np.hstack([self._inputs[name][rows] for name in names])
 
     def utilities(self, experts: Sequence[str], kind: str) -> Floats:

@@ -10,11 +10,12 @@ from torch.optim.adam import adam
 from cvqa.core.hashing import derive_seed
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
-from cvqa.routing.router import Autoencoders, Perceptron, Router
+from cvqa.routing.router import Autoencoders, Perceptron, Prototypes, Router
 from cvqa.routing.tables import Tables
 
 _WARM_UP = 100
 _MAX_GRADIENT_NORM = 1.0
+_NETWORKS: dict[str, type[Router]] = {"autoencoder": Autoencoders, "prototype": Prototypes}
 
 
 def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
@@ -29,11 +30,14 @@ def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
 def train_router(examples: RouterExamples, earlier: Router | None, params: RouterParams) -> Router:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, examples.seen[-1]))
-        network = Autoencoders if params.kind == "autoencoder" else Perceptron
+        network = _NETWORKS.get(params.kind, Perceptron)
         router: Router = network(examples.inputs.shape[1], params.hidden, examples.seen)
         if earlier:
             router.start_from(earlier)
-        if earlier or network is Autoencoders:  # With one expert, a softmax has nothing to learn.
+        if isinstance(router, Prototypes):
+            own = examples.inputs[examples.task == len(examples.seen) - 1]
+            router.add(torch.tensor(own).float(), examples.widths, params.entropy)
+        elif earlier or network is Autoencoders:  # With one expert, a softmax has nothing to learn.
             _fit(router.train(), examples, params)
     return router.eval()
 

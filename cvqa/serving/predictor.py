@@ -10,13 +10,14 @@ from torch import Tensor
 
 from cvqa.backbones.base import State
 from cvqa.backbones.blip_decoding import FEW_QUESTIONS, Decoding
+from cvqa.backbones.device import moved
 from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.backbones.untrained import rank_options
 from cvqa.core.batching import chunks
-from cvqa.experts.heads import Proposals
+from cvqa.experts.proposed import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.calibration import Calibrations
@@ -77,8 +78,9 @@ class Predictor:
     ) -> list[Answer]:
         state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
         fused, pending = self._describe(state, len(questions), options)
-        weights = keep_top(self._route(fused, questions), self._manifest.top_k)
-        votes = self._consult(state, pending, weights, options)
+        seen = torch.stack(list(map(self.backbone.pool_image, images)))
+        weights = keep_top(self._route(fused, seen, questions), self._manifest.top_k)
+        votes = self._consult(state, pending, seen, weights, options)
         ranks = max(map(len, options), default=1 + _ALTERNATIVES)
         pooled = self._space.pool(weights, lambda expert, _: votes[expert], ranks)
 
@@ -132,8 +134,8 @@ class Predictor:
             return decoding.start(), decoding
         return backbone.propose(state, count)
 
-    def _route(self, fused: Tensor | None, questions: Sequence[str]) -> Floats:
-        inputs: dict[str, Floats] = {}
+    def _route(self, fused: Tensor | None, images: Tensor, questions: Sequence[str]) -> Floats:
+        inputs: dict[str, Floats] = {"image": images.numpy()}
         if fused is not None:
             inputs["fused"] = fused.half().cpu().numpy()
         if self._encoder:
@@ -142,7 +144,12 @@ class Predictor:
         return self._router.weights(np.hstack([inputs[name] for name in names]))
 
     def _consult(
-        self, state: State, proposals: Proposals | Decoding, weights: Floats, options: Options
+        self,
+        state: State,
+        proposals: Proposals | Decoding,
+        images: Tensor,
+        weights: Floats,
+        options: Options,
     ) -> dict[int, Vote]:
         """Each chosen expert's vote on the rows that chose it. They share their passes."""
         experts, rows = (part.tolist() for part in np.nonzero(weights.T))
@@ -155,7 +162,8 @@ class Predictor:
             proposals = proposals.finish()
         else:
             given = {key: value[rows] for key, value in state.items()}
-        asked = self._runner.consult(given, [proposals[row] for row in rows], shares)
+        seen = moved(images[rows], self.backbone.device).float()
+        asked = self._runner.consult(given, [proposals[row] for row in rows], shares, seen)
         opinions = asked.choose([options[row] for row in rows]) if options else asked.propose()
         return {
             expert: (probabilities_of(self._steps[expert].scaling.apply_to(own)), own.slots)

@@ -10,7 +10,7 @@ from cvqa.storage.store import Kind
 
 IMAGE_STATES = Kind("image states", "images", ".safetensors", version=2)
 QUESTION_STATES = Kind("question states", "questions", ".safetensors", 1, IMAGE_STATES)
-FEATURES = Kind("features", "tables", ".parquet", 2, QUESTION_STATES)
+FEATURES = Kind("features", "tables", ".parquet", 3, QUESTION_STATES)
 EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=1)
 EXPERTS = Kind("experts", "experts", ".zip", 2, FEATURES)
 CELLS = Kind("cells", "tables", ".parquet", 2, FEATURES)

@@ -8,6 +8,7 @@ TASKS = ["exist", "color", "count"]
 # With every row reserved, none is left for early stopping to undo a step with.
 BRIEF = ["expert={head_epochs: 1, epochs: 1, batch_size: 16, reserved_share: 0.999}"]
 BRIEF += ["expert.weight_decay=0"]  # or weights would move without a gradient
+BRIEF += ["baselines.ranpac.width=64"]
 
 
 def make_run(name, *settings, tasks=TASKS):

@@ -148,3 +148,14 @@ def test_early_stopping_takes_back_all_that_worse_epochs_changed(name, forget_st
 def test_divergence_is_an_error_that_says_what_to_change(in_smoke_project):
     with pytest.raises(CvqaError, match="naive: exist diverged: lower its pace"):
         make_run("naive", "baselines.naive.pace=1e30", "expert.weight_decay=0.01").record()
+
+
+@pytest.mark.parametrize("name", ["naive", "ldam", "er_gcl", "clt", "ranpac"])
+@pytest.mark.parametrize(("setting", "slots"), [("true", 4), ("false", 0)])
+def test_every_head_has_the_proposals_that_the_experts_have(name, setting, slots, in_smoke_project):
+    run = make_run(name, f"expert.use_proposals={setting}", tasks=TASKS[:1])
+    method = run.method_after(0)
+    with torch.no_grad():
+        logits = method.predict(examples([run._task(TASKS[0])], "test"))
+    proposed = logits[:, len(method.head.vocabulary) :]
+    assert (proposed.shape[1], bool(proposed.isfinite().any())) == (slots, slots > 0)

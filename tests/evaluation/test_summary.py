@@ -26,6 +26,7 @@ def predictions():
             "weights": [[0.5, 0.5], [0.0, 1.0], [1.0, 0.0], [0.0, 1.0]],
             "abstained": [False, False, True, True],
             "in_vocabulary": [True, True, False, False],
+            "blind_score": [1.0, 0.0, 1.0, 1.0],
             "untrained_score": [0.0, 1.0, 1.0, 1.0],
             **dict.fromkeys(["confidence", "probability"], (0.65, 0.95, 0.15, 0.15)),
             **dict.fromkeys(["hard_probability", "oracle_probability"], (1.0,) * 4),
@@ -47,6 +48,9 @@ def test_by_hand():
     }
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-4)
     assert metrics["untrained"] == {"micro_accuracy": 75, "macro_accuracy": 50}
+    assert metrics["blind"]["micro_accuracy"] == 75
+    assert metrics["lead_over_blind"]["value"] == pytest.approx(-35)
+    assert metrics["tasks"]["a"]["lead_over_blind"]["value"] == pytest.approx(-40)
     assert metrics["hard"] == {"micro_accuracy": 25, "macro_accuracy": 50, "ece": 0.75}
     assert metrics["tasks"]["b"]["vocabulary_coverage"] == pytest.approx(100 / 3, abs=1e-4)
     assert metrics["tasks"]["b"]["forgetting"] is None

@@ -50,17 +50,19 @@ def test_plain_peft_loads_an_expert_and_agrees_with_the_runner(bench):
     task, backbone = load_task(bench), bench.backbone
     expert = load_expert(layout.EXPERTS / "color", backbone)
     state, proposals = task.states.batch(ROWS), task.proposed(ROWS)
-    [ours] = ExpertRunner(backbone).logits(state, proposals, [(expert, len(ROWS))])
-    unadapted = expert.head(backbone.top(state), proposals)
+    images = task.pooled_images(ROWS)
+    [ours] = ExpertRunner(backbone).logits(state, proposals, [(expert, len(ROWS))], images)
+    unadapted = expert.head(backbone.top(state), proposals, images)
     PeftModel.from_pretrained(backbone.model, str(layout.EXPERTS / "color"))
-    torch.testing.assert_close(ours, expert.head(backbone.top(state), proposals), atol=1e-4, rtol=0)
+    adapted = expert.head(backbone.top(state), proposals, images)
+    torch.testing.assert_close(ours, adapted, atol=1e-4, rtol=0)
     assert not torch.allclose(ours, unadapted, atol=1e-2)
 
 
 def test_a_head_scores_given_answers_by_their_columns(bench):
     task, expert = load_task(bench), load_expert(layout.EXPERTS / "color", bench.backbone)
     asked = ExpertRunner(bench.backbone).consult(
-        task.states.batch([0]), task.proposed([0]), [(expert, 1)]
+        task.states.batch([0]), task.proposed([0]), [(expert, 1)], task.pooled_images([0])
     )
     [shares] = asked.logits[0].softmax(1)
     [scored] = asked.score([[f"{expert.vocabulary.answers[1].upper()}.", "no such answer"]])
@@ -75,7 +77,9 @@ def test_experts_sharing_a_pass_or_racing_in_threads_answer_as_they_do_alone(ben
     def ask(*chosen):
         rows = ROWS * len(chosen)
         shares = [(expert, len(ROWS)) for expert in chosen]
-        return runner.logits(task.states.batch(rows), task.proposed(rows), shares)
+        return runner.logits(
+            task.states.batch(rows), task.proposed(rows), shares, task.pooled_images(rows)
+        )
 
     alone = [ask(expert)[0] for expert in experts]
     torch.testing.assert_close(ask(*experts), alone, atol=1e-4, rtol=0)
@@ -102,7 +106,7 @@ def test_early_stopping_keeps_the_best_epoch(bench, tmp_path):
     rows = task.rows("val")
     shares = [(expert, len(rows))]
     [logits] = ExpertRunner(bench.backbone).logits(
-        task.states.batch(rows), task.proposed(rows), shares
+        task.states.batch(rows), task.proposed(rows), shares, task.pooled_images(rows)
     )
     kept = softmax_loss(logits, task.scores(expert.head.vocabulary, rows))
     assert kept.item() == pytest.approx(min(losses), abs=2e-3)
@@ -115,7 +119,12 @@ def test_a_head_trained_alone_needs_no_backbone_pass_and_gives_the_same_cell(ben
     expert = load_expert(tmp_path / "e", bench.backbone)
     cell = compute_cell(runner, expert, task, None)
     del bench.backbone.top
-    [logits] = runner.logits(task.states.batch(ROWS), task.proposed(ROWS), [(expert, len(ROWS))])
+    [logits] = runner.logits(
+        task.states.batch(ROWS),
+        task.proposed(ROWS),
+        [(expert, len(ROWS))],
+        task.pooled_images(ROWS),
+    )
     expected = (logits.softmax(-1) * task.scores(expert.head.vocabulary, ROWS)).sum(-1)
     np.testing.assert_allclose(cell["expected_score"][: len(ROWS)], expected, atol=2e-3)
 

@@ -125,7 +125,9 @@ def stage_outputs():
     own = read_table(layout.cell_file("level", "level"))
     proposed = [row[0]["text"] for row in features["proposals"].to_pylist()]
     return {
-        "features": summary(column_matrix(features["fused"])) + texts(sorted(set(proposed))),
+        "features": summary(column_matrix(features["fused"]))
+        + summary(column_matrix(features["pooled_image"]))
+        + texts(sorted(set(proposed))),
         "embeddings": summary(
             column_matrix(read_table(layout.embeddings_file("level"))["question"])
         ),
@@ -139,7 +141,8 @@ def stage_outputs():
 
 def baseline_output(name):
     method = make_run(name, tasks=list(ANSWERS)).method_after(0 if name == "joint" else 1)
-    return summary(*(10 * weight.detach() for _, weight in sorted(method.weights().items())))
+    solved = {"solved": method.kept["weight"]} if name == "ranpac" else {}
+    return summary(*(10 * own.detach() for _, own in sorted((method.weights() | solved).items())))
 
 
 def generative_outputs():

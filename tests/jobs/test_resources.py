@@ -29,7 +29,10 @@ from cvqa.storage.store import store_path
 def test_an_estimate_by_hand():
     rates = Rates(2.0, 0.5, 0.1, image_bytes=1000, question_bytes=100, width=10)
     sizes = {"old": TaskSize(100, 10, answers=50), "new": TaskSize(20, 5, answers=8)}
-    settings = ExpertParams(epochs=2, max_answers=30), TableParams(train_rows=40)
+    settings = (
+        dict.fromkeys(sizes, ExpertParams(epochs=2, max_answers=30)),
+        TableParams(train_rows=40),
+    )
     cells = [("old", "new"), ("new", "new"), ("new", "old")]
     found = estimate_stream(
         estimate_features(rates, 3, 25), rates, sizes, ["new"], cells, *settings

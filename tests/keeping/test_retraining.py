@@ -180,3 +180,30 @@ def test_provenance_records_the_libraries(project):
     recorded = json.loads((layout.EXPERTS / "color" / layout.PROVENANCE).read_text())
     assert {"cvqa", "torch", "transformers"} < recorded["libraries"].keys()
     assert recorded["versions"] == kinds.EXPERTS.versions
+
+
+def test_a_tasks_own_settings_retrain_that_task_alone(run, change):
+    before, inputs = experts(), {task: layout.expert_inputs(task) for task in TASKS}
+    planned = {task: path.read_bytes() for task, path in inputs.items()}
+    change("expert_by_task.color={rank: 4, head: cosine}")
+    assert run() == {
+        "color": "expert.head changed from pretrained to cosine and expert.rank changed from 8 to 4"
+    }
+    assert [task for task in TASKS if experts()[task] != before[task]] == ["color"]
+    assert [task for task in TASKS if inputs[task].read_bytes() != planned[task]] == ["color"]
+    run_stage("tables")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("colour={rank: 4}", "names 'colour', but the tasks are exist, color, count"),
+        ("color={rnak: 4}", "expert_by_task.color.rnak"),
+        ("color={rank: 0}", "expert_by_task.color.rank"),
+        ("color={reserved_share: 0.1}", "what all experts must have in common"),
+        ("color={use_proposals: false}", "what all experts must have in common"),
+    ],
+)
+def test_a_tasks_own_settings_are_checked(project, change, setting, message):
+    with pytest.raises(CvqaError, match=message):
+        change(f"expert_by_task.{setting}")

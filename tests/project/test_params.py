@@ -50,13 +50,13 @@ def test_every_preset_is_valid_and_survives_being_written(tmp_path):
 
 
 def test_the_default_preset_undoes_the_paper_preset():
-    assert (
-        Params(**resolve(["paper", "default"], [])) == Params() != Params(**resolve(["paper"], []))
-    )
+    default, paper = (Params(**resolve([name], [])) for name in ("default", "paper"))
+    assert Params(**resolve(["paper", "default"], [])) == default != paper
+    assert Params(**resolve(["default", "paper"], [])) == paper
 
 
 def test_the_checkouts_params_file_lists_every_key(tmp_path):
-    write_params(tmp_path / "params.yaml", Params())
+    write_params(tmp_path / "params.yaml", Params(**resolve(["default"], [])))
     assert keys(read_yaml(TEMPLATE / "params.yaml")) == keys(read_yaml(tmp_path / "params.yaml"))
 
 

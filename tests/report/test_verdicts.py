@@ -2,7 +2,7 @@ import pytest
 
 from cvqa.report.chapters.examples import choose
 from cvqa.report.table import Number
-from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting
+from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting, judge_seeing
 from cvqa.report.warnings import task_warnings
 
 
@@ -76,3 +76,26 @@ def test_examples_alternate_right_and_wrong_and_spread_over_tasks():
     assert [scores[row] for row in rows] == [1, 0, 1]
     assert {tasks[row] for row in rows} == set("abc")
     assert sorted(choose(["a", "a"], ["1", "2"], [0, 0], count=6)) == [0, 1]
+
+
+def against_blind(lead, margin):
+    interval = {"value": lead, "low": lead - margin, "high": lead + margin}
+    return {"accuracy": 40 + lead, "blind_accuracy": 40, "lead_over_blind": interval}
+
+
+@pytest.mark.parametrize(
+    ("overall", "on_b", "answer"),
+    [
+        ((5, 2), (5, 4), "Yes, 5.0 points above blind"),
+        ((5, 2), (3, 4), "Overall, but clearly on 1 of 2 tasks"),
+        ((1, 2), (-8, 4), "Not clearly"),
+        ((-3, 2), (-8, 4), "No, blind is 3.0 points better"),
+    ],
+)
+def test_using_the_image_needs_an_interval_above_blind_on_every_task(overall, on_b, answer):
+    tasks = {"a": against_blind(9, 1), "b": against_blind(*on_b)}
+    metrics = {"micro_accuracy": 45, "blind": {"micro_accuracy": 40}, "tasks": tasks}
+    verdict = judge_seeing(metrics | against_blind(*overall))
+    assert verdict.answer == answer
+    assert verdict.reasons.endswith("beat blind on: b.") != answer.startswith("Yes")
+    assert judge_seeing(metrics) is None

@@ -72,3 +72,15 @@ def test_the_optimiser_equals_torchs_adam():
         adam.step(0.1)
         reference.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_prototypes_by_hand(tmp_path):
+    """Each part counts by its cosine alone, and a later step moves no earlier prototype."""
+    params = RouterParams(kind="prototype", entropy=0.5)
+    inputs = np.array([[2.0, 0, 0, 9], [4, 0, 0, 1], [0, 1, 5, 5]])
+    first = RouterExamples(["a"], np.zeros(2, int), inputs[:2], np.ones((2, 1)), [2, 2])
+    second = RouterExamples(["a", "b"], np.array([0, 1]), inputs[1:], np.ones((2, 2)), [2, 2])
+    train_router(second, train_router(first, None, params), params).save(tmp_path / "router")
+    cosines = np.array([(0.6 + 1) / 2, (0.8 + 0.5**0.5) / 2])
+    found = Router.load(tmp_path / "router").weights(np.array([[3.0, 4, 0, 100]]))
+    np.testing.assert_allclose(found[0], softmax(cosines / 0.5), atol=1e-6)

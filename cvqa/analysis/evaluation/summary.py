@@ -9,6 +9,7 @@ from scipy.special import entr
 
 from cvqa.data.rows import label_digest
 from cvqa.metrics import calibration, continual, selective
+from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.columns import rounded
 from cvqa.metrics.per_type import mean_per_type
 from cvqa.metrics.rules import rule_named
@@ -16,6 +17,7 @@ from cvqa.routing.tables import Floats
 from cvqa.storage.parquet import column_matrix
 
 RISKS = (1, 5, 10, 20)
+_MODES = ("hard", "oracle", "untrained", "blind", "common")
 # VQACL averages its novel-composition score over these tasks alone.
 _NOVEL_TASKS = ("location", "count", "action", "color", "type", "subcategory")
 
@@ -40,7 +42,7 @@ def summarize(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, Any]:
         **_routing(predictions, tasks),
         "confidence": _confidence(predictions),
     }
-    for mode in ("hard", "oracle", "untrained", "common"):
+    for mode in _MODES:
         if predictions[f"{mode}_score"].null_count == 0:
             means = [_values(part, f"{mode}_score").mean() for part in parts.values()]
             metrics[mode] = {
@@ -48,6 +50,8 @@ def summarize(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, Any]:
                 "macro_accuracy": _percent(np.mean(means)),
                 **_mode_ece(predictions, mode),
             }
+    if lead := _lead_over_blind(predictions):
+        metrics["lead_over_blind"] = lead
     metrics["tasks"] = {
         task: _task(parts[task], tasks, matrix[place:, place]) for place, task in enumerate(tasks)
     }
@@ -80,13 +84,21 @@ def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, An
         "backward_transfer": _percent(by_step[-1] - earlier[0]) if len(earlier) else None,
         "ece": _ece(part, "confidence", "score"),
         **_routing(part, tasks),
-        **{
-            f"{mode}_accuracy": _mean(part, f"{mode}_score")
-            for mode in ("hard", "oracle", "untrained", "common")
-        },
+        **{f"{mode}_accuracy": _mean(part, f"{mode}_score") for mode in _MODES},
+        "lead_over_blind": _lead_over_blind(part),
         **{f"{mode}_ece": _mode_ece(part, mode)["ece"] for mode in ("hard", "oracle")},
         "vocabulary_coverage": _mean(part, "in_vocabulary"),
     }
+
+
+def _lead_over_blind(predictions: pa.Table) -> dict[str, float | None] | None:
+    """With its paired 95% interval."""
+    if predictions["blind_score"].null_count:
+        return None
+    lead = _values(predictions, "score") - _values(predictions, "blind_score")
+    images = _values(predictions, "image")
+    found = estimate([100 * Bootstrap(images).mean(lead, images)])
+    return found.model_dump(exclude={"runs"}) if found else None
 
 
 def _routing(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, float | None]:

@@ -29,11 +29,15 @@ def routers(runs: RouterRuns) -> StudyPlan:
         "Oracle": replace(runs.paper, oracle=True),
         "Task-ID": hard.but(kind="task_id"),
         "Autoencoder": hard.but(kind="autoencoder"),
+        "Prototype": hard.but(kind="prototype", inputs=runs.project.router.inputs),
         "Utility": hard.but(entropy=0.0),
         "Utility + entropy": hard,
         "Utility + entropy, pooled": runs.paper,
     }
-    about = "One expert answers, except where pooled. The oracle is told the task."
+    about = (
+        "One expert answers, except where pooled. The oracle is told the task. "
+        "Prototypes are of this project's router inputs; the paper's routers read the question."
+    )
     return StudyPlan("Routers", about, _against("Task-ID", variants, runs))
 
 

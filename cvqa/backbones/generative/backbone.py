@@ -11,7 +11,7 @@ from cvqa.backbones.base import Backbone, Proposal, State
 from cvqa.backbones.generative.chat import Chat
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.generative.language import LanguageModel
-from cvqa.backbones.generative.opening import encode_opening
+from cvqa.backbones.generative.opening import Opening, encode_opening
 from cvqa.backbones.generative.writing import Writing
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
@@ -65,6 +65,9 @@ class Generative(Backbone):
             with self.autocast():
                 opening = encode_opening(self.model, moved, length)
             yield opening
+
+    def pool_image(self, image: Tensor) -> Tensor:
+        return super().pool_image(Opening.unpack(image, self.width).embeddings)
 
     @property
     def word_embeddings(self) -> Tensor:

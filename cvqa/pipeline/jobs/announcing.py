@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from random import Random
 
-from cvqa.backbones.params import FeatureParams
-from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.pipeline.jobs.estimate import (
     Forecast,
     Rates,
@@ -14,7 +12,7 @@ from cvqa.pipeline.jobs.estimate import (
 )
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.jobs.workers import Workers
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.project.params import read_params
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
 
@@ -25,15 +23,15 @@ def announce(
     work: Work, workers: Workers, experts: Collection[str], cells: Collection[tuple[str, str]] = ()
 ) -> None:
     """Of training `experts` and filling their cells and `cells`, with any states that they lack."""
-    tasks = read_tasks()
+    tasks = (params := read_params()).stream.tasks
     due = {(e, t) for e in tasks for t in tasks if e in experts or t in experts} | set(cells)
     involved = sorted({task for _, task in due})
     [lacking] = workers.run(work.lacking_states, [(involved,)], "Counting", "job")
-    proposals = read_section("features", FeatureParams).proposals
+    proposals = params.features.proposals
     columns = (read_table(layout.task_file(task), ["question"])["question"] for task in involved)
     rates = measure_rates(work, workers, [q for own in columns for q in own.to_pylist()], proposals)
     sizes = {t: TaskSize.of(read_table(layout.task_file(t), ["split", "answers"])) for t in tasks}
-    settings = read_section("expert", ExpertParams), read_section("tables", TableParams)
+    settings = {task: params.for_task(task).expert for task in tasks}, params.tables
     estimate = estimate_stream(
         estimate_features(rates, *lacking), rates, sizes, experts, due, *settings
     )

@@ -17,8 +17,8 @@ from cvqa.storage.store import store_path
 
 # A training step takes about as long as this many forward passes.
 _TRAINING_PASSES = 2.5
-# A question's features and its embedding, which is at most as wide, are float16.
-_FEATURE_BYTES_PER_WIDTH = 4
+# A question's feature, its pooled image and its embedding are about as wide, and float16.
+_FEATURE_BYTES_PER_WIDTH = 6
 _CELL_ROW_BYTES = 30
 
 
@@ -97,13 +97,14 @@ def estimate_stream(
     sizes: Mapping[str, TaskSize],
     new: Collection[str],
     cells: Collection[tuple[str, str]],
-    expert: ExpertParams,
+    experts: Mapping[str, ExpertParams],
     tables: TableParams,
 ) -> Forecast:
     """`features`, then the `new` tasks' experts for all their epochs, and `cells`."""
-    passes = sum(expert.epochs * _TRAINING_PASSES * sizes[name].train for name in new)
+    passes = sum(experts[name].epochs * _TRAINING_PASSES * sizes[name].train for name in new)
     cell_bytes = 0
     for answering, task in cells:
+        expert = experts[answering]
         size, columns = sizes[task], min(sizes[answering].answers, expert.max_answers)
         logit_bytes = 6 * min(tables.top_logits, columns) if tables.top_logits else 2 * columns
         rows = size.held_out + min(size.train, tables.train_rows or size.train)

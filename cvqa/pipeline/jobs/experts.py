@@ -25,12 +25,13 @@ class ExpertWork(Work):
         params, bench = read_params(), self.bench
         wanted = decide(task, bench.source, params).wanted
         assert wanted
-        opened = open_task(task, bench, params.expert)
+        own = params.for_task(task).expert
+        opened = open_task(task, bench, own)
         saved = kinds.CHECKPOINTS.entry(wanted.entry.key).path
         checkpoint = Checkpoint(saved, self.compute.checkpoint_seconds)
         with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
             folder = Path(scratch, task)
-            train_expert(bench.backbone, opened, params.expert, folder, checkpoint)
+            train_expert(bench.backbone, opened, own, folder, checkpoint)
             record_expert_cost(folder, Cost(checkpoint.elapsed, peak_bytes(opened.device)))
             (provenance := wanted.of_trained(folder)).write(folder / layout.PROVENANCE)
             pack(folder, provenance, wanted.entry.path)

@@ -40,11 +40,6 @@ class FeatureWork(ShardedWork):
     def entry(self, rows: object) -> StoreEntry:
         return kinds.FEATURES.entry(self.bench.identity, self._proposals, rows)
 
-    def missing_images(self, shards: Sequence[Shard]) -> list[str]:
-        """A shard whose states are stored has no use for its images."""
-        lacking = self.bench.cache.missing_shards
-        return super().missing_images([s for s in shards if lacking(*s[:2])])
-
     def describe(self, shard: Shard) -> pa.Table:
         images, questions, *options = shard
         return untrained.describe(self.bench.cache, images, questions, self._proposals, *options)

@@ -74,6 +74,7 @@ class Provenance(JsonFile):
 def wanted_expert(
     task: str, rows: Path, backbone: Source, params: Params, request: str | None
 ) -> Provenance:
+    params = params.for_task(task)
     answer_list = file_digest(params.expert.files[0]) if params.expert.files else None
     rule = read_rule(rows)
     return Provenance(

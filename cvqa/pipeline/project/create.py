@@ -15,7 +15,7 @@ from cvqa.pipeline.project.own_data import copy_data, data_files
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params, updated_params, write_params
 from cvqa.pipeline.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
-from cvqa.pipeline.project.presets import merge
+from cvqa.pipeline.project.presets import merge, resolve
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.project.stages import TEMPLATE
 from cvqa.pipeline.project.suitability import check_backbone
@@ -47,6 +47,10 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
     written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    if overlay.get("pipeline", "continual") == "continual":
+        # A key's own default is what a params.yaml that predates it meant.
+        merge(recipe := resolve(["default"], []), overlay)
+        overlay = recipe
     check_backbone(params := validate(Params, overlay))
     values = params.model_dump()
     if params.pipeline == "choice":
@@ -98,6 +102,11 @@ def _data_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
     sets = values["choice_data"]["sets"].values()
     return [
         *((values[block], key) for block, key in _PATH_KEYS),
+        *(
+            (own, "answer_list")
+            for own in values["expert_by_task"].values()
+            if "answer_list" in own
+        ),
         *((block, key) for block in sets for key in ("data", "images")),
     ]
 

@@ -45,7 +45,7 @@ def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
 
 
 def _continual_files(params: Params) -> dict[str, list[Path]]:
-    for path in params.expert.files:
+    for path in params.expert_files:
         read_answer_list(path)  # A bad one is refused now, not after the features.
     return {
         "stream": source_paths(params.stream)

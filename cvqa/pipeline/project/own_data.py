@@ -20,7 +20,7 @@ from cvqa.storage.files import atomic, read_record
 def data_files(params: Params) -> list[Path]:
     if params.pipeline == "choice":
         return choice_source_paths(params.stream, params.choice_data)
-    return source_paths(params.stream) + params.expert.files
+    return source_paths(params.stream) + params.expert_files
 
 
 def copy_data(files: list[Path], named: list[Path], project: Path) -> dict[Path, Path]:

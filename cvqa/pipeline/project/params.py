@@ -1,6 +1,7 @@
 """All of params.yaml."""
 
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -31,6 +32,9 @@ class Params(Section):
     backbone: BackboneParams = Field(BackboneParams(), description="The frozen model")
     features: FeatureParams = Field(FeatureParams(), description="What is cached for each question")
     expert: ExpertParams = Field(ExpertParams(), description="Each task's LoRA adapter and head")
+    expert_by_task: dict[str, dict[str, Any]] = Field(
+        {}, description="Keys of `expert` that differ for one task, such as `receipts: {epochs: 6}`"
+    )
     tables: TableParams = Field(TableParams(), description="Each expert's answers to each task")
     router: RouterParams = Field(RouterParams(), description="Which experts to ask")
     aggregate: AggregateParams = Field(AggregateParams(), description="How to pool their answers")
@@ -62,14 +66,51 @@ class Params(Section):
     def _emptied_map(cls, values: object) -> object:
         return {} if values is None else values
 
+    @field_validator("expert_by_task", mode="before")
+    @classmethod
+    def _as_typed(cls, values: object) -> object:
+        """YAML reads the task id 2024 as a number, and an emptied block as null."""
+        if not isinstance(values, dict):
+            return {} if values is None else values
+        return {str(task): {} if own is None else own for task, own in values.items()}
+
+    def for_task(self, task: str) -> Self:
+        """With the task's own settings in `expert`."""
+        values = self.expert.model_dump() | self.expert_by_task.get(task, {})
+        own = validate(ExpertParams, values, f"expert_by_task.{task}")
+        return self.model_copy(update={"expert": own})
+
+    @property
+    def expert_files(self) -> list[Path]:
+        """The user's files that some expert's training reads."""
+        own = (path for task in self.expert_by_task for path in self.for_task(task).expert.files)
+        return [*self.expert.files, *own]
+
     @property
     def reported(self) -> ReportedParams:
         return ReportedParams(**{name: getattr(self, name) for name in ReportedParams.model_fields})
 
     @model_validator(mode="after")
+    def _experts_share_their_tables(self) -> Self:
+        shared, tasks = self.expert, self.stream.tasks
+        for task in self.expert_by_task:
+            if "tasks" in self.stream.model_fields_set and task not in tasks:
+                raise ValueError(
+                    f"expert_by_task names {task!r}, but the tasks are {', '.join(tasks)}"
+                )
+            own = self.for_task(task).expert
+            if own.shared_by_tables != shared.shared_by_tables:
+                raise ValueError(
+                    f"expert_by_task.{task} changes what all experts must have in common: "
+                    "reserved_share, whether they get proposals, and whether they are generative"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _head_suits_backbone(self) -> Self:
         """Said here, before any long work. Other such backbones are refused by the head."""
-        needs_layer = self.pipeline == "continual" and self.expert.head == "pretrained"
+        heads = [self.expert.head, *(own.get("head") for own in self.expert_by_task.values())]
+        needs_layer = self.pipeline == "continual" and "pretrained" in heads
         if needs_layer and preset_model_type(self.backbone.name) in ("vilt", "flava"):
             raise ValueError(
                 f"expert.head is pretrained, but {self.backbone.name} has no answer layer. "

@@ -17,7 +17,7 @@ from cvqa.storage.files import reading, write_text
 
 _HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
 _COMMENT_COLUMN = 34
-_MAPS = {"pins", "retrain"}
+_MAPS = {"pins", "retrain", "expert_by_task"}
 
 
 def write_params(path: Path, params: Params) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvqa.analysis.comparison.rarity import training_answers
+from cvqa.analysis.evaluation import blind
 from cvqa.analysis.evaluation.predictions import common_answer
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.core.errors import CvqaError
@@ -125,6 +126,8 @@ def _keep_rows(archive: Archive, ids: pa.Array, notes: dict[str, Any]) -> None:
     kept = rows.take(places)
     at = kept.column_names.index("image_name")  # A file's name can be a person's.
     kept = kept.set_column(at, kept.field(at), pa.array([""] * len(kept), pa.string()))
+    guesses = map(blind.blind_answers(path).get, kept["id"].to_pylist())
+    kept = kept.append_column(blind.COLUMN, pa.array(guesses, pa.string()))
     pairs = sorted(
         {(row["image"], row["split"]) for row in rows.select(["image", "split"]).to_pylist()}
     )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.project.params import Params
 from cvqa.storage.archive import Archive
@@ -31,6 +33,7 @@ def _flat(blocks: dict[str, Any]) -> dict[str, Any]:
 
 def check_retired(params: Params) -> None:
     now, tasks = _flat(params.model_dump(exclude={"pipeline"})), params.stream.tasks
+    seeing = any(params.for_task(task).expert.reads_pooled_images for task in tasks)
     for task in params.stream.retired:
         archive = Archive(task)
         record = archive.record
@@ -42,6 +45,11 @@ def check_retired(params: Params) -> None:
             raise CvqaError(
                 f"{task} was retired with the setting {unknown[0]}, which this cvqa does not have. "
                 "Upgrade cvqa, or use the release that retired it."
+            )
+        if seeing and "pooled_image" not in pq.read_schema(archive.features).names:
+            raise CvqaError(
+                f"expert.head_sees_image must stay false: {task} was retired by a release that "
+                "kept no pooled images, and every expert answers its rows."
             )
         # A setting that is newer than the archive was then as its default is.
         for key, value in (fixed_settings(Params()) | record["settings"]).items():

@@ -221,6 +221,7 @@ stages:
       - backbone
       - features
       - expert
+      - expert_by_task
       - tables
       - router
       - aggregate

@@ -1,16 +1,19 @@
 """How often the model is right: overall, on each task, and after each step."""
 
+from collections.abc import Iterator
+
 from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.report.drawing import Chart, heat_map
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval
+from cvqa.report.table import METRIC_NAMES, Cell, Table, lead_over_blind, number, with_interval
 from cvqa.routing.tables import Floats
 
 _MODES = {
     "hard": "Hard routing (top 1)",
     "oracle": "Oracle routing (told the task)",
     "untrained": "Untrained backbone",
+    "blind": "Blind (question only, told the task)",
     "common": "Each task's most common answer",
 }
 
@@ -22,6 +25,7 @@ def chapter(evidence: Evidence) -> Chapter:
         _matrix_chart(matrix, evidence.tasks),
         _matrix_table(matrix, evidence.tasks),
         _tasks(evidence),
+        *_against_blind(evidence),
     ]
     return Chapter("Accuracy", parts)
 
@@ -88,3 +92,18 @@ def _tasks(evidence: Evidence) -> Table:
         for task, found in evidence.metrics["tasks"].items()
     ]
     return Table("tasks", "By task", f"{caption}.", ["Task", *columns], rows)
+
+
+def _against_blind(evidence: Evidence) -> Iterator[Table]:
+    rows: list[list[Cell]] = [
+        [task, number(found["accuracy"]), number(found["blind_accuracy"]), lead]
+        for task, found in evidence.metrics["tasks"].items()
+        if (lead := lead_over_blind(found))
+    ]
+    caption = (
+        "The blind baseline learns each task's answers from the words of its questions, and never "
+        "sees an image. The lead is cvqa's accuracy minus its own, with a paired 95% interval."
+    )
+    if rows:
+        columns = ["Task", "cvqa", "Blind", "Lead of cvqa"]
+        yield Table("blind", "Against the blind baseline", caption, columns, rows)

@@ -1,7 +1,7 @@
 # All baselines, with sweeps of CLT-VQA's lambda and of memory, and its label-aware alignment
 baselines:
   methods: [joint, naive, ewc, mas, er, der, derpp, gem, cvs, vqacl, dualprompt, inflora,
-            ldam, gcl, er_ldam, er_gcl, clt,
+            ldam, gcl, er_ldam, er_gcl, clt, ranpac,
             clt_weight_0, clt_weight_1, clt_weight_3, clt_weight_7, clt_weight_9, clt_labels,
             clt_memory_100, clt_memory_2000, er_memory_100, er_memory_2000, er_cosine]
   variants:

@@ -1,4 +1,4 @@
-# Compare with all seventeen baselines
+# Compare with all eighteen baselines
 baselines:
   methods: [joint, naive, ewc, mas, er, der, derpp, gem, cvs, vqacl, dualprompt, inflora,
-            ldam, gcl, er_ldam, er_gcl, clt]
+            ldam, gcl, er_ldam, er_gcl, clt, ranpac]

@@ -3,14 +3,15 @@ pipeline: continual
 features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_pooling: mean}
 expert:
   head: pretrained
-  use_proposals: true
+  use_proposals: always
+  head_sees_image: true
   loss: softmax
-  min_answer_score: 2.0
+  min_answer_score: 1.0
   head_learning_rate: 0.0005
   head_epochs: 4
   epochs: 2
   patience: 2
   stop_on: loss
   reserved_share: 0.5
-router: {calibration_share: 0.4, anchor: 0.1, rows: both, inputs: [question, fused]}
+router: {calibration_share: 0.4, anchor: 0.1, rows: both, inputs: [question, fused, image]}
 aggregate: {calibrate: true}

@@ -3,6 +3,7 @@ features: {question_encoder: google-bert/bert-base-uncased, question_pooling: fi
 expert:
   head: scratch
   use_proposals: false
+  head_sees_image: false
   loss: binary
   min_answer_score: 0.0
   learning_rate: 0.001

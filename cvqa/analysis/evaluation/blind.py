@@ -1,0 +1,92 @@
+"""The blind baseline: what a task's questions give away, to a model that never sees an image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+
+from cvqa.core.batching import chunks
+from cvqa.core.hashing import fraction
+from cvqa.data.rows import read_rule
+from cvqa.experts.vocabulary import build_vocabulary
+from cvqa.metrics.rules import ScoringRule
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_notes, read_table
+
+COLUMN = "blind_answer"
+# These keep a fit to a second or two, since it runs again with every evaluation.
+_MAX_ROWS, _MAX_TERMS, _MAX_ANSWERS = 20_000, 3_000, 1_000
+_WORD_OR_MARK = r"\w+|\S"
+_BATCH = 4096
+
+
+def with_blind(predictions: pa.Table, tasks: Sequence[str], root: Path = Path()) -> pa.Table:
+    """Add the blind answer to each test question, and its score."""
+    answers: list[str | None] = []
+    scores: list[float | None] = []
+    for task in tasks:
+        path, own = root / layout.task_file(task), predictions.filter(pc.field("task") == task)
+        rule, found = read_rule(path), blind_answers(path)
+        for question, references in zip(*own.select(["id", "answers"]).columns, strict=True):
+            answers.append(answer := found.get(question.as_py()))
+            scores.append(None if answer is None else rule.score(answer, references.as_py()))
+    predictions = predictions.append_column(COLUMN, pa.array(answers, pa.string()))
+    return predictions.append_column("blind_score", pa.array(scores, pa.float64()))
+
+
+def blind_answers(task_file: Path) -> dict[str, str]:
+    """By id, for the test rows. A retired task has them on file, or has none."""
+    rows = read_table(task_file)
+    test = rows.filter(pc.field("split") == "test")
+    if "retired" in read_notes(task_file):
+        kept = test[COLUMN].to_pylist() if COLUMN in test.column_names else []
+        return dict(zip(test["id"].to_pylist(), kept, strict=False))
+    train = rows.filter(pc.field("split") == "train")
+    draws = [fraction("blind", question) for question in train["id"].to_pylist()]
+    train = train.take(np.argsort(draws)[:_MAX_ROWS])
+    model = Blind(train["question"].to_pylist(), train["answers"].to_pylist(), read_rule(task_file))
+    options = test["options"].to_pylist() if "options" in test.column_names else [None] * len(test)
+    answers = model.answer(test["question"].to_pylist(), options)
+    return dict(zip(test["id"].to_pylist(), answers, strict=True))
+
+
+class Blind:
+    """Ridge regression from tf-idf of words and pairs of words to each answer's score."""
+
+    def __init__(
+        self, questions: Sequence[str], references: Sequence[Sequence[str]], rule: ScoringRule
+    ) -> None:
+        self._vocabulary = build_vocabulary(references, rule, 0, _MAX_ANSWERS, None)
+        scores = np.zeros((len(questions), len(self._vocabulary)), np.float32)
+        for line, answers in zip(scores, references, strict=True):
+            earned = self._vocabulary.scores(answers, [])
+            line[list(earned)] = list(earned.values())
+        self._terms = TfidfVectorizer(
+            token_pattern=_WORD_OR_MARK, ngram_range=(1, 2), max_features=_MAX_TERMS
+        )
+        # With an intercept of its own, Ridge would solve for one answer at a time.
+        self._usual = scores.mean(axis=0)
+        self._ridge = Ridge(fit_intercept=False, solver="cholesky")
+        self._ridge.fit(self._terms.fit_transform(questions), scores - self._usual)
+
+    def expected_scores(self, questions: Sequence[str]) -> NDArray[np.float64]:
+        """(questions, answers)"""
+        found = self._ridge.predict(self._terms.transform(questions))
+        return found.reshape(len(questions), -1) + self._usual
+
+    def answer(
+        self, questions: Sequence[str], options: Sequence[Sequence[str] | None]
+    ) -> list[str]:
+        lines = (line for part in chunks(questions, _BATCH) for line in self.expected_scores(part))
+        return [self._best(line, own) for line, own in zip(lines, options, strict=True)]
+
+    def _best(self, scores: NDArray[np.float64], options: Sequence[str] | None) -> str:
+        if not options:
+            return self._vocabulary.answers[scores.argmax()]
+        known = {text: scores[at] for at, text in self._vocabulary.offered(options, []).items()}
+        return max(sorted(options), key=lambda text: known.get(text, 0.0))

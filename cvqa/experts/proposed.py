@@ -1,0 +1,70 @@
+"""The answers that the backbone proposed, as columns of a head."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from cvqa.backbones.base import AnswerLayer, Proposal
+from cvqa.experts.vocabulary import UNUSED, Vocabulary
+
+Proposals = Sequence[Sequence[Proposal]]
+
+
+class Proposed:
+    """A batch's proposals as tensors, each (rows, slots)."""
+
+    def __init__(
+        self, proposals: Proposals, vocabulary: Vocabulary, layer: AnswerLayer, features: Tensor
+    ) -> None:
+        device, size, most = features.device, len(vocabulary), max(map(len, proposals))
+        # Questions differ in their number of options. A repeat fills a row, and its slot is dead.
+        filled = [[*row, *[row[-1]] * (most - len(row))] for row in proposals]
+        columns = torch.tensor([vocabulary.place([p.text for p in row]) for row in filled])
+        columns = columns.to(device)
+        first = torch.tensor([[p.first_token for p in row] for row in filled], device=device)
+        self.rest = torch.tensor([[p.rest_log_prob for p in row] for row in filled], device=device)
+        self.first = torch.einsum("bd,bkd->bk", features, layer.weight[first]) + layer.bias[first]
+        """The backbone's logit for each one's first token."""
+        self.live, self.is_new = columns != UNUSED, columns >= size
+        self._places = columns.clamp(0, size - 1)
+
+    @property
+    def clues(self) -> Tensor:
+        """(rows, slots, 4): a constant, how likely its later tokens are, whether it is the
+        backbone's own choice, and whether it is new to the vocabulary."""
+        is_best = torch.zeros_like(self.rest)
+        is_best[:, 0] = 1
+        clues = [torch.ones_like(self.rest), self.rest.clamp(min=-5), is_best, self.is_new]
+        return torch.stack(clues, dim=-1)
+
+    def log_shares(self, logits: Tensor) -> Tensor:
+        """A log-softmax over the live slots. What it gives for the others means nothing."""
+        return logits - logits.masked_fill(~self.live, -torch.inf).logsumexp(1, keepdim=True)
+
+    def of_known(self, known: Tensor) -> Tensor:
+        """From the vocabulary's columns, the value of each slot's answer, if it is among them."""
+        return known.gather(1, self._places)
+
+    def columns(self, known: Tensor, if_known: Tensor, if_new: Tensor) -> Tensor:
+        """All of a head's columns. A known answer that was proposed changes its own column."""
+        changes = (if_known - self.of_known(known)) * (self.live & ~self.is_new)
+        known = known.scatter_add(1, self._places, changes)
+        return torch.cat([known, if_new.masked_fill(~self.is_new, -torch.inf)], dim=1)
+
+
+class ProposalMixture(nn.Module):
+    """Lets a head that knows only its vocabulary give the backbone's proposals too.
+
+    Its probabilities are mixed with the backbone's over the proposals, in a learned proportion
+    that starts at half and half.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bonus = nn.Parameter(torch.zeros(4))
+
+    def forward(self, known: Tensor, proposed: Proposed) -> Tensor:
+        logits = proposed.log_shares(proposed.first) + proposed.clues @ self.bonus
+        logits = logits + known.logsumexp(1, keepdim=True)
+        return proposed.columns(known, logits.logaddexp(proposed.of_known(known)), logits)
