@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
+from markdown_table import markdown
 
 from cvqa.metrics.bootstrap import Bootstrap, Samples, estimate
 from cvqa.metrics.rules import SCORING_RULES
@@ -18,8 +19,9 @@ from cvqa.storage import layout
 
 def read_answers(project: Path, rows: pd.DataFrame) -> dict[str, pd.Series]:
     answers = {"cvqa": rows["answer"]}
-    if rows["untrained_answer"].notna().all():
-        answers["untrained"] = rows["untrained_answer"]
+    for name in ("untrained", "blind"):
+        if rows[f"{name}_answer"].notna().all():
+            answers[name] = rows[f"{name}_answer"]
     for file in sorted(project.glob(layout.baseline_predictions("*").as_posix())):
         answers[file.parent.name] = pd.read_parquet(file).set_index(["task", "id"])["answer"]
     return {name: own.loc[rows.index] for name, own in answers.items()}
@@ -48,15 +50,16 @@ def main(project: Path, also: list[str] = typer.Option([], help="TASK=RULE")) ->
     rules = rows.groupby("task", sort=False)["scoring"].first()
     lines = {task: measure(task, rule) for task, rule in rules.items()}
     lines["Macro"] = list(np.mean(list(lines.values()), axis=0))
-    for task, rule in (pair.split("=") for pair in also):
+    for task, _, rule in (pair.partition("=") for pair in also):
+        if task not in rules or rule not in SCORING_RULES:
+            raise typer.BadParameter(f"--also needs a task and one of {', '.join(SCORING_RULES)}")
         lines[f"{task} by {rule}"] = measure(task, rule)
-    head = ["", *answers, *(f"Lead over {name}" for name in list(answers)[1:])]
-    body = [
-        [name, shown(ours), *map(shown, others), *(shown(ours - other, "+") for other in others)]
+    head = [*answers, *(f"Lead over {name}" for name in list(answers)[1:])]
+    body = {
+        name: [shown(ours), *map(shown, others), *(shown(ours - other, "+") for other in others)]
         for name, (ours, *others) in lines.items()
-    ]
-    for line in (head, ["---"] * len(head), *body):
-        print("| " + " | ".join(line) + " |")
+    }
+    print(markdown(pd.DataFrame(body, index=head).T))
 
 
 if __name__ == "__main__":
