@@ -209,7 +209,6 @@ baselines:
   ranpac:                         # ridge regression on random features
     pace: 0.3                     # multiplies the learning rates
     width: 2000                   # random features; the paper has 10000
-    prior: 0.5                    # weight of BLIP's belief in its proposals
 
 # Which answers count as rare
 long_tail:

@@ -2,7 +2,7 @@
 
     python benchmarks/baseline_search.py PROJECT [METHOD...]
 
-It replaces those methods' rows in baseline_search.csv, beside this file, and prints the best values.
+It replaces those methods' rows in baseline_search.csv, beside this file, and prints the winners.
 PROJECT's features must exist. Steps are kept in the store, so a search resumes where it stopped,
 and a comparison on the same stream continues from the winners. No test row is answered.
 """
@@ -33,7 +33,6 @@ GRIDS: dict[str, tuple[str, tuple[float, ...]]] = {
     "gem": ("margin", (0.0, 0.5, 1.0)),
     "cvs": ("alpha", (1.0, 10.0, 100.0)),
     "dualprompt": ("pace", (1.0, 3.0, 10.0)),
-    "ranpac": ("prior", (0.1, 0.5, 1.0)),
     **dict.fromkeys(["ldam", "gcl", "er_ldam", "er_gcl"], MARGIN),
 }
 """A method that is not listed has no setting of its own, or one that its paper fixes."""

@@ -3,8 +3,8 @@
     python benchmarks/recipes.py WORK --data PATH --variant default --variant paper --seeds 3
 
 Each run is an ordinary project in WORK, and a finished one is not run again. Choose a recipe by the
-last column, which is the macro accuracy of each task's own expert on its validation rows. The others
-are of test rows, and only describe it.
+last column, which is the macro accuracy of each task's own expert on its validation rows. The
+others are of test rows, and only describe it.
 """
 
 import json

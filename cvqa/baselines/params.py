@@ -101,7 +101,6 @@ class CltParams(MethodParams):
 
 class RanpacParams(GentleParams):
     width: int = Field(2000, ge=1, le=20000, description="random features; the paper has 10000")
-    prior: NonNegativeFloat = Field(0.5, description="weight of BLIP's belief in its proposals")
 
 
 class Overrides(Section):

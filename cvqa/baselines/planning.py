@@ -11,8 +11,8 @@ from cvqa.storage.fingerprint import code_key
 
 VERSIONS = {
     **dict.fromkeys(("joint", "naive", "ewc", "mas", "er", "der", "derpp", "gem", "cvs"), 1),
-    **dict.fromkeys(("vqacl", "dualprompt", "inflora", "ranpac"), 1),
-    **dict.fromkeys(("ldam", "gcl", "er_ldam", "er_gcl", "clt"), 2),
+    **dict.fromkeys(("vqacl", "dualprompt", "inflora"), 1),
+    **dict.fromkeys(("ldam", "gcl", "er_ldam", "er_gcl", "clt", "ranpac"), 2),
 }
 """Raised when one method's numbers change. A method that is still being written is not listed, and
 runs again whenever its code is edited."""

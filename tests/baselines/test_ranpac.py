@@ -1,6 +1,9 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize_scalar
 from sklearn.linear_model import Ridge
 
 from cvqa.baselines.ranpac import ridge
@@ -9,22 +12,30 @@ from tests.baselines.support import make_run, snapshot
 pytestmark = pytest.mark.xdist_group("baselines")
 
 
-def test_ridge_agrees_with_scikit_learn_at_the_penalty_that_the_hat_matrix_prefers():
+@pytest.mark.parametrize("true_trust", [0.0, 3.0])
+def test_ridge_agrees_with_scikit_learn_where_the_hat_matrix_prefers(true_trust):
     random = np.random.default_rng(0)
-    hidden = random.normal(size=(60, 20))
+    hidden, beliefs = random.normal(size=(60, 20)), random.normal(size=(60, 3))
     targets = hidden @ random.normal(size=(20, 3)) + 4 * random.normal(size=(60, 3))
+    beliefs *= bool(true_trust)  # A backbone without proposals believes nothing.
+    targets += true_trust * beliefs
     gram = hidden.T @ hidden
 
-    def error(penalty):
+    def error(penalty, trust):
         hat = hidden @ np.linalg.solve(gram + penalty * np.eye(20), hidden.T)
-        return np.sum((targets - hat @ targets) ** 2) / (60 - np.trace(hat)) ** 2
+        rest = targets - trust * beliefs
+        return np.sum((rest - hat @ rest) ** 2) / (60 - np.trace(hat)) ** 2
 
     grid = np.logspace(-4, 4, 17) * np.trace(gram) / 20
-    best = min(grid, key=error)
+    fits = {p: minimize_scalar(partial(error, p), bounds=(0, 9)) for p in grid}
+    best = min(grid, key=lambda penalty: fits[penalty].fun)
     assert grid[0] < best < grid[-1]
-    found = ridge(torch.tensor(gram), torch.tensor(hidden.T @ targets), np.sum(targets**2), 60)
-    expected = Ridge(best, fit_intercept=False).fit(hidden, targets).coef_.T
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    both = np.stack([targets, beliefs])
+    sums = gram, hidden.T @ both, np.einsum("irc,jrc->ij", both, both)
+    weight, trust = ridge(*map(torch.tensor, sums), 60)
+    assert trust.item() == pytest.approx(fits[best].x if true_trust else 0, abs=1e-4)
+    expected = Ridge(best, fit_intercept=False).fit(hidden, targets - trust.item() * beliefs)
+    np.testing.assert_allclose(weight, expected.coef_.T, atol=1e-5)
 
 
 @torch.no_grad()
