@@ -84,7 +84,7 @@ expert:
   head_learning_rate: 0.0005      # of the head
   weight_decay: 0.01              # of AdamW
   batch_size: 32                  # questions in a training step
-  head_epochs: 4                  # the head first learns alone, from cached features, which is nearly free
+  head_epochs: 10                 # the head first learns alone, from cached features, which is nearly free
   epochs: 2                       # of LoRA and the head together, at most; 0 trains the head only
   patience: 2                     # epochs without a gain before training stops
   stop_on: loss                   # what early stopping watches

@@ -11,7 +11,7 @@ from torch import Tensor
 from cvqa.backbones.base import Proposal
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import BestEpoch
-from cvqa.experts.heads import Head, PretrainedHead
+from cvqa.experts.heads import Head, new_head
 from cvqa.experts.losses import softmax_loss, validation
 from cvqa.experts.optimizing import expert_regimen
 from cvqa.experts.vocabulary import learn_vocabulary
@@ -23,7 +23,7 @@ from timing.workload import Question, Task
 
 
 class PlainExperts:
-    """Keeps what the recipe itself stores: each question's untrained feature and proposals."""
+    """Keeps what the recipe itself stores: the untrained feature, image and proposals."""
 
     def __init__(self, stock: StockBlip, params: Params, ledger: Ledger) -> None:
         self._stock, self._ledger = stock, ledger
@@ -31,17 +31,20 @@ class PlainExperts:
         self._adapted: Any = None
         self.heads: list[Head] = []
         self.fused: dict[Question, Tensor] = {}
+        self.images: dict[Question, Tensor] = {}
         self.proposals: dict[Question, list[Proposal]] = {}
 
     def learn(self, task: Task) -> None:
         self._describe(task.questions)
-        answers = [question.answers for question in task.split("train")]
+        train = task.split("train")
+        answers = [question.answers for question in train]
         torch.manual_seed(derive_seed(self._params.seed, task.name))
-        head = PretrainedHead(
-            learn_vocabulary(answers, self._params, OFFICIAL), self._stock.backbone
-        )
-        self.heads.append(head.to(self._stock.device))
-        self._fit(head, self._add_adapter(), task.split("train"), task.split("val"))
+        vocabulary = learn_vocabulary(answers, self._params, OFFICIAL)
+        head = new_head(self._params, vocabulary, self._stock.backbone)
+        if head.image_term:
+            head.image_term.observe(_stacked(self.fused, train), _stacked(self.images, train))
+        self.heads.append(head)
+        self._fit(head, self._add_adapter(), train, task.split("val"))
 
     @torch.no_grad()
     def run(self, expert: int, questions: Sequence[Question]) -> tuple[Tensor, Tensor]:
@@ -61,7 +64,9 @@ class PlainExperts:
             self._adapted.base_model.disable_adapter_layers()
         for batch in by_length(questions, self._params.batch_size):
             with self._ledger.timing("untrained", len(batch)):
-                features, proposals = self._stock.propose(batch, self._count)
+                seen = self._stock.see(batch)
+                features, proposals = self._stock.propose(seen, batch, self._count)
+            self.images.update(zip(batch, seen.float().mean(1), strict=True))
             self.fused.update(zip(batch, features, strict=True))
             self.proposals.update(zip(batch, proposals, strict=True))
         if self._adapted:
@@ -120,9 +125,9 @@ class PlainExperts:
     def _forward(
         self, head: Head, batch: Sequence[Question], with_lora: bool
     ) -> tuple[Tensor, Tensor]:
-        stored = [self.fused[question] for question in batch]
-        features = self._stock.features(batch) if with_lora else torch.stack(stored)
-        logits = head(features, [self.proposals[question] for question in batch])
+        features = self._stock.features(batch) if with_lora else _stacked(self.fused, batch)
+        proposals = [self.proposals[question] for question in batch]
+        logits = head(features, proposals, _stacked(self.images, batch))
         scores = torch.zeros(logits.shape)
         for row, question in enumerate(batch):
             texts = [proposal.text for proposal in self.proposals[question]]
@@ -133,3 +138,7 @@ class PlainExperts:
 
 def _adapter(expert: int) -> str:
     return f"expert{expert:03d}"
+
+
+def _stacked(stored: dict[Question, Tensor], questions: Sequence[Question]) -> Tensor:
+    return torch.stack([stored[question] for question in questions])

@@ -90,16 +90,15 @@ class PlainLoop:
 
     @torch.no_grad()
     def _embed(self, questions: Sequence[Question]) -> None:
-        """The router's input: the mean of the question's tokens, and the untrained feature."""
+        """The router's input: the question's mean token, the untrained feature and the image."""
         for batch in by_length(questions, self._params.expert.batch_size):
             texts = [question.question for question in batch]
             text = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
             mask = text.to(self._encoder.device)["attention_mask"][..., None]
             means = (self._encoder(**text).last_hidden_state * mask).sum(1) / mask.sum(1)
             for question, mean in zip(batch, means, strict=True):
-                self._inputs[question] = torch.cat([mean, self._experts.fused[question]]).numpy(
-                    force=True
-                )
+                parts = [mean, self._experts.fused[question], self._experts.images[question]]
+                self._inputs[question] = torch.cat(parts).numpy(force=True)
 
     def _router_inputs(self, questions: Sequence[Question]) -> Floats:
         return np.stack([self._inputs[question] for question in questions])

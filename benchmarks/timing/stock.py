@@ -110,10 +110,12 @@ class StockBlip(Stock):
         )
         return self.tokenizer.decode(ids, skip_special_tokens=True)
 
-    def propose(self, batch: Sequence[Question], count: int) -> tuple[Tensor, list[list[Proposal]]]:
+    def propose(
+        self, seen: Tensor, batch: Sequence[Question], count: int
+    ) -> tuple[Tensor, list[list[Proposal]]]:
         """The untrained features, and `generate` from each of the likeliest first tokens."""
         decoder, end = self.model.text_decoder, self.model.config.text_config.sep_token_id
-        asked, mask = self.ask(self.see(batch), batch)
+        asked, mask = self.ask(seen, batch)
         features = self.start(asked, mask)
         first = decoder.cls.predictions.decoder(features).topk(count).indices.view(-1, 1)
         prompts = torch.cat([self._start_tokens(len(first)), first], dim=1)

@@ -8,7 +8,7 @@ expert:
   loss: softmax
   min_answer_score: 1.0
   head_learning_rate: 0.0005
-  head_epochs: 4
+  head_epochs: 10
   epochs: 2
   patience: 2
   stop_on: loss
