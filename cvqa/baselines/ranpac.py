@@ -1,7 +1,7 @@
 """RanPAC (McDonnell et al., 2023): ridge regression on random features, with no replay.
 
 The first task is learned as usual, and its LoRA is then frozen. Each task after it only adds to
-the sums that the regression needs, so the solution is that of all rows together.
+the sums that the regression needs. A row counts for the answers that were known at its own step.
 """
 
 from dataclasses import dataclass

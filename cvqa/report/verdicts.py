@@ -67,7 +67,9 @@ def judge_seeing(metrics: Mapping[str, Any]) -> Verdict | None:
         reasons += f" It does not clearly beat blind on: {', '.join(doubtful)}."
     question, tone = "Does it use the image?", tone_of(lead)
     if tone == "bad":
-        return Verdict(question, f"No, blind is {-lead.value:.1f} points better", tone, reasons)
+        # Blind is told the task, so it can also beat a model that sees but routes badly.
+        answer = f"Not shown: blind is {-lead.value:.1f} points better"
+        return Verdict(question, answer, tone, reasons)
     if tone == "unclear":
         return Verdict(question, "Not clearly", tone, reasons)
     if doubtful:

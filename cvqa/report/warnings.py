@@ -102,8 +102,9 @@ def task_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
                 f"task's own expert alone {found['oracle_accuracy']:.1f}."
             )
     for task, lead in not_above_blind(tasks).items():
+        outcome = "loses to" if tone_of(lead) == "bad" else "does not clearly beat"
         yield (
-            f"On {task}, the model does not clearly beat a blind one that reads only the question: "
+            f"On {task}, the model {outcome} a blind one that reads only the question: "
             f"{tasks[task]['accuracy']:.1f} against {tasks[task]['blind_accuracy']:.1f}, a "
             f"difference of {lead.prose} points."
         )

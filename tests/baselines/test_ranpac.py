@@ -48,3 +48,4 @@ def test_later_tasks_only_add_to_its_sums(in_smoke_project):
     assert run.step(2).memory == {}
     hidden = method._hidden([row for step in range(3) for row in run.step(step).train])
     torch.testing.assert_close(method.kept["gram"], hidden.T @ hidden, atol=1e-2, rtol=1e-3)
+    assert method.kept["rows"] == len(hidden)

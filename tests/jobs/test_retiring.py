@@ -69,7 +69,7 @@ def runs(request, tmp_path_factory):
 def test_appending_gives_the_model_that_the_old_files_would_have(runs):
     kept, retired = (pd.read_parquet(project / layout.PREDICTIONS) for project in runs)
     assert set(retired["task"]) == {"exist", "color", "count"}
-    exact = ["id", "answer", "score", "common_score"]
+    exact = ["id", "answer", "score", "common_score", "blind_answer"]
     pd.testing.assert_frame_equal(retired[exact], kept[exact])
     np.testing.assert_allclose(retired["confidence"], kept["confidence"], atol=1e-3)
     first, second = (json.loads((p / "reports/comparison_details.json").read_text()) for p in runs)
@@ -94,6 +94,7 @@ def test_only_the_stated_rows_are_kept(runs):
         ("baselines.methods=[er]", "a retired task rules out"),
         ("stream.tasks=[color, count]", "retired lists 'exist', which tasks lacks"),
         ("stream.retired=[color]", "did not hold retired tasks alone"),
+        ("expert_by_task.exist.rank=2", r"expert_by_task\.exist must stay \{\}"),
         ("stream.test_share=0.5", r"test_share must stay 0\.25"),
     ],
 )

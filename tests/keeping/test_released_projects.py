@@ -165,6 +165,13 @@ def test_a_setting_that_this_release_lacks_is_named(released):
         run_stage("inputs")
 
 
+@pytest.mark.parametrize("released", [1], indirect=True)
+def test_heads_cannot_see_images_that_a_retired_task_did_not_keep(released):
+    change("expert_by_task.color.head_sees_image=true")
+    with pytest.raises(CvqaError, match="head_sees_image must stay false: exist was retired"):
+        run_stage("inputs")
+
+
 def test_retired_states_that_the_layers_no_longer_fit_are_refused(released):
     change("stream.tasks=[exist, color, count]")
     run_experts()

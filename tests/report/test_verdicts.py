@@ -89,7 +89,7 @@ def against_blind(lead, margin):
         ((5, 2), (5, 4), "Yes, 5.0 points above blind"),
         ((5, 2), (3, 4), "Overall, but clearly on 1 of 2 tasks"),
         ((1, 2), (-8, 4), "Not clearly"),
-        ((-3, 2), (-8, 4), "No, blind is 3.0 points better"),
+        ((-3, 2), (-8, 4), "Not shown: blind is 3.0 points better"),
     ],
 )
 def test_using_the_image_needs_an_interval_above_blind_on_every_task(overall, on_b, answer):

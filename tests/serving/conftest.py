@@ -41,6 +41,12 @@ def selective_project(smoke_project, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def prototype_project(smoke_project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prototype") / "project"
+    return rerouted(smoke_project, folder, "router={kind: prototype, inputs: [question, image]}")
+
+
+@pytest.fixture(scope="session")
 def paper_project(tmp_path_factory, private_store):
     """The paper's recipe, on a ViLT that is a folder in the project."""
     from cvqa.backbones.tiny import tiny_folder

@@ -34,7 +34,9 @@ def spy(monkeypatch, owner, name):
     return calls
 
 
-@pytest.mark.parametrize("name", ["smoke_project", "selective_project", "paper_project"])
+@pytest.mark.parametrize(
+    "name", ["smoke_project", "selective_project", "prototype_project", "paper_project"]
+)
 def test_answers_equal_the_pipelines_whatever_the_batch(request, name):
     project = request.getfixturevalue(name)
     rows, pairs = held_out(project)

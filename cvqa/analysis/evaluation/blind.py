@@ -1,6 +1,7 @@
 """The blind baseline: what a task's questions give away, to a model that never sees an image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table
 
 COLUMN = "blind_answer"
-# These keep a fit to a second or two, since it runs again with every evaluation.
+# These keep a fit to a few seconds, since it runs again with every evaluation.
 _MAX_ROWS, _MAX_TERMS, _MAX_ANSWERS = 20_000, 3_000, 1_000
 _WORD_OR_MARK = r"\w+|\S"
 _BATCH = 4096
@@ -61,6 +62,8 @@ class Blind:
     def __init__(
         self, questions: Sequence[str], references: Sequence[Sequence[str]], rule: ScoringRule
     ) -> None:
+        # Crediting near misses would compare every row with every answer, which takes minutes.
+        rule = replace(rule, closeness=None)
         self._vocabulary = build_vocabulary(references, rule, 0, _MAX_ANSWERS, None)
         scores = np.zeros((len(questions), len(self._vocabulary)), np.float32)
         for line, answers in zip(scores, references, strict=True):

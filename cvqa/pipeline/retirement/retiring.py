@@ -79,6 +79,7 @@ def write_archive(task: str, params: Params) -> Archive:
         record = {
             "seen": seen,
             "settings": fixed_settings(params),
+            "expert_by_task": params.expert_by_task.get(task, {}),
             "summary": summary["tasks"][task],
             "stream": {
                 key: summary[key] for key in ("source", "generated", "vqa_v2", "shared_images")

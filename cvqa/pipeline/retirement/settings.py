@@ -51,6 +51,10 @@ def check_retired(params: Params) -> None:
                 f"expert.head_sees_image must stay false: {task} was retired by a release that "
                 "kept no pooled images, and every expert answers its rows."
             )
+        if params.expert_by_task.get(task, {}) != (then := record.get("expert_by_task", {})):
+            raise CvqaError(
+                f"expert_by_task.{task} must stay {then}: a retired expert cannot be trained again."
+            )
         # A setting that is newer than the archive was then as its default is.
         for key, value in (fixed_settings(Params()) | record["settings"]).items():
             if now[key] != value:
