@@ -72,10 +72,10 @@ features:
 expert:
   head: pretrained                # BLIP's output layer, scratch (a random MLP), cosine, balanced or generative
   use_proposals: always           # heads may give the answers that BLIP generated; true: only pretrained ones
-  head_sees_image: true           # the head also reads the pooled image, and its product with the feature
+  head_sees_image: auto           # the head also reads the pooled image; auto: where validation prefers it
   loss: softmax                   # softmax, binary (the paper's), or ldam or gcl for long tails
   margin: 0.5                     # of ldam and gcl, as a cosine
-  min_answer_score: 1.0           # summed over training rows, for an answer to enter the vocabulary
+  min_answer_score: 2.0           # summed over training rows, for an answer to enter the vocabulary
   max_answers: 3129               # the vocabulary keeps the most frequent
   answer_list: null               # JSON list of the only answers that a vocabulary may hold
   rank: 8                         # of LoRA

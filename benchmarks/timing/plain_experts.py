@@ -14,6 +14,7 @@ from cvqa.experts.checkpoint import BestEpoch
 from cvqa.experts.heads import Head, new_head
 from cvqa.experts.losses import softmax_loss, validation
 from cvqa.experts.optimizing import expert_regimen
+from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.project.params import Params
@@ -40,11 +41,24 @@ class PlainExperts:
         answers = [question.answers for question in train]
         torch.manual_seed(derive_seed(self._params.seed, task.name))
         vocabulary = learn_vocabulary(answers, self._params, OFFICIAL)
-        head = new_head(self._params, vocabulary, self._stock.backbone)
-        if head.image_term:
-            head.image_term.observe(_stacked(self.fused, train), _stacked(self.images, train))
-        self.heads.append(head)
-        self._fit(head, self._add_adapter(), train, task.split("val"))
+        val, params = task.split("val"), self._params
+
+        def first_head(settings: ExpertParams) -> Head:
+            head = new_head(settings, vocabulary, self._stock.backbone)
+            if head.image_term:
+                head.image_term.observe(_stacked(self.fused, train), _stacked(self.images, train))
+            return head
+
+        def validation_loss(trial: ExpertParams) -> float:
+            with torch.random.fork_rng(devices=[]):
+                history = self._fit(first_head(trial), [], train, val, trial)
+            return min(epoch.get("loss", 0) for epoch in history)
+
+        if params.head_sees_image == "auto":
+            without, seeing = map(validation_loss, params.head_trials())
+            params = params.model_copy(update={"head_sees_image": seeing < without})
+        self.heads.append(head := first_head(params))
+        self._fit(head, self._add_adapter(), train, val, params)
 
     @torch.no_grad()
     def run(self, expert: int, questions: Sequence[Question]) -> tuple[Tensor, Tensor]:
@@ -86,9 +100,14 @@ class PlainExperts:
         return list(lora.values())
 
     def _fit(
-        self, head: Head, lora: list[Tensor], train: list[Question], val: list[Question]
-    ) -> None:
-        params, weights = self._params, [*lora, *head.parameters()]
+        self,
+        head: Head,
+        lora: list[Tensor],
+        train: list[Question],
+        val: list[Question],
+        params: ExpertParams,
+    ) -> list[dict[str, float]]:
+        weights = [*lora, *head.parameters()]
         steps = (params.head_epochs + params.epochs) * math.ceil(len(train) / params.batch_size)
         regimen = expert_regimen(lora, head, params)
         optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
@@ -113,6 +132,8 @@ class PlainExperts:
             best.offer(0, validate(with_lora=False))
         for _ in range(params.head_epochs):
             train_epoch(with_lora=False)
+        if not params.epochs:
+            best.offer(1, validate(with_lora=False))
         for epoch in range(1, params.epochs + 1):
             with self._ledger.timing("training", len(train)):
                 train_epoch(with_lora=True)
@@ -121,6 +142,7 @@ class PlainExperts:
             if epoch - best.epoch >= params.patience:
                 break
         best.restore()
+        return best.history
 
     def _forward(
         self, head: Head, batch: Sequence[Question], with_lora: bool

@@ -19,8 +19,8 @@ class ExpertParams(Section):
         True,
         description="heads may give the answers that BLIP generated; true: only pretrained ones",
     )
-    head_sees_image: bool = Field(
-        False, description="the head also reads the pooled image, and its product with the feature"
+    head_sees_image: bool | Literal["auto"] = Field(
+        False, description="the head also reads the pooled image; auto: where validation prefers it"
     )
     loss: Literal["softmax", "binary", "ldam", "gcl"] = Field(
         "softmax", description="softmax, binary (the paper's), or ldam or gcl for long tails"
@@ -75,7 +75,12 @@ class ExpertParams(Section):
 
     @property
     def reads_pooled_images(self) -> bool:
-        return self.head_sees_image and not self.writes
+        return bool(self.head_sees_image) and not self.writes
+
+    def head_trials(self) -> list[Self]:
+        """The two heads, trained alone, between which `head_sees_image: auto` chooses."""
+        alone = {"epochs": 0, "head_epochs": self.head_epochs or self.epochs}
+        return [self.model_copy(update=alone | {"head_sees_image": sees}) for sees in (False, True)]
 
     @property
     def shared_by_tables(self) -> tuple[object, ...]:

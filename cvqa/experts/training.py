@@ -29,16 +29,16 @@ def train_expert(
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """Train and save. The backbone is left as it was found."""
-    taught = task.rows("train")
-    references = [task.references[row] for row in taught]
+    references = [task.references[row] for row in task.rows("train")]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed(params.seed, task.name))
         head, vocabulary = None, Vocabulary([], task.rule)
         if not params.writes:
             vocabulary = learn_vocabulary(references, params, task.rule)
-            head = new_head(params, vocabulary, backbone)
-            if head.image_term:
-                head.image_term.observe(task.unadapted(taught), task.pooled_images(taught))
+            if params.head_sees_image == "auto":
+                sees = _image_helps(backbone, task, vocabulary, params)
+                params = params.model_copy(update={"head_sees_image": sees})
+            head = _first_head(backbone, task, vocabulary, params)
         with fresh_lora(backbone, params) as adapted:
             if head:
                 with head.constrained():
@@ -49,6 +49,34 @@ def train_expert(
                 history = fit(learner, checkpoint)
             record = {"task": task.name, "head": params.head, "training": history}
             save_expert(folder, adapted, backbone, head, record | vocabulary.to_record())
+
+
+def _first_head(
+    backbone: Backbone, task: Task, vocabulary: Vocabulary, params: ExpertParams
+) -> Head:
+    head, taught = new_head(params, vocabulary, backbone), task.rows("train")
+    if head.image_term:
+        head.image_term.observe(task.unadapted(taught), task.pooled_images(taught))
+    return head
+
+
+def _image_helps(
+    backbone: Backbone, task: Task, vocabulary: Vocabulary, params: ExpertParams
+) -> bool:
+    """Where the feature already holds what is asked, the image term only memorises images."""
+
+    def validation_loss(trial: ExpertParams) -> float:
+        # Both trials see the same batches, and leave the expert's own draws as they were.
+        with torch.random.fork_rng(devices=[]):
+            head = _first_head(backbone, task, vocabulary, trial)
+            with head.constrained():
+                history = fit(_ExpertLearner(backbone, head, task, trial))
+        return min(epoch["loss"] for epoch in history["validation"])
+
+    if not task.rows("val"):
+        return False
+    without, seeing = map(validation_loss, params.head_trials())
+    return seeing < without
 
 
 class _ExpertLearner(Learner):

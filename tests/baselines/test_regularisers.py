@@ -8,6 +8,8 @@ from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
 
+PLAIN_HEAD = "expert={head: scratch, use_proposals: false}"
+
 
 class Toy(Anchored):
     def weights(self):
@@ -29,7 +31,7 @@ def test_importance_and_penalty_on_a_hand_worked_case():
 
 
 def test_ewc_squares_each_rows_gradient(in_smoke_project):
-    run = make_run("ewc", "baselines.ewc.rows=1000", "expert.head=scratch")
+    run = make_run("ewc", "baselines.ewc.rows=1000", PLAIN_HEAD)
     method, step = run.method_after(0), run.step(0)
     method.enter(step)
     # For -log sum_a s_a p_a, the gradient of the output bias is p - s p / (s . p).
@@ -43,7 +45,7 @@ def test_ewc_squares_each_rows_gradient(in_smoke_project):
 
 
 def test_mas_follows_the_size_of_the_output_and_needs_no_label(in_smoke_project):
-    run = make_run("mas", "expert.batch_size=1000", "expert.head=scratch")
+    run = make_run("mas", "expert.batch_size=1000", PLAIN_HEAD)
     method = run.method_after(0)
     with torch.no_grad():
         logits = method.logits(run.step(0).train)

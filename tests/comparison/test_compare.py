@@ -51,7 +51,7 @@ def our_answers(project):
     steps = Calibrations.read(project / layout.CALIBRATION).steps
     routers = [Router.load(project / layout.router_file(task)) for task in TASKS]
     calibrations = [steps[task] for task in TASKS]
-    inputs = ["question", "fused"]
+    inputs = ["question", "fused", "image"]
     return predict_stream(Tables(project), routers, calibrations, inputs, 3, HELD_OUT)
 
 

@@ -46,6 +46,22 @@ def train(bench, folder, name="color", **changes):
     return json.loads((folder / "expert.json").read_text())["training"]
 
 
+@pytest.mark.parametrize("shows_answer", [True, False])
+def test_auto_keeps_the_image_term_only_where_it_holds_on_validation_rows(
+    bench, tmp_path, shows_answer
+):
+    task = load_task(bench)
+    answers = sorted({own[0] for own in task.references})
+    shown = np.array([answers.index(own[0]) for own in task.references])
+    shown[task.rows("val")] += not shows_answer  # What training taught is then wrong.
+    task._images = np.eye(bench.backbone.image_width)[shown]
+    params = read_section("expert", ExpertParams)
+    for sees in ("auto", shows_answer):
+        changed = params.model_copy(update={"head_sees_image": sees, "epochs": 0})
+        train_expert(bench.backbone, task, changed, tmp_path / str(sees))
+    assert folder_digest(tmp_path / "auto") == folder_digest(tmp_path / str(shows_answer))
+
+
 def test_plain_peft_loads_an_expert_and_agrees_with_the_runner(bench):
     task, backbone = load_task(bench), bench.backbone
     expert = load_expert(layout.EXPERTS / "color", backbone)

@@ -39,7 +39,7 @@ def test_an_estimate_by_hand():
     )
     # The new cells have 25, 25 and 50 rows, and 5 x 30, 5 x 8 and 10 x 8 logits.
     assert found.seconds == pytest.approx(6 + 12.5 + (2 * 2.5 * 20 + 100) * 0.1)
-    assert (found.state_bytes, found.table_bytes) == (5500, 1000 + 100 * 30 + 2 * 270)
+    assert (found.state_bytes, found.table_bytes) == (5500, 1500 + 100 * 30 + 2 * 270)
 
 
 def test_a_small_disk_is_refused_before_any_image_is_encoded(project, change, monkeypatch, capsys):

@@ -113,9 +113,9 @@ def test_features_resume_by_shard(project, monkeypatch):
 
 def test_stored_states_spare_the_images(project):
     for pruned in ([], ["images", "tables"]):
-        for folder in (layout.FEATURES, *map(store_path, pruned)):
+        for folder in (layout.TABLES, *map(store_path, pruned)):
             shutil.rmtree(folder)
-        run_stage("features")
+        run_stage("tables")
     assert not store_path("images").exists()
 
 

@@ -35,7 +35,7 @@ def project(smoke_project, tmp_path):
 
 
 def predict(root):
-    tables, routing = Tables(root), RouterParams()
+    tables, routing = Tables(root), RouterParams(inputs=["question", "fused", "image"])
     routers = [Router.load(root / layout.router_file(task)) for task in TASKS]
     steps = calibrate_stream(tables, routers, routing, AggregateParams(), AbstainParams())
     found = predict_stream(tables, routers, steps, routing.inputs, 2)

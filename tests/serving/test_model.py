@@ -59,7 +59,7 @@ def test_only_the_top_experts_run_in_one_pass_over_one_trunk(selective_project, 
     trunks = spy(monkeypatch, Blip, "question_trunk")
     answers = model.ask_many(pairs[:5])
     assert [len(state["tokens"]) for (state,) in trunks] == [5]
-    [(state, _, shares)] = passes
+    [(state, _, shares, _)] = passes
     assert len(state["mask"]) == sum(count for _, count in shares) == 5 * 2
     assert [len(answer.experts) for answer in answers] == [2] * 5
     model.ask(*pairs[0])

@@ -4,9 +4,9 @@ features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_po
 expert:
   head: pretrained
   use_proposals: always
-  head_sees_image: true
+  head_sees_image: auto
   loss: softmax
-  min_answer_score: 1.0
+  min_answer_score: 2.0
   head_learning_rate: 0.0005
   head_epochs: 10
   epochs: 2
