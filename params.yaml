@@ -12,6 +12,8 @@ stream:
   tasks: [exist, color, shape, count, position]
   # Tasks whose source files may be gone; `cvqa retire` fills this
   retired: []
+  # Data of tasks that joined later; `cvqa add` fills this
+  added: []
   format: auto                    # auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz
   columns:                        # Column names, where not the usual ones
     image: null                   # Image file name, path or bytes
@@ -124,11 +126,15 @@ aggregate:
   top_k: 3                        # experts pooled for each question
   scaling: none                   # of each expert's logits: none, temperature or vector
   calibrate: true                 # map the pooled probability to an expected score
+  selector: true                  # calibrate each task on its own rows, at its own step
 
 # When to withhold an answer
 abstain:
-  risk: null                      # the error rate to accept among answers; null never abstains
+  risk: null                      # the error rate to accept among answers, or null
   delta: 0.1                      # the chance that this guarantee fails
+  threshold: null                 # the least confidence of an answer; it overrides risk
+  unfamiliar: true                # abstain on input unlike that of every task
+  false_alarms: 0.05              # the share of a task's own input that may be unfamiliar
 
 # The paper's analyses, from the tables
 studies:

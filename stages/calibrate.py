@@ -1,7 +1,8 @@
-"""Fit each step's scaling, calibrator and abstention threshold on held-out rows."""
+"""Fit each step's summaries, calibrator and abstention threshold on held-out rows."""
 
 from cvqa.pipeline.project.sections import read_section, read_tasks
-from cvqa.routing.calibration import Calibrations, calibrate_stream
+from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.judging import Calibrations
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -9,12 +10,14 @@ from cvqa.storage import layout
 
 
 def main() -> None:
-    tasks = read_tasks()
+    tasks, abstain = read_tasks(), read_section("abstain", AbstainParams)
     steps = calibrate_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],
         read_section("router", RouterParams),
         read_section("aggregate", AggregateParams),
-        read_section("abstain", AbstainParams),
+        abstain,
+        with_familiarity=True,
     )
-    Calibrations(steps=dict(zip(tasks, steps, strict=True))).write(layout.CALIBRATION)
+    by_task = dict(zip(tasks, steps, strict=True))
+    Calibrations(steps=by_task, abstain=abstain).write(layout.CALIBRATION)

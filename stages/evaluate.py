@@ -3,10 +3,15 @@
 from cvqa.analysis.evaluation.blind import with_blind
 from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.predictions import predict_stream
-from cvqa.analysis.evaluation.summary import abstention, effective_reliability, summarize
+from cvqa.analysis.evaluation.summary import (
+    abstention,
+    effective_reliability,
+    familiarity,
+    summarize,
+)
 from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.pipeline.project.sections import read_section, read_tasks
-from cvqa.routing.calibration import Calibrations
+from cvqa.routing.judging import Calibrations, Judge
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -16,23 +21,25 @@ from cvqa.storage.parquet import write_table
 
 
 def main() -> None:
-    tasks, steps = read_tasks(), Calibrations.read(layout.CALIBRATION).steps
-    calibrations = [steps[task] for task in tasks]
+    tasks, saved = read_tasks(), Calibrations.read(layout.CALIBRATION)
+    judge = Judge([saved.steps[task] for task in tasks], saved.abstain)
     predictions = predict_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],
-        calibrations,
+        judge,
         read_section("router", RouterParams).inputs,
         read_section("aggregate", AggregateParams).top_k,
     )
     predictions = with_blind(predictions, tasks)
     write_table(layout.PREDICTIONS, predictions, tasks=tasks)
     metrics = summarize(predictions, tasks)
-    if thresholds := calibrations[-1].cost_thresholds:
+    if thresholds := judge.steps[-1].cost_thresholds:
         metrics["confidence"]["effective_reliability"] = effective_reliability(
             predictions, thresholds
         )
-    if calibrations[-1].threshold:
+    if all(step.familiarity for step in judge.steps):
+        metrics["familiarity"] = familiarity(predictions, tasks, judge)
+    if judge.can_abstain:
         metrics["abstention"] = abstention(predictions)
     write_json(layout.METRICS, metrics)
     write_plots(layout.PLOTS, predictions, tasks)

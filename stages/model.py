@@ -29,7 +29,8 @@ def main() -> None:
     if stream["shared_images"]:
         caveats.append("The splits share images, so the figures are optimistic.")
     rules = {task: rule_named(found["scoring"]) for task, found in stream["tasks"].items()}
-    save_model(Path(), manifest, model_card(manifest, metrics, rules, caveats), layout.MODEL)
+    card = model_card(manifest, metrics, rules, caveats, read_section("abstain", AbstainParams))
+    save_model(Path(), manifest, card, layout.MODEL)
 
 
 def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
@@ -57,6 +58,7 @@ def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
         top_k=read_section("aggregate", AggregateParams).top_k,
         risk=abstain.risk,
         delta=abstain.delta,
+        scoring={task: summary["scoring"] for task, summary in tasks.items()},
     )
 
 

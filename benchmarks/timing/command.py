@@ -29,7 +29,8 @@ def overlay_for(
     data: str | None, backbone: str, precision: str, resolution: int | None
 ) -> dict[str, Any]:
     """The default recipe, with the data cut afresh by image."""
-    overlay = resolve(["smoke"] if backbone in TINY_MODELS else [], [])
+    # The plain loop has the two-parameter calibrator alone.
+    overlay = resolve(["smoke"] if backbone in TINY_MODELS else [], ["aggregate.selector=false"])
     merge(overlay, {"stream": {"data": data, "resplit": True}})
     merge(overlay, {"backbone": {"name": backbone, "precision": precision}})
     if resolution:

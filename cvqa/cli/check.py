@@ -9,6 +9,8 @@ import typer
 
 from cvqa.core.escaping import printable
 
+_RISK_BLOCKS = {"abstain", "router"}
+
 
 def check(
     data: Annotated[list[Path], typer.Argument(help="Data files, or a folder of them.")],
@@ -40,13 +42,13 @@ def check(
     from cvqa.core.section import validate
     from cvqa.data.params import StreamParams
     from cvqa.data.survey_text import advise_generative, format_survey
+    from cvqa.pipeline.project.params import Params
     from cvqa.pipeline.project.presets import merge, resolve
+    from cvqa.pipeline.project.risk import advise_on_risk
 
     blocks = resolve([], settings or []).keys()
-    if others := blocks - {"stream", "choice_data", "backbone"}:
-        raise CvqaError(
-            f"only stream.*, choice_data.* and backbone.* settings are checked, not {min(others)}."
-        )
+    if others := blocks - {"stream", "choice_data", "backbone", *_RISK_BLOCKS}:
+        raise CvqaError(f"{min(others)}.* settings have no bearing on what is checked.")
     values = resolve(presets or [], settings or [])
     check_model(validate(BackboneParams, values.get("backbone", {}), "backbone"))
     generative = values.get("expert", {}).get("head") == "generative"
@@ -62,6 +64,9 @@ def check(
         result = survey_either(params, wanted, open_images=params.images is not None)
         if not generative and "task_details" in result:
             result["warnings"] += advise_generative(result["task_details"])
+        if result.get("task_details"):
+            deciding = validate(Params, {key: values[key] for key in _RISK_BLOCKS & values.keys()})
+            result["abstention"] = advise_on_risk(result, deciding)
     if as_json:
         print(json.dumps(result, indent=2))
         for message in result["obstacles"]:

@@ -9,6 +9,7 @@ from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
 from cvqa.cli.experts import retrain, status
+from cvqa.cli.feedback import add, evaluate, triage
 from cvqa.cli.model import export, predict, serve
 from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score
@@ -33,6 +34,9 @@ for command in (
     score,
     predict,
     serve,
+    triage,
+    add,
+    evaluate,
     export,
     cache,
 ):

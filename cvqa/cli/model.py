@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import cvqa
-from cvqa.cli.options import parse_columns
+from cvqa.cli.options import DeviceOption, ModelArgument, MovedOption, parse_columns
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import one_line
 
 if TYPE_CHECKING:
     from cvqa.serving.result_files import Results
 
-ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
-DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
-MovedOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Where it now is, if it was given as a folder.")
+ThresholdOption = Annotated[
+    float | None,
+    typer.Option(help="Abstain below this confidence, from 0 to 1, in place of the model's own."),
 ]
 
 _MOST_LISTED = 20
@@ -59,13 +58,19 @@ def predict(
     list_separator: Annotated[
         str | None, typer.Option(help="Between the options in a cell of --questions, if not |.")
     ] = None,
+    threshold: ThresholdOption = None,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
 ) -> None:
     """Answer one question about an image, or a file of them."""
     load: Callable[[], cvqa.Model] = partial(
-        cvqa.load, model, device=device, backbone=backbone, question_encoder=question_encoder
+        cvqa.load,
+        model,
+        device=device,
+        backbone=backbone,
+        question_encoder=question_encoder,
+        threshold=threshold,
     )
     for_files = any([questions, output, output_format, images, columns, encoding, list_separator])
     if image is not None and question is not None and not for_files:
@@ -95,6 +100,7 @@ def _describe(answer: "cvqa.Answer") -> str:
         "Best guess" if answer.abstained else "Answer": answer.answer,
         "Confidence": f"{answer.confidence:.1%}",
         "Abstained": answer.reason,
+        "Familiar": "no" if answer.familiar is False else None,
         "Alternatives": ", ".join(others) or None,
         "Experts": ", ".join(f"{task} ({weight:.1%})" for task, weight in answer.experts.items()),
         "Note": f"{text} was too long, and was cut." if answer.truncated else None,
@@ -108,6 +114,7 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
     counts = {
         "answered": len(answers),
         "abstained": sum(answer.abstained for answer in answers),
+        "unfamiliar": sum(answer.familiar is False for answer in answers),
         "truncated": sum(answer.truncated for answer in answers),
         "failed": len(problems),
     }
@@ -115,7 +122,11 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
         typer.echo(f"error: {one_line(problem)}", err=True)
     if len(problems) > _MOST_LISTED:
         typer.echo(f"and {len(problems) - _MOST_LISTED:,} more", err=True)
-    summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    summary = (
+        f"{len(results):,} rows, of which {len(answers) - counts['abstained']:,} answered, "
+        f"{counts['abstained']:,} abstained and {len(problems):,} failed; "
+        f"{counts['unfamiliar']:,} unfamiliar, {counts['truncated']:,} truncated"
+    )
     typer.echo(json.dumps(counts, indent=2) if as_json else one_line(f"Wrote {output}: {summary}."))
     if problems:
         raise typer.Exit(1)
@@ -127,17 +138,29 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     max_upload: Annotated[int, typer.Option(min=1, help="The largest request, in MB.")] = 20,
     max_queue: Annotated[int, typer.Option(min=1, help="Questions accepted at one time.")] = 64,
+    log: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep questions and images here, for triage.")
+    ] = None,
+    log_size: Annotated[int, typer.Option(min=1, help="At which the log stops, in MB.")] = 1000,
+    threshold: ThresholdOption = None,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
 ) -> None:
     """Serve a page and a JSON API. If CVQA_TOKEN is set, callers must present it."""
     from cvqa.serving.server import run_server
+    from cvqa.serving.traffic_log import TrafficLog
 
     load = partial(
-        cvqa.load, model, device=device, backbone=backbone, question_encoder=question_encoder
+        cvqa.load,
+        model,
+        device=device,
+        backbone=backbone,
+        question_encoder=question_encoder,
+        threshold=threshold,
     )
-    run_server(load, host, port, max_upload * 10**6, max_queue)
+    kept = TrafficLog(log, log_size * 10**6) if log else None
+    run_server(load, host, port, max_upload * 10**6, max_queue, kept)
 
 
 def export(

@@ -1,8 +1,18 @@
 """Options that several commands take."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from cvqa.core.errors import CvqaError
+
+ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+MovedOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where it now is, if it was given as a folder.")
+]
 
 
 def parse_columns(settings: Sequence[str], fields: Sequence[str]) -> dict[str, str]:

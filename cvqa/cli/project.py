@@ -1,6 +1,7 @@
 """`cvqa init`, `cvqa preset`, `cvqa upgrade` and `cvqa retire`."""
 
 import shlex
+from contextlib import chdir
 from pathlib import Path
 
 import typer
@@ -20,8 +21,10 @@ def init(
     ),
 ) -> None:
     """Make a Git and DVC project in which `dvc repro` works."""
+    from cvqa.data.survey import survey
     from cvqa.pipeline.project.create import create_project
     from cvqa.pipeline.project.presets import merge, resolve
+    from cvqa.pipeline.project.risk import advise_on_risk
 
     overlay = resolve(preset, settings)
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
@@ -36,6 +39,10 @@ def init(
             "The data stays outside the project, so edits to it are picked up but not versioned. "
             "To keep each commit's data with it, make the project with --copy-data."
         )
+    if params.pipeline == "continual" and params.abstain.risk:
+        with chdir(folder):
+            found = survey(params.stream, params.stream.tasks, open_images=False)
+        typer.echo(advise_on_risk(found, params))
     typer.echo(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from cvqa.data.additions import read_addition
 from cvqa.data.choices.reading import OPEN_ENDED, read_stream_files
 from cvqa.data.corrections import Corrections
 from cvqa.data.image_files.check import attach_images
@@ -71,16 +72,22 @@ def load_dataset(
     params: StreamParams, wanted: list[str] | None, scratch: Path, *, open_images: bool = True
 ) -> Dataset:
     """Read the `wanted` tasks, or all. Generated and embedded images go into `scratch`."""
-    params = with_scenes(params, scratch)
-    log = Log()
-    files = read_stream_files(params, log, scratch if open_images else None)
-    for file in filter(_is_quiz, files):
+    log, unpack_to = Log(), scratch if open_images else None
+    files: list[DataFile] = []
+    tasks: dict[str, TaskRecords] = {}
+    if params.own_tasks:
+        files, tasks = _read_own(params := with_scenes(params, scratch), log, unpack_to)
+    later: dict[str, TaskRecords] = {}
+    for addition in params.live_additions:
+        more, found = read_addition(addition, params, log, unpack_to)
+        files += more
+        for name, task in found.items():
+            later.setdefault(name, TaskRecords(task.label)).records.extend(task.records)
+    if len(tasks := tasks | later) == 1 and not params.added:
         log.warn(
-            f"The answers in {file.source.path.name} look like the letters or numbers of its "
-            "options, and would be learned as they stand. To learn among the options, set "
-            "stream.use_options=true and stream.columns.options=null, or use --preset cogr."
+            f"The data has one task, {min(tasks)}. For a stream, add a file for each further "
+            "task, a task column, or stream.task_from=wording."
         )
-    tasks = group_by_task(files, params, log)
     corrections = Corrections(_by_task(tasks), params, log)
     absent = None
     if wanted is not None:
@@ -95,7 +102,10 @@ def load_dataset(
     for task in tasks.values():
         task.drop_rejected()
         reject_repeated_ids(task, log)
-    cut = assign_splits(tasks, params, log)
+    # Apart, since what one task states can decide how another is split.
+    apart = [{name: task} for name, task in tasks.items() if name in later]
+    apart.append({name: task for name, task in tasks.items() if name not in later})
+    cut = {name for part in apart for name in assign_splits(part, params, log)}
     withhold_novel_group(tasks, params, log)
     corrections.report(_by_task(tasks))
     repeats = find_repeats(_by_task(tasks), params.scoring, log)
@@ -118,6 +128,19 @@ def load_dataset(
         corrections=corrections,
         repeats=repeats,
     )
+
+
+def _read_own(
+    params: StreamParams, log: Log, unpack_to: Path | None
+) -> tuple[list[DataFile], dict[str, TaskRecords]]:
+    files = read_stream_files(params, log, unpack_to)
+    for file in filter(_is_quiz, files):
+        log.warn(
+            f"The answers in {file.source.path.name} look like the letters or numbers of its "
+            "options, and would be learned as they stand. To learn among the options, set "
+            "stream.use_options=true and stream.columns.options=null, or use --preset cogr."
+        )
+    return files, group_by_task(files, params, log)
 
 
 def obstacles(dataset: Dataset, params: StreamParams) -> list[str]:

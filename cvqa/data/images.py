@@ -21,6 +21,7 @@ _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "JPEG2000", "PPM", "AVI
 # Cameras and scanners put 8 to 12 bits in a 16-bit file, which the full scale would show as black.
 _FULL_SCALES = (255, 1023, 4095, 65535)
 _PLANAR = 2
+_SUFFIXES = {"jpeg": "jpg", "mpo": "jpg", "jpeg2000": "jp2"}
 
 
 def load_image(source: Path | bytes) -> Image.Image:
@@ -48,6 +49,22 @@ def load_image(source: Path | bytes) -> Image.Image:
         raise CvqaError(f"{name} {error}") from None
     except Exception as error:  # Decoders raise nearly every kind of error on damaged bytes.
         raise CvqaError(f"{name} is damaged or unreadable: {error}") from error
+
+
+def content_name(content: bytes) -> str:
+    """A file name for an image that loads: its SHA-256, with the suffix of its format."""
+    with _open(content) as image:
+        kind = str(image.format).lower()
+    return f"{hashlib.sha256(content).hexdigest()}.{_SUFFIXES.get(kind, kind)}"
+
+
+def thumbnail(source: Path | bytes, side: int) -> bytes:
+    """A JPEG with no metadata."""
+    image = load_image(source)
+    image.thumbnail((side, side))
+    image.info.clear()
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
 
 
 def _open(source: Path | bytes) -> ImageFile.ImageFile:

@@ -9,7 +9,7 @@ from cvqa.core.section import Section
 from cvqa.data.choices.params import AnswerForm, companions
 from cvqa.data.parsing.limits import MAX_TASKS
 from cvqa.data.parsing.params import Columns, FormatName
-from cvqa.data.parsing.sources import Found, find_sources, image_files
+from cvqa.data.parsing.sources import Found, QuestionSource, find_sources, image_files
 from cvqa.data.scenes.params import ScenesParams
 from cvqa.data.tasks.labels import SAFE_ID, task_id
 from cvqa.metrics.params import SCORING_HELP, Scoring, unknown_task
@@ -33,6 +33,24 @@ class Novel(Section):
     )
 
 
+class Addition(Section):
+    """Data that joined the stream later. The stream's own format and column names do not apply."""
+
+    data: str = Field(min_length=1)
+    images: str | list[str] | None = None
+    tasks: dict[str, str] = Field(min_length=1)
+    """The id of each task to take from it, and the id that the task has in the stream."""
+    columns: dict[str, str] = Field(default={})
+    encoding: str | None = None
+
+    @field_validator("columns")
+    @classmethod
+    def _names_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        if unknown := columns.keys() - Columns.model_fields.keys():
+            raise ValueError(f"{min(unknown)!r} is not a field of stream.columns")
+        return columns
+
+
 class StreamParams(Section):
     data: str | list[str] | None = Field(
         default=None, description="A file, a folder or a list of them; null generates scenes"
@@ -49,6 +67,9 @@ class StreamParams(Section):
     )
     retired: list[str] = Field(
         default=[], description="Tasks whose source files may be gone; `cvqa retire` fills this"
+    )
+    added: list[Addition] = Field(
+        default=[], description="Data of tasks that joined later; `cvqa add` fills this"
     )
     format: FormatName = Field(
         default="auto", description="auto, table, vqa_v2, vqacl, tdiuc, okvqa, gqa or vizwiz"
@@ -104,6 +125,26 @@ class StreamParams(Section):
         return [task for task in self.tasks if task not in self.retired]
 
     @property
+    def own_tasks(self) -> list[str]:
+        """The live tasks that come from `data`, and not from `added`."""
+        added = {task for addition in self.added for task in addition.tasks.values()}
+        return [task for task in self.live_tasks if task not in added]
+
+    @property
+    def live_additions(self) -> list[Addition]:
+        return [own for own in self.added if {*own.tasks.values()} & {*self.live_tasks}]
+
+    def reading(self, addition: Addition) -> "StreamParams":
+        """The settings by which an addition is read and split."""
+        shared = {"list_separator", "use_options", "val_share", "test_share"}
+        own = addition.model_dump(exclude={"tasks"})
+        return StreamParams(**self.model_dump(include=shared), **own)
+
+    def all_sources(self) -> list[QuestionSource]:
+        parts = [self, *map(self.reading, self.live_additions)]
+        return [source for part in parts for source in part.find_sources().sources]
+
+    @property
     def data_paths(self) -> list[Path]:
         return as_paths(self.data)
 
@@ -121,7 +162,7 @@ class StreamParams(Section):
         return Path(self.image_map).expanduser() if self.image_map else None
 
     def find_sources(self) -> Found:
-        if not self.live_tasks:
+        if not self.own_tasks:
             return Found()
         paired = self.format not in ("table", "vqacl", "gqa")
         return find_sources(
@@ -192,7 +233,7 @@ def source_paths(params: StreamParams) -> list[Path]:
     Files, not their folders: a folder may hold the project itself, whose outputs would then count
     as changes to the data.
     """
-    sources = params.find_sources().sources
+    sources = params.all_sources()
     paths = [path for source in sources for path in source.files]
     paths += params.companion_paths
     paths += [path for source in sources for path in companions(source.path)]

@@ -124,6 +124,7 @@ def _describe(
         "label": task.label,
         **split_sizes(task),
         "images": len({record.image for record in task.records}),
+        "val_images": len({record.image for record in task.records if record.split == "val"}),
         "novel": sum(record.novel for record in tests),
         "with_options": with_options,
         "training_answers": len(known),

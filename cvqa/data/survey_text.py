@@ -32,6 +32,7 @@ def format_survey(survey: dict[str, Any]) -> str:
         [_table(details), "", _LEGEND] if details else [],
         _scoring(details),
         ["Tasks whose answers overlap most:", *overlap] if overlap else [],
+        [survey["abstention"]] if "abstention" in survey else [],
         _contradictions(survey["contradictions"]),
         _as_choices(survey["choice"]) if "choice" in survey else [],
     ]

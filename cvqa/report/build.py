@@ -9,6 +9,7 @@ from cvqa.report.chapters import (
     baselines,
     confidence,
     examples,
+    familiarity,
     long_tail,
     record,
     routing,
@@ -34,6 +35,7 @@ _CHAPTERS = (
     long_tail.chapter,
     confidence.chapter,
     routing.chapter,
+    familiarity.chapter,
     confidence.withholding_chapter,
     studies.chapter,
     examples.chapter,
@@ -41,7 +43,7 @@ _CHAPTERS = (
 )
 _SHORT_FORM = (
     *("methods", "tasks", "comparison", "comparison_variants"),
-    *("long_tail", "abstention", "claims"),
+    *("long_tail", "familiarity", "abstention", "claims"),
 )
 
 

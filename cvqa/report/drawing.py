@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from cvqa.core.escaping import one_line
 from cvqa.metrics.calibration import expected_calibration_error, reliability_bins
+from cvqa.metrics.columns import rounded
 
 # Okabe and Ito's colours. Series also differ in marker, dash or fill, so they survive grey print.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
@@ -43,6 +44,11 @@ class Chart:
     """The stem of its files."""
     caption: str
     figure: Figure
+
+    @property
+    def least_width(self) -> int:
+        """In CSS pixels. Any narrower, and its text is too small to read."""
+        return round(0.75 * 96 * self.figure.get_figwidth())
 
     def render(self, formats: Iterable[str]) -> dict[str, bytes]:
         """SVG, which the page needs, and the other formats."""
@@ -114,7 +120,8 @@ def reliability_diagrams(pairs: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> Ch
         axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
         axes.plot(x, y, color=BLUE, linewidth=1)
         axes.scatter(x, y, 4 + 400 * count / count.sum(), color=BLUE, clip_on=False)
-        title = f"{shortened(name)}\nECE {expected_calibration_error(*pair):.3f}"
+        ece = rounded(expected_calibration_error(*pair))  # As in the tables, to the last digit.
+        title = f"{shortened(name)}\nECE {ece:.3f}"
         axes.set(title=title, xlabel="Confidence", xlim=(0, 1), ylim=(0, 1))
     row[0].set_ylabel("Mean score")
     caption = (

@@ -11,7 +11,7 @@ from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.rules import describe_rules, rule_named
 from cvqa.report.params import ReportedParams
-from cvqa.routing.calibrator import Calibrator
+from cvqa.routing.judging import Calibrations
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
@@ -29,10 +29,9 @@ class Evidence:
         self.stream = read_record(root / layout.STREAM / "summary.json")
         self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
         self.comparison = Details.read(root / DETAILS_FILE)
-        last = read_record(root / layout.CALIBRATION)["steps"][self.tasks[-1]]
-        self.threshold: dict[str, Any] | None = last["threshold"]
-        self.calibrator = Calibrator(**last["calibrator"])
-        self.calibration_rows: int = last["rows"] if params.aggregate.calibrate else 0
+        last = Calibrations.read(root / layout.CALIBRATION).steps[self.tasks[-1]]
+        self.threshold, self.calibrator = last.threshold, last.calibrator
+        self.calibration_rows = last.rows if params.aggregate.calibrate else 0
         self._images = self.column("image")
         self._bootstrap = Bootstrap(self._images)
 

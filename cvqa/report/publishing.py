@@ -41,6 +41,11 @@ def publish(
 
 def _page(report: Report, images: Mapping[str, bytes]) -> str:
     """`images` holds each chart's SVG, by its name."""
+    chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
+    return render_page("page.html", **vars(report) | {"chapters": chapters}, images=images)
+
+
+def render_page(template: str, **values: object) -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -50,9 +55,7 @@ def _page(report: Report, images: Mapping[str, bytes]) -> str:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.tests["chart"] = lambda part: isinstance(part, Chart)
-    chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
-    page = environment.get_template("page.html")
-    return printable(page.render(vars(report), chapters=chapters, images=images))
+    return printable(environment.get_template(template).render(values))
 
 
 def _short_form(report: Report, tables: Sequence[Table]) -> str:

@@ -11,7 +11,7 @@ from cvqa.report.warnings import not_above_blind
 
 # How far ECE may lie above that of a calibrated model.
 _CALIBRATED, _ROUGHLY_CALIBRATED = 0.015, 0.05
-# With so few rows that noise alone gives this ECE, a low one shows nothing.
+# If noise alone gives this ECE, or the interval reaches it, a low one shows nothing.
 _NOISY_ECE = 0.1
 
 
@@ -23,9 +23,10 @@ def find_verdicts(evidence: Evidence) -> list[Verdict]:
 
     baseline = "untrained" if "untrained" in metrics else "common"
     lead = with_interval(evidence.lead_over(baseline), signed=True)
+    over_common = with_interval(evidence.lead_over("common"), signed=True)
     rivals = judge_baselines(evidence.comparison.baselines, evidence.params.router.buffer)
     return [
-        judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead),
+        judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead, over_common),
         *filter(None, [judge_seeing(metrics), rivals]),
         judge_forgetting(metrics, shown("forgetting"), shown("backward_transfer", signed=True)),
         judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True)),
@@ -33,25 +34,33 @@ def find_verdicts(evidence: Evidence) -> list[Verdict]:
 
 
 def judge_accuracy(
-    metrics: Mapping[str, Any], baseline: str, accuracy: Number | None, lead: Number | None
+    metrics: Mapping[str, Any],
+    baseline: str,
+    accuracy: Number | None,
+    lead: Number | None,
+    over_common: Number | None,
 ) -> Verdict:
     name = "the untrained backbone" if baseline == "untrained" else "the most common answer"
     reasons = (
         f"It scores {_said(accuracy)} and {name} {metrics[baseline]['micro_accuracy']:.1f}: "
         f"a difference of {_said(lead)} points."
     )
+    question = f"Is it better than {name}?"
+    gap, tone = f"{abs(lead.value) if lead else 0:.1f} points", tone_of(lead)
     if baseline != "untrained":
         reasons += " This backbone gives no answers without training."
-    elif metrics["common"]["micro_accuracy"] > metrics["micro_accuracy"]:
+    elif tone_of(over_common) != "good":
         floor = metrics["common"]["micro_accuracy"]
-        reasons += f" But each task's most common answer alone would score {floor:.1f}."
-    gap, tone = f"{abs(lead.value) if lead else 0:.1f} points", tone_of(lead)
+        reasons += f" Each task's most common answer alone would score {floor:.1f}."
+        if tone == "good":
+            answer = f"By {gap}, but it does not clearly beat the most common answer"
+            return Verdict(question, answer, "unclear", reasons)
     answers = {
         "good": f"Yes, by {gap}",
         "unclear": "No clear difference",
         "bad": f"No, it is {gap} worse",
     }
-    return Verdict(f"Is it better than {name}?", answers[tone], tone, reasons)
+    return Verdict(question, answers[tone], tone, reasons)
 
 
 def judge_seeing(metrics: Mapping[str, Any]) -> Verdict | None:
@@ -122,10 +131,11 @@ def judge_forgetting(
         return Verdict(question, "Nothing yet", "unclear", "There is only one task.")
     *earlier, _ = metrics["tasks"].items()
     worst, found = max(earlier, key=lambda task: task[1]["forgetting"])
-    reasons = (
-        f"Earlier tasks have changed by {_said(change)} points since they were learned. "
-        f"Forgetting, from each one's best, is {_said(forgetting)}"
-    )
+    reasons = f"Earlier tasks have changed by {_said(change)} points since they were learned. "
+    if forgetting and forgetting.value < 0:
+        reasons += f"On average they are {-forgetting.value:.1f} above their earlier best"
+    else:
+        reasons += f"Forgetting, from each one's best, is {_said(forgetting)}"
     most = found["forgetting"]
     reasons += f"; {worst} lost most, {most:.1f}." if most > 0 else "."
     if not change.excludes_zero:
@@ -150,6 +160,9 @@ def judge_confidence(
         reasons += f" By task, ECE is highest on {worst}: {tasks[worst]['ece']:.3f}."
     question, excess = "Can its confidence be trusted?", metrics["ece"] - floor
     if floor > _NOISY_ECE and excess <= floor:
+        return Verdict(question, "Too few questions to tell", "unclear", reasons)
+    highest = ece.high if ece and ece.high is not None else 1
+    if excess <= _ROUGHLY_CALIBRATED and highest > _NOISY_ECE:
         return Verdict(question, "Too few questions to tell", "unclear", reasons)
     if excess <= _CALIBRATED:
         return Verdict(question, "Yes, on questions like these", "good", reasons)

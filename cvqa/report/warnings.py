@@ -10,6 +10,7 @@ from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
 from cvqa.report.parts import tone_of
 from cvqa.report.table import Number, lead_over_blind
+from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive, retirement_notes
@@ -18,6 +19,7 @@ from cvqa.storage.parquet import read_notes, read_table
 
 TINY_BACKBONE = "The backbone is a tiny random model: the figures only show that the pipeline runs."
 SMALL_TEST_SET = 200
+_FEW_FOR_CALIBRATION, _WORSE_ECE = 100, 0.02
 _FEW_QUESTIONS, _MISROUTED_POINTS = 30, 10
 _TRAINED_ON = {
     "BLIP-VQA": ("VQA v2",),
@@ -34,7 +36,8 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
         *_about_memory(stream, list(metrics["tasks"]), buffer),
         *_stale_routers(root, list(metrics["tasks"])),
         *task_warnings(metrics["tasks"]),
-        *_about_calibration(read_record(root / layout.CALIBRATION)["steps"], stream, backbone),
+        *calibration_warnings(saved := Calibrations.read(root / layout.CALIBRATION), metrics),
+        *_about_abstention(saved, stream, backbone),
     ]
 
 
@@ -115,14 +118,40 @@ def not_above_blind(tasks: Mapping[str, Mapping[str, Any]]) -> dict[str, Number]
     return {task: lead for task, lead in leads.items() if lead and tone_of(lead) != "good"}
 
 
-def _about_calibration(
-    steps: Mapping[str, Any], stream: Mapping[str, Any], backbone: str
-) -> Iterator[str]:
-    if bounded := [task for task, step in steps.items() if step["scaling"]["at_bound"]]:
+def calibration_warnings(saved: Calibrations, metrics: Mapping[str, Any]) -> Iterator[str]:
+    steps = saved.steps
+    if bounded := [task for task, step in steps.items() if step.scaling.at_bound]:
         yield f"The fitted temperature stopped at its limit for: {', '.join(bounded)}."
-    threshold = list(steps.values())[-1]["threshold"]
-    if threshold and threshold["reason"]:
-        yield f"The model abstains on every question. {threshold['reason']}"
+    own = {task: step.own_rows for task, step in steps.items() if step.own_rows is not None}
+    if unseen := [task for task, rows in own.items() if not rows]:
+        yield f"Confidence was fitted on no question of: {', '.join(unseen)}. Add images."
+    if own and (rows := sum(own.values())) < _FEW_FOR_CALIBRATION:
+        yield f"Confidence was fitted on only {count(rows, 'held-out question')}, and may be off."
+    if metrics["ece"] - (before := metrics["confidence"]["ece_before_calibrator"]) > _WORSE_ECE:
+        yield (
+            f"Calibration raised ECE on the test rows, from {before:.3f} to {metrics['ece']:.3f}. "
+            "It needs more held-out images."
+        )
+    if lacking := [task for task, step in steps.items() if not step.familiarity]:
+        yield f"The model cannot tell unfamiliar input: it has no summary of {', '.join(lacking)}."
+    rate = saved.abstain.false_alarms
+    if estimated := [
+        t for t, s in steps.items() if s.familiarity and s.familiarity.is_estimate(rate)
+    ]:
+        yield (
+            "With few held-out images, the rate of false alarms on unfamiliar input is an estimate "
+            f"by cross-validation, and no guarantee, for: {', '.join(estimated)}."
+        )
+
+
+def _about_abstention(
+    saved: Calibrations, stream: Mapping[str, Any], backbone: str
+) -> Iterator[str]:
+    threshold = list(saved.steps.values())[-1].threshold
+    if threshold and saved.abstain.threshold is not None:
+        yield "abstain.threshold overrides abstain.risk, so no error rate is guaranteed."
+    elif threshold and threshold.reason:
+        yield f"The model abstains on every question. {threshold.reason}"
     elif threshold and (stream["shared_images"] or saw_the_data(stream, backbone)):
         yield (
             "The abstention guarantee may not hold on new images: its threshold was chosen on "

@@ -1,49 +1,26 @@
-"""What each step fits on held-out rows: its expert's scaling, a calibrator and a threshold."""
+"""What each step fits on held-out rows: its task's summaries, a calibrator and a threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cvqa.metrics.selective import best_reliability_threshold
-from cvqa.routing.abstention import Threshold, choose_threshold
+from cvqa.routing.abstention import Threshold, choose_threshold, estimate_threshold
 from cvqa.routing.buffer import calibration_rows
-from cvqa.routing.calibrator import Calibrator
+from cvqa.routing.calibrator import Calibrator, Selector
+from cvqa.routing.familiarity import Familiarity, compared_parts, summarize_task
+from cvqa.routing.judging import Calibration, Judge
 from cvqa.routing.mixture import Mixtures, Outcome
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
-from cvqa.routing.tables import Floats, Rows, Tables
-from cvqa.storage.files import JsonFile
+from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
 
 _COSTS = (1, 10, 100)
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """One step's. `scaling` is that of the step's own expert, and never changes afterwards."""
-
-    scaling: Scaling
-    calibrator: Calibrator
-    threshold: Threshold | None
-    """On the pooled probability. None if no risk was named."""
-    rows: int
-    cost_thresholds: dict[str, float | None] = field(default_factory=dict)
-    """For each cost of a wrong answer, the threshold of greatest effective reliability."""
-
-    def abstains(self, probability: Floats) -> NDArray[np.bool_]:
-        """If a risk was named but could not be certified, no answer is vouched for."""
-        if self.threshold is None:
-            return np.zeros(len(probability), bool)
-        return probability < (np.inf if self.threshold.value is None else self.threshold.value)
-
-
-class Calibrations(JsonFile):
-    """calibration.json."""
-
-    steps: dict[str, Calibration]
-    """By the task that each step learned, in order."""
+# Selectors have seen more rows than the memory holds, so it only corrects their drift.
+_PRECISION_AFTER_SELECTORS = 30.0
 
 
 def calibrate_stream(
@@ -52,22 +29,93 @@ def calibrate_stream(
     routing: RouterParams,
     params: AggregateParams,
     abstain: AbstainParams,
+    *,
+    with_familiarity: bool = False,
 ) -> list[Calibration]:
-    tasks = routers[-1].experts
+    tasks, free = routers[-1].experts, free_splits(certifying=abstain.risk is not None)
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
     mixtures = Mixtures(tables, routers, routing.inputs, scalings)
     memories = [calibration_rows(tables, router.experts, routing) for router in routers]
+    selectors: Sequence[Selector | None] = [None] * len(tasks)
+    if params.calibrate and params.selector:
+        selectors = fit_selectors(tables, mixtures, params.top_k, free)
     # Task by task and not step by step, which would read each cell again at every later step.
     outcomes: list[list[Outcome]] = [[] for _ in routers]
-    for first, task in enumerate(tasks):
-        steps = range(first, len(tasks))
-        routed = [mixtures.routed(s, task, memories[s][0][task], params.top_k) for s in steps]
-        for step, outcome in zip(steps, mixtures.answer(task, routed), strict=True):
+    for first, name in enumerate(tasks):
+        later = range(first, len(tasks))
+        routed = [mixtures.routed(s, name, memories[s][0][name], params.top_k) for s in later]
+        for step, outcome in zip(later, mixtures.answer(name, routed), strict=True):
             outcomes[step].append(outcome)
-    return [
-        _calibrate_step(tables, *memory, found, scaling, routing.seed, params, abstain)
-        for memory, found, scaling in zip(memories, outcomes, scalings, strict=True)
-    ]
+    steps: list[Calibration] = []
+    for step, name in enumerate(tasks):
+        task, selector = tables[name], selectors[step]
+        used = free if selector and abstain.risk is None else ["reserved"]
+        own = Calibration(
+            scalings[step],
+            Calibrator(),
+            None,
+            rows=0,
+            own_rows=len(task.rows(*used)) if params.calibrate or abstain.risk else None,
+            selector=selector,
+            familiarity=fit_familiarity(task, routing, free) if with_familiarity else None,
+        )
+        judge = Judge([*steps, own], abstain)
+        steps.append(
+            _calibrate_step(tables, *memories[step], outcomes[step], judge, routing, params)
+        )
+    return steps
+
+
+def free_splits(*, certifying: bool) -> list[str]:
+    """The held-out rows for a task's summaries. A guarantee needs rows that shaped none of them."""
+    return ["val"] if certifying else ["val", "reserved"]
+
+
+def fit_selectors(
+    tables: Tables, mixtures: Mixtures, top_k: int, splits: Sequence[str]
+) -> list[Selector]:
+    """Each task's, from the answers that its own step gives to its held-out rows."""
+    selectors: list[Selector] = []
+    for step, name in enumerate(mixtures.experts):
+        if kept := _kept(task := tables[name], splits):
+            selectors.append(Selector(**kept["selector"]))
+            continue
+        [found] = mixtures.answer(name, [mixtures.routed(step, name, task.rows(*splits), top_k)])
+        selectors.append(Selector.fit(found.probabilities, found.score, selectors))
+    return selectors
+
+
+def fit_familiarity(
+    task: TaskTables, routing: RouterParams, splits: Sequence[str]
+) -> Familiarity | None:
+    """None for a task that was retired without one."""
+    if not task.retired:
+        return summarize_task(task, compared_parts(routing.inputs), splits)
+    kept = _kept(task, splits)
+    return Familiarity.model_validate(kept["familiarity"]) if kept else None
+
+
+def summaries_to_keep(
+    tables: Tables, routers: Sequence[Router], routing: RouterParams, params: AggregateParams
+) -> dict[str, Any]:
+    """Those of the last router's task, for any `abstain` block that may follow its retirement."""
+    *_, newest = tasks = routers[-1].experts
+    scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
+    mixtures, parts = (
+        Mixtures(tables, routers, routing.inputs, scalings),
+        compared_parts(routing.inputs),
+    )
+    return {
+        "+".join(splits): {
+            "selector": asdict(fit_selectors(tables, mixtures, params.top_k, splits)[-1]),
+            "familiarity": summarize_task(tables[newest], parts, splits).model_dump(),
+        }
+        for splits in (free_splits(certifying=True), free_splits(certifying=False))
+    }
+
+
+def _kept(task: TaskTables, splits: Sequence[str]) -> dict[str, Any] | None:
+    return (task.retired or {}).get("summaries", {}).get("+".join(splits))
 
 
 def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
@@ -97,36 +145,60 @@ def _calibrate_step(
     chosen: Mapping[str, Rows],
     rate: float,
     outcomes: Sequence[Outcome],
-    scaling: Scaling,
-    seed: int,
+    judge: Judge,
+    routing: RouterParams,
     params: AggregateParams,
-    abstain: AbstainParams,
 ) -> Calibration:
-    probability = np.concatenate([outcome.probability for outcome in outcomes])
+    """Complete the last of the judge's steps, from its outcomes on the rows in memory."""
+    own, abstain = judge.steps[-1], judge.abstain
+    parts = [(tables[name], rows) for name, rows in chosen.items()]
+    judged = [
+        judge.judge(found.probabilities, found.weights, task.vectors(judge.parts, rows))
+        for (task, rows), found in zip(parts, outcomes, strict=True)
+    ]
+    certainty = np.concatenate([found.certainty for found in judged])
     score = np.concatenate([outcome.score for outcome in outcomes])
     calibrator, threshold = Calibrator(), None
     if params.calibrate:
-        calibrator = fit_calibrator(chosen, rate, probability, score)
+        precision = _PRECISION_AFTER_SELECTORS if own.selector else 1
+        calibrator = fit_calibrator(chosen, rate, certainty, score, precision)
 
     # Thresholds need one uniform sample of all tasks.
-    parts = [(tables[name], rows) for name, rows in chosen.items()]
-    uniform = np.concatenate([task.priorities(seed)[rows] < rate for task, rows in parts])
-    sample = probability[uniform], score[uniform]
-    if abstain.risk is not None:
+    uniform = np.concatenate([task.priorities(routing.seed)[rows] < rate for task, rows in parts])
+    confidence, score = calibrator.apply(certainty[uniform]), score[uniform]
+    if (risk := abstain.risk) is not None:
         images = np.array([image for task, rows in parts for image in task.column("image", rows)])
-        threshold = choose_threshold(*sample, images[uniform], abstain.risk, abstain.delta)
-        if threshold.reason and (rate < 1 or not len(score)):
-            limit = "router.buffer" if len(score) else "expert.reserved_share"
-            threshold = replace(threshold, reason=f"{threshold.reason} {limit} limits these rows.")
-    costs = {str(c): best_reliability_threshold(*sample, c) for c in _COSTS if uniform.any()}
-    return Calibration(scaling, calibrator, threshold, len(score), costs)
+        allowed = ~np.concatenate([found.strange for found in judged])[uniform]
+        sample = certainty[uniform], score, images[uniform]
+        threshold = choose_threshold(*sample, risk, abstain.delta, allowed)
+        if threshold.value is None:
+            estimate = estimate_threshold(confidence[allowed], score[allowed], risk)
+            threshold = _with_advice(threshold, rate, estimate)
+    costs = {str(c): best_reliability_threshold(confidence, score, c) for c in _COSTS if len(score)}
+    return replace(
+        own, calibrator=calibrator, threshold=threshold, rows=len(uniform), cost_thresholds=costs
+    )
+
+
+def _with_advice(failed: Threshold, rate: float, estimate: float | None) -> Threshold:
+    advice = [str(failed.reason)]
+    if rate < 1 or not failed.rows:
+        advice.append(
+            f"{'router.buffer' if rate < 1 else 'expert.reserved_share'} limits these rows."
+        )
+    if estimate is not None:
+        advice.append(
+            f"As an estimate with no guarantee, abstain.threshold: {estimate:g} kept those rows "
+            "within that error rate."
+        )
+    return replace(failed, reason=" ".join(advice), estimate=estimate)
 
 
 def fit_calibrator(
-    chosen: Mapping[str, Rows], rate: float, probability: Floats, score: Floats
+    chosen: Mapping[str, Rows], rate: float, certainty: Floats, score: Floats, precision: float = 1
 ) -> Calibrator:
     """Fit on the outcomes of what `calibration_rows` chose, in that order."""
     *_, newest = chosen
     # Earlier tasks were sampled at `rate` and the newest not at all; this evens them out.
     weight = [rate if name == newest else 1.0 for name, rows in chosen.items() for _ in rows]
-    return Calibrator.fit(probability, score, np.array(weight))
+    return Calibrator.fit(certainty, score, np.array(weight), precision)

@@ -33,11 +33,17 @@ class RoutedRows:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Answers to some rows, with the pooled probability and the score of each."""
+    """Answers to some rows, with the score of each."""
 
     answers: list[str]
-    probability: Floats
+    probabilities: Floats
+    """(rows, 2): the pooled probabilities of the answer and of the next best."""
     score: Floats
+    weights: Floats
+
+    @property
+    def probability(self) -> Floats:
+        return self.probabilities[:, 0]
 
 
 class Mixtures:
@@ -69,17 +75,19 @@ class Mixtures:
     def answer(self, name: str, parts: Sequence[RoutedRows]) -> list[Outcome]:
         """All at once, so that each cell is read once and each softmax is taken once."""
         task = self._tables[name]
-        outcomes = [Outcome([], *np.empty((2, len(part.rows)))) for part in parts]
+        outcomes = [
+            Outcome([], np.empty((len(p.rows), 2)), np.empty(len(p.rows)), p.weights) for p in parts
+        ]
         for chunk, votes in self._votes(task, parts):
             references = dict(zip(chunk.tolist(), task.column("answers", chunk), strict=True))
             for part, outcome in zip(parts, outcomes, strict=True):
                 if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
                 space = self._spaces[part.weights.shape[1] - 1]
-                pooled = space.pool(part.weights[span], partial(_select, votes, rows))
-                answers = [best for [best] in pooled.answers]
+                pooled = space.pool(part.weights[span], partial(_select, votes, rows), 2)
+                answers = [best for best, *_ in pooled.answers]
                 outcome.answers.extend(answers)
-                outcome.probability[span] = pooled.probabilities[:, 0]
+                outcome.probabilities[span] = pooled.probabilities
                 outcome.score[span] = list(
                     map(task.rule.score, answers, map(references.__getitem__, rows.tolist()))
                 )

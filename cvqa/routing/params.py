@@ -54,10 +54,20 @@ class AggregateParams(Section):
         "none", description="of each expert's logits: none, temperature or vector"
     )
     calibrate: bool = Field(True, description="map the pooled probability to an expected score")
+    selector: bool = Field(
+        False, description="calibrate each task on its own rows, at its own step"
+    )
 
 
 class AbstainParams(Section):
     risk: float | None = Field(
-        None, gt=0, lt=1, description="the error rate to accept among answers; null never abstains"
+        None, gt=0, lt=1, description="the error rate to accept among answers, or null"
     )
     delta: float = Field(0.1, gt=0, lt=1, description="the chance that this guarantee fails")
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="the least confidence of an answer; it overrides risk"
+    )
+    unfamiliar: bool = Field(False, description="abstain on input unlike that of every task")
+    false_alarms: float = Field(
+        0.05, ge=0.002, le=0.5, description="the share of a task's own input that may be unfamiliar"
+    )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cvqa.core.errors import CvqaError
@@ -90,13 +91,13 @@ class TaskTables:
         own = tables.read_cell(name, name, ["id", "split"])
         self._id_column = own["id"]
         self.ids: list[str] = own["id"].to_pylist()
-        self._splits = np.array(own["split"].to_pylist())
+        self.splits = np.array(own["split"].to_pylist())
         self._inputs: dict[str, Floats] = {}
         self._cells: dict[str, _Cell] = {}
         self._priorities: dict[int, Floats] = {}
 
     def rows(self, *splits: str) -> Rows:
-        return np.flatnonzero(np.isin(self._splits, splits))
+        return np.flatnonzero(np.isin(self.splits, splits))
 
     def priorities(self, seed: int) -> Floats:
         """Each row's fixed random place in the queue for memory, from 0 to 1."""
@@ -129,6 +130,13 @@ class TaskTables:
                 path, column = _INPUTS[name]
                 self._inputs[name] = column_matrix(self._aligned(path(self.name), [column])[column])
         return np.hstack([self._inputs[name][rows] for name in names])
+
+    def vectors(self, names: Sequence[str], rows: Rows) -> dict[str, Floats]:
+        """The same inputs, apart. A task that was retired in format 1 has none."""
+        path = self._tables.root / layout.features_file(self.name)
+        if self.retired and "image" in names and "pooled_image" not in pq.read_schema(path).names:
+            return {}
+        return {name: self.inputs([name], rows) for name in names}
 
     def utilities(self, experts: Sequence[str], kind: str) -> Floats:
         """(rows, experts), where `kind` is `expected` or `top`."""

@@ -1,7 +1,10 @@
 """What a model replies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+NEW_IMAGE = "This image is unlike those that the model has learned from."
+NEW_QUESTION = "The model has not learned to answer this kind of question about such an image."
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Answer:
     """The next best answers, the likeliest first."""
     truncated: bool
     """Whether the question, or an option, was cut to the backbone's token limit."""
+    familiar: bool | None = field(default=None, kw_only=True)
+    """Whether the input is like that of some task. None from a model that cannot tell."""
+    model: str | None = field(default=None, kw_only=True)
+    """A short digest of the saved model that answered."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,10 @@ class ChoiceAnswer(Answer):
 
     options: dict[str, float]
     """Each option's probability, in the order given. They sum to 1."""
+
+
+def not_sure(threshold: float) -> str:
+    return f"The model is not sure enough: an answer needs a confidence of {threshold:.1%}."
 
 
 def rank_alternatives(

@@ -17,6 +17,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.gate import Gate, Limits
 from cvqa.serving.model import Model
+from cvqa.serving.traffic_log import TrafficLog
 
 _PAGE = Path(__file__).parent / "page"
 # One question already uses every core. A second thread keeps a slow image from blocking the rest.
@@ -40,15 +41,17 @@ class About:
     """The tasks, by id, with their labels; and the largest request.
 
     `takes_options` says that options are needed, and `learned_options` that they may be given.
+    `keeps_questions` says that the service logs questions and images.
     """
 
     tasks: dict[str, str]
     max_upload_bytes: int
     takes_options: bool
     learned_options: bool
+    keeps_questions: bool
 
 
-def create_app(model: Model, limits: Limits) -> FastAPI:
+def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> FastAPI:
     app = FastAPI(
         title="cvqa",
         summary="Answers questions about images, and says how sure it is.",
@@ -63,6 +66,12 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
     reads_options = model.takes_options or model.learned_options
     continual_reply = ChoiceAnswer | Answer if reads_options else Answer
 
+    def answer(image: bytes, question: str, options: list[str] | None) -> Answer:
+        found = model.ask(image, question, options)
+        if log:
+            log.record(image, question, options, found)
+        return found
+
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
         return HTMLResponse(html, headers={"Content-Security-Policy": policy})
@@ -75,7 +84,9 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
     @app.get("/model", dependencies=secured, responses=_refusals(401))
     async def about() -> About:
         """What the model has learned."""
-        return About(model.tasks, limits.body_bytes, model.takes_options, model.learned_options)
+        return About(
+            model.tasks, limits.body_bytes, model.takes_options, model.learned_options, bool(log)
+        )
 
     @app.post(
         "/ask",
@@ -94,7 +105,7 @@ def create_app(model: Model, limits: Limits) -> FastAPI:
         # Requests are never batched together, so that not even rounding depends on other callers.
         # Any other model ignores them, as it does every field that it does not know.
         asked = await image.read(), question, options if reads_options else None
-        return await to_thread.run_sync(model.ask, *asked, limiter=threads)
+        return await to_thread.run_sync(answer, *asked, limiter=threads)
 
     @app.exception_handler(CvqaError)
     async def bad_input(request: Request, error: CvqaError) -> JSONResponse:

@@ -7,6 +7,7 @@ from typing import Any
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.escaping import markdown_text
 from cvqa.metrics.rules import ScoringRule, describe_rules
+from cvqa.routing.params import AbstainParams
 from cvqa.serving.manifest import AnyManifest, Manifest
 
 _USE = """\
@@ -25,7 +26,8 @@ _LIMITS = (
     "Accuracy, confidence and any promised error rate hold for images and questions like the "
     "test rows, in the same mix of tasks. On others the model can be confidently wrong.",
     "It gives short answers, and inherits the biases of its backbone and of its training data.",
-    "This folder holds no image or question, but it can give away the answers seen in training. "
+    "This folder holds no image or question, but it can give away the answers seen in training, "
+    "and what a task's typical image and question are like.",
     "The pretrained weights keep their own licences.",
 )
 
@@ -35,6 +37,7 @@ def model_card(
     metrics: Mapping[str, Any],
     rules: Mapping[str, ScoringRule],
     caveats: Sequence[str],
+    abstain: AbstainParams,
 ) -> str:
     count, writes = len(manifest.tasks), bool(manifest.own_proposals)
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
@@ -62,7 +65,7 @@ def model_card(
         _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [overall]),
         _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], by_task),
         "## Abstention",
-        _abstention(manifest, metrics),
+        _abstention(abstain, metrics),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]
@@ -122,16 +125,27 @@ def _figures(found: Mapping[str, Any], *percents: str) -> list[str]:
     return [*(_number(found[key]) for key in percents), _number(found["ece"], 3)]
 
 
-def _abstention(manifest: Manifest, metrics: Mapping[str, Any]) -> str:
-    if manifest.risk is None:
+def _abstention(abstain: AbstainParams, metrics: Mapping[str, Any]) -> str:
+    if not (reached := metrics.get("abstention")):
         return "No error rate was named, so the model never abstains."
-    reached = metrics["abstention"]
+    sentences = []
+    if abstain.threshold is not None:
+        sentences.append(
+            f"It abstains below a confidence of {abstain.threshold:g}, with no guarantee."
+        )
+    elif abstain.risk is not None:
+        sentences.append(
+            f"It was asked for an error rate of at most {100 * abstain.risk:g}% among its answers, "
+            f"with {100 * (1 - abstain.delta):g}% certainty."
+        )
+    if abstain.unfamiliar and "familiarity" in metrics:
+        sentences.append(
+            "It abstains on images and questions unlike those that it learned from, and took "
+            f"{metrics['familiarity']['false_alarms']:.1f}% of its own test questions for such."
+        )
     errors = "" if reached["risk"] is None else f", with an error rate of {reached['risk']:.1f}%"
-    return (
-        f"It was asked for an error rate of at most {100 * manifest.risk:g}% among its answers, "
-        f"with {100 * (1 - manifest.delta):g}% certainty. "
-        f"It answered {reached['coverage']:.1f}% of the test questions{errors}."
-    )
+    answered = f"It answered {reached['coverage']:.1f}% of the test questions{errors}."
+    return " ".join([*sentences, answered])
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

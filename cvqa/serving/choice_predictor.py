@@ -13,15 +13,23 @@ from cvqa.choice.answering import ranking, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Words
 from cvqa.choice.features import read_options
 from cvqa.choice.mixture import Trained
-from cvqa.serving.answer import Alternative, ChoiceAnswer
+from cvqa.serving.answer import Alternative, ChoiceAnswer, not_sure
 from cvqa.serving.manifest import MIXTURE, ChoiceManifest
 
 
 class ChoicePredictor:
     """Nothing in it changes after loading."""
 
-    def __init__(self, folder: Path, manifest: ChoiceManifest, source: Source, device: str) -> None:
-        self._trained = Trained.load(folder / MIXTURE)
+    def __init__(
+        self,
+        folder: Path,
+        manifest: ChoiceManifest,
+        source: Source,
+        device: str,
+        threshold: float | None,
+    ) -> None:
+        self._threshold = threshold or 0.0
+        self._trained, self._digest = Trained.load(folder / MIXTURE), manifest.short_digest
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
             self.backbone = load_backbone(source, manifest.backbone, device)
@@ -43,15 +51,17 @@ class ChoicePredictor:
             by_text = dict(zip(options[row], shares, strict=True))
             best, *others = (options[row][place] for place in ranking(shares, options[row]))
             gates = {f"expert {e + 1}": float(scored.gates[row, e]) for e in scored.chosen[row]}
+            unsure = by_text[best] < self._threshold
             answers.append(
                 ChoiceAnswer(
                     answer=best,
                     confidence=by_text[best],
-                    abstained=False,
-                    reason=None,
+                    abstained=unsure,
+                    reason=not_sure(self._threshold) if unsure else None,
                     experts={name: gate / sum(gates.values()) for name, gate in gates.items()},
                     alternatives=[Alternative(text, by_text[text]) for text in others],
                     truncated=readings[row].truncated,
+                    model=self._digest,
                     options={text: by_text[text] for text in given[row]},
                 )
             )

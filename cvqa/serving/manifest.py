@@ -9,6 +9,7 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest
 from cvqa.core.section import Section
+from cvqa.metrics.params import RuleName
 from cvqa.storage.files import read_record, reading, write_record
 
 MANIFEST = "model.json"
@@ -43,6 +44,15 @@ class AnyManifest(Section):
     files: dict[_Inside, str] = Field(default_factory=dict)
     """SHA-256 by path."""
 
+    @property
+    def short_digest(self) -> str:
+        """The same for an exported copy, with or without the pretrained weights."""
+        own = {
+            name: sha for name, sha in self.files.items() if not name.startswith(f"{PRETRAINED}/")
+        }
+        weights = {role: found.revision for role, found in self.pretrained.items()}
+        return digest(own, weights)[:12]
+
 
 class ChoiceManifest(AnyManifest):
     kind: Literal["choice"] = "choice"
@@ -64,6 +74,8 @@ class Manifest(AnyManifest):
     top_k: PositiveInt
     risk: float | None
     delta: float
+    scoring: dict[_Name, RuleName] = Field(default_factory=dict)
+    """The rule that each task was learned and scored by."""
 
 
 def seal(folder: Path, manifest: AnyManifest) -> None:

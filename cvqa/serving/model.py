@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
@@ -31,6 +32,7 @@ class Model:
         *,
         takes_options: bool = False,
         learned_options: bool = False,
+        inspect: Callable[..., dict[str, Any]] | None = None,
     ) -> None:
         self.tasks = tasks
         """Each task's id and its label in the data, in the order learned."""
@@ -38,7 +40,7 @@ class Model:
         """Whether it is a multiple-choice model, which needs options and has no tasks."""
         self.learned_options = learned_options
         """Whether some of its tasks had options. Any continual model can be given some."""
-        self._answer, self._images = answer, images
+        self._answer, self._images, self._inspect = answer, images, inspect
 
     def __repr__(self) -> str:
         return f"<cvqa.Model of {', '.join(self.tasks) or 'multiple-choice questions'}>"
@@ -102,6 +104,13 @@ class Model:
         return self._images.state(image), *texts
 
 
+def inspect(model: Model, pairs: Pairs) -> dict[str, Any]:
+    """How a continual model sees these inputs: see `Predictor.inspect`."""
+    assert model._inspect is not None
+    images, questions, _ = zip(*(model._prepare(*pair) for pair in pairs), strict=True)
+    return model._inspect(images, questions)
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -109,13 +118,17 @@ def load(
     backbone: str | Path | None = None,
     question_encoder: str | Path | None = None,
     remembered_images: int = 128,
+    threshold: float | None = None,
 ) -> Model:
     """Load a saved model's folder, after checking every file in it.
 
     `device` is auto, cpu, mps, cuda or cuda:N. `backbone` and `question_encoder` say where weights
     that were given as folders now lie. Further questions about one of the last
-    `remembered_images` images skip the backbone's image layers.
+    `remembered_images` images skip the backbone's image layers. With `threshold`, the model
+    abstains below that confidence, in place of any threshold that it was saved with.
     """
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise CvqaError(f"threshold must be a confidence from 0 to 1, not {threshold!r}.")
     if remembered_images < 0:
         raise CvqaError(f"remembered_images must be at least 0, not {remembered_images}.")
     folder = Path(path).expanduser()
@@ -129,11 +142,15 @@ def load(
     from cvqa.serving.recent_images import RecentImages
 
     if isinstance(manifest, ChoiceManifest):
-        chooser = ChoicePredictor(folder, manifest, sources["backbone"], device)
+        chooser = ChoicePredictor(folder, manifest, sources["backbone"], device, threshold)
         images = RecentImages(chooser.backbone, remembered_images)
         return Model({}, chooser.choose, images, takes_options=True)
-    predictor = Predictor(folder, manifest, sources, device)
+    predictor = Predictor(folder, manifest, sources, device, threshold)
     images = RecentImages(predictor.backbone, remembered_images)
     return Model(
-        dict(manifest.tasks), predictor.answer, images, learned_options=manifest.learned_options
+        dict(manifest.tasks),
+        predictor.answer,
+        images,
+        learned_options=manifest.learned_options,
+        inspect=predictor.inspect,
     )

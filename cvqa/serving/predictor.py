@@ -20,11 +20,19 @@ from cvqa.core.batching import chunks
 from cvqa.experts.proposed import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
-from cvqa.routing.calibration import Calibrations
+from cvqa.routing.familiarity import recognise
+from cvqa.routing.judging import Calibrations, Judge, Judgement
 from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
-from cvqa.serving.answer import Answer, ChoiceAnswer, rank_alternatives
+from cvqa.serving.answer import (
+    NEW_IMAGE,
+    NEW_QUESTION,
+    Answer,
+    ChoiceAnswer,
+    not_sure,
+    rank_alternatives,
+)
 from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
 from cvqa.storage.files import reading
 
@@ -38,13 +46,21 @@ class Predictor:
     """Nothing in it changes after loading. It rounds to float16 wherever the tables do."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, sources: Mapping[Role, Source], device: str
+        self,
+        folder: Path,
+        manifest: Manifest,
+        sources: Mapping[Role, Source],
+        device: str,
+        threshold: float | None,
     ) -> None:
         self._manifest, self._tasks = manifest, list(manifest.tasks)
         self._router = Router.load(folder / ROUTER)
-        steps = Calibrations.read(path := folder / CALIBRATION).steps
+        saved = Calibrations.read(path := folder / CALIBRATION)
         with reading(path, KeyError):
-            self._steps = [steps[task] for task in self._tasks]
+            self._steps = [saved.steps[task] for task in self._tasks]
+        given = {} if threshold is None else {"threshold": threshold}
+        self._judge = Judge(self._steps, saved.abstain.model_copy(update=given))
+        self._digest = manifest.short_digest
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
             self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)
@@ -72,32 +88,44 @@ class Predictor:
                 found.update(zip(rows, self._answer(*asked), strict=True))
         return [found[row] for row in range(len(questions))]
 
+    def embed(self, images: Sequence[Tensor], questions: Sequence[str]) -> dict[str, Floats]:
+        """The pooled images, and the embedded questions if the router reads them."""
+        vectors = {"image": torch.stack(list(map(self.backbone.pool_image, images))).numpy()}
+        return vectors | ({"question": self._encoder.embed(questions)} if self._encoder else {})
+
+    def inspect(self, images: Sequence[Tensor], questions: Sequence[str]) -> dict[str, Any]:
+        """The vectors of `embed`, and under `known_image` whether any task knows the image."""
+        vectors, summaries = self.embed(images, questions), [s.familiarity for s in self._steps]
+        known, _ = recognise(summaries, vectors, self._judge.abstain.false_alarms)
+        return {**vectors, "known_image": known.any(axis=1)}
+
     @torch.no_grad()
     def _answer(
         self, images: Sequence[Tensor], questions: Sequence[str], options: Options
     ) -> list[Answer]:
         state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
         fused, pending = self._describe(state, len(questions), options)
-        seen = torch.stack(list(map(self.backbone.pool_image, images)))
-        weights = keep_top(self._route(fused, seen, questions), self._manifest.top_k)
-        votes = self._consult(state, pending, seen, weights, options)
+        vectors = self.embed(images, questions)
+        weights = keep_top(self._route(fused, vectors), self._manifest.top_k)
+        votes = self._consult(state, pending, torch.tensor(vectors["image"]), weights, options)
         ranks = max(map(len, options), default=1 + _ALTERNATIVES)
         pooled = self._space.pool(weights, lambda expert, _: votes[expert], ranks)
 
-        calibration, best = self._steps[-1], pooled.probabilities[:, 0]
-        confidences = calibration.calibrator.apply(best).tolist()
-        abstained, truncated = calibration.abstains(best), self.backbone.tokenize(questions)[1]
+        judged = self._judge.judge(pooled.probabilities, weights, vectors)
+        confidences, truncated = judged.confidence.tolist(), self.backbone.tokenize(questions)[1]
         answers = [
             Answer(
                 answer=ranked[0],
                 confidence=confidences[row],
-                abstained=bool(abstained[row]),
-                reason=self._reason() if abstained[row] else None,
+                abstained=bool(judged.abstained[row]),
+                reason=self._reason(judged, row) if judged.abstained[row] else None,
                 experts=self._name_weights(weights[row]),
                 alternatives=rank_alternatives(
                     ranked, pooled.probabilities[row].tolist(), confidences[row]
                 ),
                 truncated=truncated[row],
+                familiar=judged.familiar[row],
+                model=self._digest,
             )
             for row, ranked in enumerate(pooled.answers)
         ]
@@ -134,12 +162,8 @@ class Predictor:
             return decoding.start(), decoding
         return backbone.propose(state, count)
 
-    def _route(self, fused: Tensor | None, images: Tensor, questions: Sequence[str]) -> Floats:
-        inputs: dict[str, Floats] = {"image": images.numpy()}
-        if fused is not None:
-            inputs["fused"] = fused.half().cpu().numpy()
-        if self._encoder:
-            inputs["question"] = self._encoder.embed(questions)
+    def _route(self, fused: Tensor | None, vectors: Mapping[str, Floats]) -> Floats:
+        inputs = {**vectors} | ({} if fused is None else {"fused": fused.half().cpu().numpy()})
         names = self._manifest.router_inputs
         return self._router.weights(np.hstack([inputs[name] for name in names]))
 
@@ -174,7 +198,11 @@ class Predictor:
         order = np.argsort(-weights, kind="stable")
         return {self._tasks[expert]: float(weights[expert]) for expert in order if weights[expert]}
 
-    def _reason(self) -> str:
+    def _reason(self, judged: Judgement, row: int) -> str:
+        if judged.strange[row]:
+            return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
+        if (least := self._judge.abstain.threshold) is not None:
+            return not_sure(least)
         threshold, risk = self._steps[-1].threshold, self._manifest.risk
         assert threshold is not None
         assert risk is not None

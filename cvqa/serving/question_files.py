@@ -45,7 +45,7 @@ def answer_file(
         atomic(output) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        results = _answer_all(load_model(), questions, source)
+        results = answer_rows(load_model(), questions, source)
         WRITERS[output_format](file, results)
     return results
 
@@ -69,7 +69,13 @@ def _with_unique_keys(questions: Sequence[QuestionRow], source: Path) -> list[Qu
     return checked
 
 
-def _answer_all(model: Model, questions: Sequence[QuestionRow], source: Path) -> Results:
+def answer_rows(
+    model: Model,
+    questions: Sequence[QuestionRow],
+    source: Path,
+    after_batch: Callable[[list[int]], None] = lambda places: None,
+) -> Results:
+    """`after_batch` gets the places of the rows just answered, while their images are at hand."""
     if reads_options := model.takes_options or model.learned_options:
         questions = [
             _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
@@ -94,6 +100,7 @@ def _answer_all(model: Model, questions: Sequence[QuestionRow], source: Path) ->
                     results[place] = _failed(questions[place], source, str(reply)), None
                 else:
                     results[place] = questions[place], reply
+            after_batch([place for place, _ in batch if results[place][1]])
             bar.update(len(batch))
     return results
 

@@ -11,12 +11,18 @@ from importlib.util import find_spec
 
 from cvqa.core.errors import CvqaError
 from cvqa.serving.model import Model
+from cvqa.serving.traffic_log import TrafficLog
 
 _EXTRA = ("fastapi", "uvicorn", "python_multipart")
 
 
 def run_server(
-    load_model: Callable[[], Model], host: str, port: int, body_bytes: int, queue: int
+    load_model: Callable[[], Model],
+    host: str,
+    port: int,
+    body_bytes: int,
+    queue: int,
+    log: TrafficLog | None = None,
 ) -> None:
     """Serve until interrupted. Whatever can fail at once does, before the model loads."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
@@ -36,7 +42,7 @@ def run_server(
         if not local and not token:
             print("warning: CVQA_TOKEN is not set, so anyone in reach can ask.", file=sys.stderr)
         limits = Limits(token, local and not token, body_bytes, queue)
-        config = uvicorn.Config(create_app(load_model(), limits), log_level="warning")
+        config = uvicorn.Config(create_app(load_model(), limits, log), log_level="warning")
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         print(f"Serving on {url} (API: {url}/docs). Ctrl+C stops it.", flush=True)
         with suppress(KeyboardInterrupt):

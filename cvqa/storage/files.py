@@ -1,5 +1,6 @@
 """Atomic, byte-stable writing, and reading that checks the format version."""
 
+import base64
 import json
 import os
 import re
@@ -11,7 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from cvqa.core.errors import CvqaError
@@ -124,6 +127,20 @@ def write_json(path: Path, value: Any) -> None:
 def write_record(path: Path, record: dict[str, Any]) -> None:
     """Write a JSON object that cvqa will read again, stamped with the format version."""
     write_json(path, {"format_version": FORMAT_VERSION, **record})
+
+
+def array_to_text(array: NDArray[np.floating[Any]]) -> str:
+    """For a JSON file: the shape, as in `2x3:`, then little-endian float32 in base64."""
+    content = base64.b64encode(array.astype("<f4").tobytes()).decode()
+    return f"{'x'.join(map(str, array.shape))}:{content}"
+
+
+def array_from_text(value: object) -> NDArray[np.float32]:
+    """An array is rounded as its text would be."""
+    if isinstance(value, np.ndarray):
+        return value.astype("<f4", order="C")
+    shape, _, content = str(value).partition(":")
+    return np.frombuffer(base64.b64decode(content), "<f4").reshape([*map(int, shape.split("x"))])
 
 
 def read_json(path: Path) -> dict[str, Any]:

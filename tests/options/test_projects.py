@@ -26,7 +26,7 @@ from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.pipeline.retirement.retiring import write_archive
-from cvqa.routing.calibration import Calibrations
+from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables
 from cvqa.serving.app import create_app
 from cvqa.serving.gate import Limits

@@ -3,7 +3,10 @@ import pytest
 from cvqa.report.chapters.examples import choose
 from cvqa.report.table import Number
 from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgetting, judge_seeing
-from cvqa.report.warnings import task_warnings
+from cvqa.report.warnings import calibration_warnings, task_warnings
+from cvqa.routing.calibrator import Calibrator
+from cvqa.routing.judging import Calibration, Calibrations
+from cvqa.routing.scaling import Scaling
 
 
 def around(value, margin):
@@ -22,9 +25,31 @@ def around(value, margin):
 )
 def test_better_means_that_the_paired_interval_excludes_zero(lead, answer):
     metrics = {"untrained": {"micro_accuracy": 50}, "common": {"micro_accuracy": 60}}
-    verdict = judge_accuracy(metrics | {"micro_accuracy": 53}, "untrained", around(53, 1), lead)
-    assert verdict.answer == answer
-    assert "most common answer alone would score 60.0" in verdict.reasons
+    given = metrics | {"micro_accuracy": 53}, "untrained", around(53, 1), lead
+    assert judge_accuracy(*given, around(5, 1)).answer == answer
+    tied = judge_accuracy(*given, around(1, 2))
+    assert "most common answer alone would score 60.0" in tied.reasons
+    assert tied.tone != "good"
+
+
+def test_a_yes_for_confidence_needs_its_interval_and_negative_forgetting_is_a_gain():
+    metrics = {"ece": 0.07, "confidence": {"ece_if_calibrated": 0.08}, "tasks": {}}
+    wide = Number(0.07, 3, low=0.05, high=0.219)
+    assert judge_confidence(metrics, wide, around(0, 3)).answer == "Too few questions to tell"
+    tasks = {"a": {"forgetting": -3.7}, "b": {"forgetting": None}}
+    reasons = judge_forgetting({"tasks": tasks}, around(-3.7, 1), around(4, 1)).reasons
+    assert reasons.endswith("3.7 above their earlier best.")
+
+
+def test_calibration_on_few_rows_or_for_the_worse_is_named():
+    steps = {
+        task: Calibration(Scaling(), Calibrator(), None, 28, own_rows=rows)
+        for task, rows in (("a", 28), ("b", 0))
+    }
+    metrics = {"ece": 0.203, "confidence": {"ece_before_calibrator": 0.146}}
+    said = " ".join(calibration_warnings(Calibrations(steps=steps), metrics))
+    for part in ("no question of: b.", "only 28 held-out", "from 0.146 to 0.203", "cannot tell"):
+        assert part in said
 
 
 @pytest.mark.parametrize(
@@ -57,7 +82,7 @@ def test_forgetting_names_the_task_that_lost_most(change, answer):
 def test_ece_is_judged_against_that_of_a_calibrated_model(ece, floor, gap, answer):
     tasks = {"a": {"ece": 0.1}, "b": {"ece": 0.7}}
     metrics = {"ece": ece, "confidence": {"ece_if_calibrated": floor}, "tasks": tasks}
-    verdict = judge_confidence(metrics, Number(ece, 3), around(gap, 3))
+    verdict = judge_confidence(metrics, Number(ece, 3, low=0, high=ece + 0.02), around(gap, 3))
     assert verdict.answer == answer
     assert "highest on b: 0.700" in verdict.reasons
 

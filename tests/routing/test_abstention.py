@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.routing.abstention import choose_threshold, images_needed
+from cvqa.routing.abstention import (
+    choose_threshold,
+    estimate_threshold,
+    images_needed,
+    images_usually_needed,
+)
+from cvqa.routing.needs import expected_images
 
 
 def calibrated(images, questions=1, seed=0):
@@ -36,10 +42,26 @@ def test_a_large_hold_out_comes_close_to_the_true_limit():
     assert 0.6 < choose_threshold(*calibrated(4000, 3), 0.2, 0.01).value < 0.65
 
 
-def test_only_the_order_of_confidences_matters():
-    confidence, score, images = calibrated(200, 3)
-    value = choose_threshold(confidence, score, images, 0.3, 0.1).value
-    assert choose_threshold(confidence**4, score, images, 0.3, 0.1).value == pytest.approx(value**4)
+def test_rows_that_are_not_allowed_are_neither_errors_nor_evidence():
+    confidence, right = np.ones(400), np.arange(400) % 2 == 0
+    assert choose_threshold(confidence, right, np.arange(400), 0.2, 0.1).value is None
+    assert choose_threshold(confidence, right, np.arange(400), 0.2, 0.1, right).value is not None
+    assert choose_threshold(confidence, right, np.arange(400), 0.2, 0.1, False).value is None
+
+
+def test_an_estimate_is_the_lowest_threshold_that_keeps_these_rows_within_the_risk():
+    confidence = np.repeat([0.9, 0.6, 0.3], 10)
+    score = np.repeat([1.0, 0.6, 0.0], 10)  # Error rates of 0, 0.2 and 0.47, from the top down.
+    assert estimate_threshold(confidence, score, 0.25) == 0.301
+    assert estimate_threshold(confidence, score, 0.1) == 0.601
+    assert estimate_threshold(confidence[5:], score[5:], 0.1) is None
+
+
+def test_the_usual_need_is_worked_by_hand():
+    # ln(1 / 0.065) / (0.1 ln(0.1 / 0.2) + 0.9 ln(0.9 / 0.8)) = 74.5
+    assert images_usually_needed(0.2, 0.1) == 75
+    # Memory keeps half of the 200 earlier reserved rows, which is 1 - 0.5^2 of their images.
+    assert expected_images([(400, 200), (100, 50)], 0.5, 100) == int(0.5 * 250 * 0.75)
 
 
 def test_the_order_of_rows_does_not_matter():
@@ -53,25 +75,25 @@ def test_the_order_of_rows_does_not_matter():
 def test_equal_confidences_are_answered_together():
     confidence = np.repeat([0.9, 0.5], 200)
     score = np.arange(400) < 220  # Answering a part of the 0.5s would be safe; all of them is not.
-    assert choose_threshold(confidence, score, np.arange(400), 0.1, 0.1).value == 0.9
+    assert choose_threshold(confidence, score, np.arange(400), 0.1, 0.1).value == 0.501
 
 
 def test_an_image_counts_once_however_many_questions_it_has():
     images = np.concatenate([np.arange(100), np.full(500, 100)])
-    assert choose_threshold(np.ones(600), images < 100, images, 0.1, 0.1).value == 1
+    assert choose_threshold(np.ones(600), images < 100, images, 0.1, 0.1).value == 0
 
 
 def test_soft_scores_count_in_part():
     rows = np.ones(300), np.full(300, 0.9), np.arange(300)
-    assert choose_threshold(*rows, 0.12, 0.1).value == 1
+    assert choose_threshold(*rows, 0.12, 0.1).value == 0
     assert "do not certify" in choose_threshold(*rows, 0.09, 0.1).reason
 
 
 @pytest.mark.parametrize(("risk", "delta"), [(0.05, 0.1), (0.1, 0.05), (0.3, 0.1)])
 def test_the_stated_number_of_images_is_what_a_perfect_model_needs(risk, delta):
     def perfect(images):
-        confidence, _, names = calibrated(images, 4)
-        return choose_threshold(confidence, np.ones(4 * images), names, risk, delta)
+        sure = np.ones(4 * images)
+        return choose_threshold(sure, sure, np.arange(images).repeat(4), risk, delta)
 
     needed = images_needed(risk, delta)
     assert needed > np.log(delta) / np.log(1 - risk)  # No valid method can do with fewer.

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.routing.calibration import Calibrations
+from cvqa.routing.judging import Calibrations
 from cvqa.storage.files import read_record, write_record
 
 RELEASED = Path(__file__).parents[1] / "serving" / "format_1" / "model" / "calibration.json"
@@ -11,7 +11,10 @@ RELEASED = Path(__file__).parents[1] / "serving" / "format_1" / "model" / "calib
 
 def test_a_released_file_is_read_whole_and_written_as_it_was(tmp_path):
     Calibrations.read(RELEASED).write(tmp_path / "again.json")
-    assert read_record(tmp_path / "again.json") == read_record(RELEASED)
+    again, released = (read_record(path)["steps"] for path in (tmp_path / "again.json", RELEASED))
+    for task, step in released.items():
+        assert again[task]["threshold"].pop("estimate") is None
+        assert {key: again[task][key] for key in step} == step
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cvqa.routing.calibration import Calibration
+from cvqa.routing.judging import Judge
 from cvqa.routing.mixture import Mixtures
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Rows, Tables, TaskTables
@@ -17,14 +17,13 @@ from cvqa.storage.parquet import matrix_column
 def predict_stream(
     tables: Tables,
     routers: Sequence[Router],
-    calibrations: Sequence[Calibration],
+    judge: Judge,
     inputs: Sequence[str],
     top_k: int,
     splits: Sequence[str] = ("test",),
 ) -> pa.Table:
     """One row a question; docs/tables.md lists the columns."""
-    scalings = [step.scaling for step in calibrations]
-    mixtures, calibration = Mixtures(tables, routers, inputs, scalings), calibrations[-1]
+    mixtures = Mixtures(tables, routers, inputs, [step.scaling for step in judge.steps])
     parts = []
     for position, name in enumerate(mixtures.experts):
         task = tables[name]
@@ -35,6 +34,7 @@ def predict_stream(
         step_scores = np.full((len(rows), len(routers)), np.nan)
         step_scores[:, position:] = np.stack([outcome.score for outcome in outcomes], axis=1)
         pooled = outcomes[-1]
+        judged = judge.judge(pooled.probabilities, pooled.weights, task.vectors(judge.parts, rows))
         columns: dict[str, Any] = {
             "task": pa.array([name] * len(rows), pa.string()),
             **{
@@ -45,8 +45,10 @@ def predict_stream(
             "scoring": pa.array([task.rule.name] * len(rows), pa.string()),
             "answer": pooled.answers,
             "probability": pooled.probability,
-            "confidence": calibration.calibrator.apply(pooled.probability),
-            "abstained": calibration.abstains(pooled.probability),
+            "confidence": judged.confidence,
+            "abstained": judged.abstained,
+            "familiar": pa.array(judged.familiar, pa.bool_()),
+            "familiar_from": pa.array(judged.familiar_from, pa.int32()),
             "score": pooled.score,
             "step_scores": matrix_column(step_scores),
             "weights": matrix_column(mixtures.weights(-1, name, rows)),

@@ -13,6 +13,7 @@ from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.columns import rounded
 from cvqa.metrics.per_type import mean_per_type
 from cvqa.metrics.rules import rule_named
+from cvqa.routing.judging import Judge
 from cvqa.routing.tables import Floats
 from cvqa.storage.parquet import column_matrix
 
@@ -65,11 +66,36 @@ def abstention(predictions: pa.Table) -> dict[str, float | None]:
     return rounded({"coverage": _percent(answered.mean()), "risk": _percent(risk)})
 
 
+def unfamiliar_matrix(predictions: pa.Table, tasks: Sequence[str]) -> Floats:
+    """(steps, tasks): the share of a task's test rows that a step finds unfamiliar, from 0 to 1."""
+    first = predictions["familiar_from"].fill_null(len(tasks)).to_numpy()
+    flagged, owner = first[:, None] > np.arange(len(tasks)), _values(predictions, "task")
+    return np.stack([flagged[owner == task].mean(axis=0) for task in tasks], axis=1)
+
+
+def familiarity(predictions: pa.Table, tasks: Sequence[str], judge: Judge) -> dict[str, Any]:
+    """At each task's step: the share flagged among the tasks learned, and among those to come."""
+    matrix, owner = unfamiliar_matrix(predictions, tasks), _values(predictions, "task")
+    sizes = np.array([(owner == task).sum() for task in tasks])
+    steps = {}
+    for step, (task, fitted) in enumerate(zip(tasks, judge.steps, strict=True)):
+        assert fitted.familiarity is not None
+        shares = {
+            name: np.average(matrix[step, span], weights=sizes[span]) if len(sizes[span]) else None
+            for name, span in (("false_alarms", np.s_[: step + 1]), ("noticed", np.s_[step + 1 :]))
+        }
+        steps[task] = rounded(_percent(shares)) | {
+            "held_out_images": fitted.familiarity.images,
+            "estimated": fitted.familiarity.is_estimate(judge.abstain.false_alarms),
+        }
+    return {"false_alarms": steps[tasks[-1]]["false_alarms"], "steps": steps}
+
+
 def effective_reliability(
     predictions: pa.Table, thresholds: Mapping[str, float | None]
 ) -> dict[str, float | None]:
     """For each cost of a wrong answer, at the threshold that held-out rows chose for it."""
-    pair = _values(predictions, "probability"), _values(predictions, "score")
+    pair = _values(predictions, "confidence"), _values(predictions, "score")
     found = {c: selective.effective_reliability(*pair, t, float(c)) for c, t in thresholds.items()}
     return rounded(_percent(found))
 

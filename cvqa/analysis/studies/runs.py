@@ -12,6 +12,7 @@ from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.core.hashing import digest
 from cvqa.metrics.bootstrap import Bootstrap
 from cvqa.routing.calibration import calibrate_stream
+from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -51,7 +52,9 @@ class RouterRuns:
         if key not in self._measures:
             routers = self._routers[training]
             steps = calibrate_stream(self.tables, routers, router, aggregate, AbstainParams())
-            found = predict_stream(self.tables, routers, steps, router.inputs, aggregate.top_k)
+            found = predict_stream(
+                self.tables, routers, Judge(steps), router.inputs, aggregate.top_k
+            )
             found = as_oracle(found, order) if variant.oracle else found
             self._measures[key] = measure(found, order, self.bootstrap)
         return self._measures[key]

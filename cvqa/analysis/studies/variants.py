@@ -18,6 +18,7 @@ PAPER_ROUTING: dict[str, Any] = {
     "min_steps": 100,
     "scaling": "none",
     "calibrate": False,
+    "selector": False,
 }
 """The `router` and `aggregate` keys of the preset `paper`."""
 

@@ -54,11 +54,6 @@ def group_by_task(files: list[DataFile], params: StreamParams, log: Log) -> dict
     for name, labels in spellings.items():
         tasks[name].label = _one_label(name, labels, log)
     _warn_of_look_alikes(tasks, log)
-    if len(tasks) == 1:
-        log.warn(
-            f"The data has one task, {min(tasks)}. For a stream, add a file for each further "
-            "task, a task column, or stream.task_from=wording."
-        )
     ranked = sorted(tasks, key=lambda name: order.index(name) if name in order else len(order))
     return {name: tasks[name] for name in ranked}
 

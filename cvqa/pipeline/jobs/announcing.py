@@ -1,7 +1,9 @@
 """Saying what long work will cost before it starts, and refusing what the disk cannot hold."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from random import Random
+
+import pyarrow.compute as pc
 
 from cvqa.pipeline.jobs.estimate import (
     Forecast,
@@ -12,7 +14,8 @@ from cvqa.pipeline.jobs.estimate import (
 )
 from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.jobs.workers import Workers
-from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.project.params import Params, read_params
+from cvqa.routing.needs import describe_needs
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
 
@@ -35,7 +38,15 @@ def announce(
     estimate = estimate_stream(
         estimate_features(rates, *lacking), rates, sizes, experts, due, *settings
     )
-    declare(estimate, work, workers)
+    declare(estimate, work, workers, *_about_risk(params))
+
+
+def _about_risk(params: Params) -> Iterator[str]:
+    if params.abstain.risk and not params.stream.retired:
+        files = map(layout.task_file, params.stream.tasks)
+        held = [read_table(f, ["image", "split"]).filter(pc.field("split") == "val") for f in files]
+        sizes = [(len(rows), len(rows["image"].unique())) for rows in held]
+        yield describe_needs(sizes, params.expert.reserved_share, params.router, params.abstain)
 
 
 def measure_rates(work: Work, workers: Workers, questions: Sequence[str], proposals: int) -> Rates:

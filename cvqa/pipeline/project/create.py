@@ -59,7 +59,7 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
         values["stream"]["tasks"] = _tasks(params.stream)
     copies = _copy_data(params, values, folder) if with_data else {}
     for block, key in (*_data_paths(values), *_model_paths(values)):
-        block[key] = _seen_from(folder, block[key], copies)
+        block[key] = seen_from(folder, block[key], copies)
     params = validate(Params, values)
 
     for name in COPIED:
@@ -138,10 +138,10 @@ def _tasks(stream: StreamParams) -> list[str]:
     return stream.tasks
 
 
-def _seen_from(project: Path, value: str | list[str] | None, copies: dict[Path, Path]) -> Any:
+def seen_from(project: Path, value: str | list[str] | None, copies: dict[Path, Path]) -> Any:
     """Relative inside the project; absolute outside, as experiments run in a temporary folder."""
     if not isinstance(value, str):
-        return value and [_seen_from(project, item, copies) for item in value]
+        return value and [seen_from(project, item, copies) for item in value]
     given = Path(value).expanduser()
     path, root = copies.get(given, given).resolve(), project.resolve()
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()

@@ -30,7 +30,7 @@ def check_gone(params: StreamParams, archives: Sequence[Archive]) -> None:
                 if 0 < length == max(shared.values()):
                     held.setdefault(path, []).extend(tasks)
     for path in params.find_sources().gone:
-        if not set(held.get(path, params.live_tasks)).isdisjoint(params.live_tasks):
+        if not set(held.get(path, params.own_tasks)).isdisjoint(params.own_tasks):
             raise CvqaError(
                 f"{path} is missing or empty, and did not hold retired tasks alone. Bring it back, "
                 "or take it off stream.data."

@@ -29,6 +29,8 @@ from cvqa.pipeline.project.tools import dvc
 from cvqa.pipeline.retirement.settings import fixed_settings
 from cvqa.pipeline.retirement.states import write_states
 from cvqa.routing.buffer import replayed_rows
+from cvqa.routing.calibration import summaries_to_keep
+from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import kinds, layout
 from cvqa.storage.archive import Archive
@@ -68,7 +70,7 @@ def write_archive(task: str, params: Params) -> Archive:
     summary = read_record(layout.STREAM / "summary.json")
     with atomic(Archive(task).folder) as scratch:
         archive = Archive(task, scratch)
-        _keep_rows(archive, ids, _stand_ins(task, tables))
+        _keep_rows(archive, ids, _stand_ins(seen, tables, params))
         for expert in params.stream.tasks:
             _keep(layout.cell_file(expert, task), archive.cell(expert), ids)
         _keep(layout.features_file(task), archive.features, ids)
@@ -96,7 +98,7 @@ def write_archive(task: str, params: Params) -> Archive:
 
 def _sources(task: str, params: StreamParams) -> dict[str, list[str]]:
     """The entries of `stream.data` that hold this task, each with all of its tasks."""
-    if not params.data:
+    if not params.data or task not in params.own_tasks:
         return {}
     log = Log()
     tasks = group_by_task(read_stream_files(params, log, None), params, log)
@@ -112,9 +114,11 @@ def _sources(task: str, params: StreamParams) -> dict[str, list[str]]:
     }
 
 
-def _stand_ins(task: str, tables: Tables) -> dict[str, Any]:
+def _stand_ins(seen: list[str], tables: Tables, params: Params) -> dict[str, Any]:
     """All that is still computed from the training and validation rows as a whole."""
+    task, routers = seen[-1], [Router.load(layout.router_file(name)) for name in seen]
     return {
+        "summaries": summaries_to_keep(tables, routers, params.router, params.aggregate),
         "common_answer": common_answer(tables[task]),
         "answer_counts": training_answers(Path(), task),
         "scaling": read_record(layout.CALIBRATION)["steps"][task]["scaling"],

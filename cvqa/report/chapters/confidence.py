@@ -74,7 +74,7 @@ def _risk_coverage(evidence: Evidence) -> Chart:
         axes.plot(coverage, risk, color=colour, linestyle=dash, label=name, clip_on=False)
     reached = evidence.metrics.get("abstention", {})
     if reached.get("risk") is not None:
-        axes.plot(reached["coverage"], reached["risk"], "kD", label="Abstention threshold")
+        axes.plot(reached["coverage"], reached["risk"], "kD", label="As it abstains")
     axes.set(xlabel="Coverage (% answered)", ylabel="Risk (% error)", xlim=(0, 100), ylim=(0, None))
     figure.legend(loc="outside upper center", ncols=2)
     caption = "The error rate if only the most confident questions are answered."
@@ -83,24 +83,37 @@ def _risk_coverage(evidence: Evidence) -> Chart:
 
 def abstention(evidence: Evidence) -> Table | None:
     asked, threshold = evidence.params.abstain, evidence.threshold
-    if asked.risk is None or threshold is None:
+    if not (reached := evidence.metrics.get("abstention")):
         return None
-    least = threshold["value"]
-    if least is not None:  # It is on the pooled probability, which callers never see.
-        least = evidence.calibrator.apply(np.array([least])).item()
-    values: dict[str, Cell] = {
-        "Accepted error rate (%)": number(100 * asked.risk),
-        "Chance that the guarantee fails (%)": number(100 * asked.delta),
-        "Held-out questions": number(threshold["rows"], "count"),
-        "Held-out images": number(threshold["images"], "count"),
-        "Confidence needed for an answer": number(least, "probability"),
-        "Test questions answered (%)": number(evidence.metrics["abstention"]["coverage"]),
-        "Error rate among them (%)": with_interval(evidence.risk_of_answered()),
-    }
-    caption = threshold["reason"] or (
-        "The threshold was chosen on held-out rows. Its guarantee assumes that new images are "
-        "drawn like those, and independently. The error rate has its 95% interval."
-    )
+    values: dict[str, Cell] = {}
+    least, notes = asked.threshold, []
+    if least is not None:
+        notes.append("The threshold was given, and comes with no guarantee.")
+    elif asked.risk is not None and threshold is not None:
+        values = {
+            "Accepted error rate (%)": number(100 * asked.risk),
+            "Chance that the guarantee fails (%)": number(100 * asked.delta),
+            "Held-out questions": number(threshold.rows, "count"),
+            "Held-out images": number(threshold.images, "count"),
+        }
+        if threshold.value is not None:  # It is on the certainty, which callers never see.
+            least = evidence.calibrator.apply(np.array([threshold.value])).item()
+        elif threshold.estimate is not None:
+            values["Estimated threshold, with no guarantee"] = number(
+                threshold.estimate, "probability"
+            )
+        notes.append(
+            threshold.reason
+            or "The threshold was chosen on held-out rows. Its guarantee assumes that new images "
+            "are drawn like those, and independently."
+        )
+    if least is not None:
+        values["Confidence needed for an answer"] = number(least, "probability")
+    if asked.unfamiliar and (found := evidence.metrics.get("familiarity")):
+        values["Test questions withheld as unfamiliar (%)"] = number(found["false_alarms"])
+    values["Test questions answered (%)"] = number(reached["coverage"])
+    values["Error rate among them (%)"] = with_interval(evidence.risk_of_answered())
+    caption = " ".join([*notes, "The error rate has its 95% interval."])
     return Table("abstention", "Abstention", caption, ["Measure", "Value"], list(values.items()))
 
 
@@ -108,9 +121,9 @@ def _confidences(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     columns = {
         "Oracle routing": ("oracle_probability", "oracle_score"),
         "Hard routing": ("hard_probability", "hard_score"),
-        "Before the calibrator": ("probability", "score"),
+        "Uncalibrated": ("probability", "score"),
         "cvqa": ("confidence", "score"),
     }
     if not evidence.params.aggregate.calibrate:
-        del columns["Before the calibrator"]
+        del columns["Uncalibrated"]
     return {name: (evidence.column(c), evidence.column(s)) for name, (c, s) in columns.items()}

@@ -1,6 +1,5 @@
 """A few test questions, with their images and each expert's vote."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction
-from cvqa.data.images import load_image
+from cvqa.data.images import thumbnail
 from cvqa.data.rows import read_image_paths
 from cvqa.report.evidence import RIGHT, Evidence
 from cvqa.report.parts import Chapter
@@ -19,7 +18,7 @@ from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 
-_THUMBNAIL = (360, 360)
+_THUMBNAIL = 360
 
 
 @dataclass(frozen=True)
@@ -90,10 +89,6 @@ def _votes(evidence: Evidence, tables: Tables, row: dict[str, Any]) -> list[Vote
 
 def _thumbnail(path: Path) -> bytes | None:
     try:
-        image = load_image(path)
+        return thumbnail(path, _THUMBNAIL)
     except CvqaError:  # Tables can be pulled to a machine that lacks the images.
         return None
-    image.thumbnail(_THUMBNAIL)
-    image.info.clear()
-    image.save(file := io.BytesIO(), "JPEG", quality=80)
-    return file.getvalue()

@@ -26,6 +26,7 @@ async function call(path, options = {}) {
 async function describe() {
   about = await call("model");
   byId("options-field").hidden = !(about.takes_options || about.learned_options);
+  byId("kept").hidden = !about.keeps_questions;
 }
 
 function reset(status = "The answer appears here.", error = "") {

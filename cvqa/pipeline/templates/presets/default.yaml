@@ -14,4 +14,5 @@ expert:
   stop_on: loss
   reserved_share: 0.5
 router: {calibration_share: 0.4, anchor: 0.1, rows: both, inputs: [question, fused, image]}
-aggregate: {calibrate: true}
+aggregate: {calibrate: true, selector: true}
+abstain: {unfamiliar: true}

@@ -22,4 +22,5 @@ router:
   hidden: [64, 64]
   learning_rate: 0.001
   min_steps: 100
-aggregate: {scaling: none, calibrate: false}
+aggregate: {scaling: none, calibrate: false, selector: false}
+abstain: {unfamiliar: false}

@@ -1,0 +1,42 @@
+"""Reading data that joined a stream later, such as a sheet that is only partly filled in."""
+
+from pathlib import Path
+
+from cvqa.core.escaping import from_spreadsheet
+from cvqa.data.choices.reading import read_stream_files
+from cvqa.data.params import Addition, StreamParams
+from cvqa.data.parsing.reading import DataFile
+from cvqa.data.parsing.records import UNANSWERED, Log
+from cvqa.data.tasks.grouping import TaskRecords, group_by_task
+
+
+def read_sheets(
+    params: StreamParams, log: Log, unpack_to: Path | None
+) -> tuple[list[DataFile], dict[str, TaskRecords]]:
+    """Tasks come from a column, or else from the files' names. A blank answer is no mistake."""
+    files = read_stream_files(params, own := Log(), unpack_to)
+    sound = [problem for problem in own.problems if problem.kind != "no answer"]
+    if blank := len(own.problems) - len(sound):
+        own.left_out[UNANSWERED] += blank
+    own.problems = sound
+    log.extend(own)
+    for record in (record for file in files for record in file.records):
+        record.id = None  # Each export of a labelling tool counts from 1 again.
+        record.question = from_spreadsheet(record.question)
+    rule = "column" if any("task" in file.columns for file in files) else "file"
+    return files, group_by_task(files, params.model_copy(update={"task_from": rule}), log)
+
+
+def read_addition(
+    addition: Addition, stream: StreamParams, log: Log, unpack_to: Path | None
+) -> tuple[list[DataFile], dict[str, TaskRecords]]:
+    """Its files, and its tasks under their ids in the stream."""
+    files, found = read_sheets(stream.reading(addition), log, unpack_to)
+    tasks: dict[str, TaskRecords] = {}
+    for name, task in found.items():
+        if new := addition.tasks.get(name):
+            label = task.label if new == name else new
+            tasks.setdefault(new, TaskRecords(label)).records.extend(task.records)
+        else:
+            log.left_out["task not in stream.added"] += len(task.records)
+    return files, tasks

@@ -1,0 +1,129 @@
+"""`cvqa evaluate`: saved models on labelled questions, and whether one is clearly worse."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import one_line
+from cvqa.data.parsing.records import count, quote
+from cvqa.data.survey_text import aligned
+from cvqa.feedback.labelled import Labelled
+from cvqa.metrics.calibration import expected_calibration_error
+from cvqa.metrics.columns import rounded
+from cvqa.metrics.intervals import paired_interval
+from cvqa.serving.answer import Answer
+from cvqa.serving.model import Model
+from cvqa.serving.question_files import answer_rows
+
+_CHANGES_SHOWN = 10
+
+
+def answer_all(model: Model, rows: Sequence[Labelled], source: Path) -> list[Answer]:
+    """A row that goes unanswered would flatter the model, so it is an error."""
+    results = answer_rows(model, [row.asked for row in rows], source)
+    if problems := [asked.problem for asked, _ in results if asked.problem]:
+        raise CvqaError(
+            f"{count(len(problems), 'row')} cannot be answered. The first: {problems[0]}"
+        )
+    return [answer for _, answer in results if answer]
+
+
+def evaluate(
+    rows: Sequence[Labelled],
+    answers: Sequence[Answer],
+    against: Sequence[Answer] | None = None,
+    tolerance: float = 0,
+) -> dict[str, Any]:
+    """In percent, but for ECE. A task is `worse` if its whole interval is below -`tolerance`."""
+    owner = np.array([row.task for row in rows])
+    images = np.array([row.image_hash for row in rows])
+    new, old = _outcomes(rows, answers), _outcomes(rows, against) if against else None
+
+    def describe(chosen: Any) -> dict[str, Any]:
+        found: dict[str, Any] = {"questions": int(chosen.sum()), **_figures(*new[:, chosen])}
+        if old is not None:
+            interval = paired_interval(100 * new[0, chosen], 100 * old[0, chosen], images[chosen])
+            found["against"] = _figures(*old[:, chosen])
+            found["difference"] = interval and interval._asdict()
+        return rounded(found)
+
+    tasks = {task: describe(owner == task) for task in dict.fromkeys(owner.tolist())}
+    report = {"model": answers[0].model, **describe(np.ones(len(rows), bool)), "tasks": tasks}
+    if not against or old is None:
+        return report
+    report["against"]["model"] = against[0].model
+    gaps = {task: found["difference"] for task, found in tasks.items()}
+    report["worse"] = [task for task, gap in gaps.items() if gap and gap["high"] < -tolerance]
+    changed = [
+        {
+            "task": row.task,
+            "image": row.asked.image_name,
+            "question": row.asked.question,
+            "references": row.references,
+            "was": was.answer,
+            "now": now.answer,
+            "score_change": rounded(change),
+        }
+        for row, was, now, change in zip(rows, against, answers, new[0] - old[0], strict=True)
+        if row.rule.key(was.answer) != row.rule.key(now.answer)
+    ]
+    return report | {"changed": sorted(changed, key=lambda entry: entry["score_change"])}
+
+
+def _outcomes(rows: Sequence[Labelled], answers: Sequence[Answer]) -> Any:
+    """Score, confidence, and 1 where it answered: (3, rows)."""
+    pairs = zip(rows, answers, strict=True)
+    return np.array(
+        [
+            (row.rule.score(a.answer, row.references), a.confidence, not a.abstained)
+            for row, a in pairs
+        ]
+    ).T
+
+
+def _figures(score: Any, confidence: Any, answered: Any) -> dict[str, float | None]:
+    return {
+        "accuracy": 100 * score.mean(),
+        "ece": expected_calibration_error(confidence, score),
+        "coverage": 100 * answered.mean(),
+        "risk": 100 * (1 - score[answered > 0].mean()) if answered.any() else None,
+    }
+
+
+def describe_evaluation(report: dict[str, Any]) -> str:
+    """For a terminal."""
+    paired = "against" in report
+    table = [["task", "questions", "accuracy", "ECE", "coverage", "risk", "difference" * paired]]
+    for name, found in [*report["tasks"].items(), ("all", report)]:
+        models = [found["against"], found] if paired else [found]
+        cells = [
+            " > ".join("-" if own[key] is None else f"{own[key]:.{digits}f}" for own in models)
+            for key, digits in (("accuracy", 1), ("ece", 3), ("coverage", 1), ("risk", 1))
+        ]
+        gap = found.get("difference")
+        shown = "{estimate:+z.1f} [{low:+z.1f}, {high:+z.1f}]".format(**gap) if gap else ""
+        table.append([name, f"{found['questions']:,}", *cells, shown])
+    legend = "Coverage is the percent answered, and risk the error rate among those."
+    if not paired:
+        return f"{aligned(table)}\n\n{legend}"
+    gained = sum(entry["score_change"] > 0 for entry in report["changed"])
+    lost = [entry for entry in report["changed"] if entry["score_change"] < 0]
+    lines = [
+        aligned(table),
+        f"\nEach cell is old > new. {legend}",
+        "The difference is in accuracy, with a paired 95% interval.",
+        f"\n{count(len(report['changed']), 'answer')} changed: {gained:,} for the better "
+        f"and {len(lost):,} for the worse. --json lists them all.",
+        *(
+            f"  {e['task']}, {one_line(e['image'])}, {quote(e['question'], 50)}: "
+            f"{quote(e['was'], 30)} > {quote(e['now'], 30)}"
+            for e in lost[:_CHANGES_SHOWN]
+        ),
+        f"\nClearly worse: {', '.join(report['worse'])}."
+        if report["worse"]
+        else "\nNo task is clearly worse.",
+    ]
+    return "\n".join(lines)
