@@ -64,7 +64,7 @@ def excess(rows: pd.DataFrame) -> float:
 
 
 def main(project: Path, draws: int = 5, risk: float = 0.2) -> None:
-    params = read_params(project / "params.yaml")
+    params = read_params(project)
     overall, by_task, abstaining = [], [], []
     for draw in range(draws):
         tables = dealt(project, params.stream.tasks, draw)

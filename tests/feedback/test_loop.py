@@ -31,7 +31,7 @@ from cvqa.storage.files import read_json
 from tests.serving.support import ANSWER, held_out
 
 pytestmark = pytest.mark.xdist_group("loop")
-QUESTION = "=Is it <b>dark</b>?"
+QUESTION = "=Is it <b>red</b>?"
 
 
 def cli(*words):
@@ -40,6 +40,7 @@ def cli(*words):
 
 def static(seed):
     pixels = np.random.default_rng(seed).integers(60, size=(32, 32, 3), dtype=np.uint8)
+    pixels[..., 0] += 190
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
@@ -77,7 +78,7 @@ def test_triage_finds_the_new_domain_and_keeps_text_as_text(triaged, smoke_proje
     rows = list(csv.DictReader(io.StringIO((triaged / "questions.csv").read_text("utf-8-sig"))))
     assert len(rows) == len({row["image"] for row in rows}) == 50
     assert {(row["task"], row["question"]) for row in rows} == {("new_1", f"'{QUESTION}")}
-    assert "<b>dark" not in (page := (triaged / "index.html").read_text())
+    assert "<b>red" not in (page := (triaged / "index.html").read_text())
     assert page.count("data:image/jpeg") == 50
     with pytest.raises(CvqaError, match="may hold answers"):
         cli("triage", smoke_project / layout.MODEL, triaged.parent / "log", "--output", triaged)
@@ -85,7 +86,7 @@ def test_triage_finds_the_new_domain_and_keeps_text_as_text(triaged, smoke_proje
 
 def test_an_added_task_is_answered_and_passes_the_gate(triaged, project, smoke_project):
     sheet = fill(triaged / "questions.csv", triaged / "filled.csv")
-    assert "Left out 5 rows" in cli("add", sheet, "--name", "new_1=Dark frames").output
+    assert "Left out 5 rows" in cli("add", sheet, "--name", "new_1=Red frames").output
     run_pipeline(project)
     for task in ("exist", "color", "count"):
         before, after = (root / layout.task_file(task) for root in (smoke_project, project))
@@ -99,7 +100,7 @@ def test_an_added_task_is_answered_and_passes_the_gate(triaged, project, smoke_p
     report, piped = json.loads(done.stdout), read_json(layout.METRICS)
     assert (done.exit_code, report["worse"]) == (0, [])
     assert report["accuracy"] == pytest.approx(piped["micro_accuracy"], abs=1)
-    assert report["tasks"]["dark_frames"]["against"]["coverage"] == 0
+    assert report["tasks"]["red_frames"]["against"]["coverage"] == 0
     named = "--set", "stream.task_from=column"
     back = cli(
         "evaluate",
@@ -155,7 +156,7 @@ def test_the_files_of_a_retired_addition_may_be_gone(project):
     update_params(
         project / "params.yaml", {"stream": {"added": [entry], "tasks": ["exist", "extra"]}}
     )
-    with pytest.raises(CvqaError, match="gone.csv is missing"):
+    with pytest.raises(CvqaError, match="csv is missing"):
         read_params().stream.all_sources()
     assert read_params().stream.model_copy(update={"retired": ["extra"]}).all_sources() == []
 

@@ -46,8 +46,8 @@ def test_a_summary_is_the_same_after_json():
     np.testing.assert_array_equal(*distances)
 
 
-def judged(summaries, threshold=None, **abstain):
-    steps = [Calibration(Scaling(), Calibrator(), threshold, 0, familiarity=s) for s in summaries]
+def judged(summaries, certified=None, **abstain):
+    steps = [Calibration(Scaling(), Calibrator(), certified, 0, familiarity=s) for s in summaries]
     images = np.array([[5.0] * 8, [-5.0] * 8, [5.0, -5.0] * 4])
     probabilities, weights = np.array([[0.9, 0.1], [0.4, 0.3], [0.9, 0]]), np.full((3, 2), 0.5)
     return Judge(steps, AbstainParams(**abstain)).judge(probabilities, weights, {"image": images})

@@ -12,10 +12,10 @@ def test_on_many_rows_it_is_logistic_regression():
     best, second = probabilities.T
     terms = np.stack([logit(best), np.log((best + 1e-4) / (second + 1e-4)) / 2], axis=1)
     right = random.random(len(best)) < expit(terms @ [0.5, 0.8] - 1)
-    reference = LogisticRegression(C=1e6).fit(terms, right)
+    reference = LogisticRegression(C=1e6, tol=1e-9).fit(terms, right)
     found = Selector.fit(probabilities, 1.0 * right, [])
-    expected = [*reference.coef_[0], *reference.intercept_]
-    assert [found.slope, found.margin, found.intercept] == pytest.approx(expected, abs=0.03)
+    certainty = select([found], probabilities, np.ones((len(best), 1)))
+    assert np.abs(certainty - reference.predict_proba(terms)[:, 1]).mean() < 0.003
 
 
 def test_with_no_rows_it_is_the_mean_of_the_earlier_ones_and_the_identity():

@@ -146,7 +146,8 @@ class Params(Section):
         return self
 
 
-def read_params() -> Params:
-    if not PARAMS_FILE.exists():
-        raise CvqaError(f"there is no {PARAMS_FILE} here. Run this in the project's own folder.")
-    return validate(Params, read_values())
+def read_params(root: Path = Path()) -> Params:
+    if not (path := root / PARAMS_FILE).exists():
+        where = f"in {root}." if root.parts else "here. Run this in the project's own folder."
+        raise CvqaError(f"there is no {PARAMS_FILE} {where}")
+    return validate(Params, read_values(path))
