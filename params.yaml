@@ -3,6 +3,9 @@
 # continual or choice; after changing it, run `cvqa upgrade`
 pipeline: continual
 
+# One seed for all training; null leaves each block its own
+seed: null
+
 # The data, and the tasks in it
 stream:
   data: null                      # A file, a folder or a list of them; null generates scenes
@@ -43,6 +46,8 @@ stream:
   allow_shared_images: false      # Accept splits that share images; the report then says so
   skip_bad_rows: false            # Leave out and count bad rows and images, instead of stopping
   scoring: auto                   # auto, plain, any, exact, relaxed, anls or official; or by task: {charts: relaxed}
+  # Those of a scoring rule of your own, named as file.py:Class
+  scoring_settings: {}
   scenes:                         # The generated scenes
     images: 360                   # Images to generate.
     questions_per_image: 8        # From 5 on, every image is asked about in every task.
@@ -104,7 +109,9 @@ tables:
 
 # Which experts to ask
 router:
-  kind: utility                   # utility, task_id (a classifier of tasks), autoencoder or prototype
+  kind: utility                   # utility, task_id, autoencoder, prototype, or your own: file.py:Class
+  # those of a router of your own
+  settings: {}
   entropy: 0.1                    # lambda: the weight of the entropy bonus, or the prototypes' temperature
   buffer: 500                     # all the rows kept from earlier tasks
   calibration_share: 0.4          # of the buffer, set aside for calibration and abstention
@@ -127,6 +134,9 @@ aggregate:
   scaling: none                   # of each expert's logits: none, temperature or vector
   calibrate: true                 # map the pooled probability to an expected score
   selector: true                  # calibrate each task on its own rows, at its own step
+  pooling: mixture                # mixture (the weighted sum), or your file.py:Class
+  # those of a pooling rule of your own
+  pooling_settings: {}
 
 # When to withhold an answer
 abstain:

@@ -55,7 +55,7 @@ def answers(tables: Tables, params: Params, variant: str, abstain: AbstainParams
         tables, routers, params.router, pooling, abstain, with_familiarity=abstain.unfamiliar
     )
     judge = Judge(steps, abstain)
-    return predict_stream(tables, routers, judge, params.router.inputs, pooling.top_k).to_pandas()
+    return predict_stream(tables, routers, judge, params.router.inputs, pooling).to_pandas()
 
 
 def excess(rows: pd.DataFrame) -> float:

@@ -24,25 +24,31 @@ from scipy.special import expit
 
 from cvqa.core.hashing import digest
 from cvqa.data.rows import TASK_SCHEMA
+from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
 from cvqa.routing.top_logits import keep_top_logits
 from cvqa.storage import layout
+from cvqa.storage.files import write_record
 from cvqa.storage.parquet import matrix_column, read_notes, read_table, write_table
 
 ROWS, HELD_OUT, TABLE_TRAIN_ROWS, QUESTIONS_PER_IMAGE = 660_000, 52_000, 5000, 5.35
 SHARES = (6157, 691, 7868, 1210, 2884, 1440, 2421, 1197, 1593, 215)  # VQACL's test questions
 ANSWERS, ALL_ANSWERS, PROPOSALS, ANNOTATORS = 3129, 20_000, 4, 10
-WIDTHS = {"fused": 768, "question": 384}
+WIDTHS = {"fused": 768, "question": 384, "pooled_image": 768}
 WORDS = np.array([f"answer {number}" for number in range(ALL_ANSWERS)], object)
 ZIPF = 1 / np.arange(1, ALL_ANSWERS + 1)
 NOISE = 2.0  # Of the logits. BLIP's vary about as much, so these compress no better.
+REPORTED = ["studies.run=all", "report.examples=0"]  # There are no images to show.
 
 Array = NDArray[Any]
 
 
 def generate(root: Path, scale: float, count: int) -> None:
     random, names = np.random.default_rng(0), [f"task{number}" for number in range(count)]
-    (root / PARAMS_FILE).write_text(json.dumps({"stream": {"tasks": names}}))
+    (root / PARAMS_FILE).write_text(
+        json.dumps(resolve(["default"], [f"stream.tasks={names}", *REPORTED]))
+    )
+    sizes = {}
     # Tasks mostly agree on which answers are common, so their vocabularies overlap in part.
     rankings = [np.argsort(-np.log(ZIPF) + random.normal(size=ALL_ANSWERS)) for _ in names]
     shares = np.resize(SHARES, count) / np.resize(SHARES, count).sum()
@@ -56,6 +62,7 @@ def generate(root: Path, scale: float, count: int) -> None:
         # A question's first candidate is right. All of them are the backbone's proposals.
         ranks = random.choice(ALL_ANSWERS, (len(splits), PROPOSALS), p=ZIPF / ZIPF.sum())
         candidates = ranking[ranks]
+        sizes[task] = {split: int(np.sum(splits == split)) for split in ("train", "val", "test")}
         ids = _write_task(root, task, splits, candidates, random)
         for expert, known in zip(names, rankings, strict=True):
             found = _cell(splits[listed], candidates[listed], known, expert == task, random)
@@ -64,6 +71,15 @@ def generate(root: Path, scale: float, count: int) -> None:
             write_table(
                 root / layout.cell_file(expert, task), table, expert=expert, answers=answers
             )
+    _write_summary(root, sizes)
+
+
+def _write_summary(root: Path, sizes: dict[str, dict[str, int]]) -> None:
+    usual = {"images": 0, "novel": 0, "scoring": "official"}
+    tasks = {task: {"label": task, **own, **usual} for task, own in sizes.items()}
+    flags = {"source": "scenes", "generated": True, "vqa_v2": False, "shared_images": 0}
+    summary = {"tasks": tasks, **flags, "left_out": {}, "warnings": []}
+    write_record(root / layout.STREAM / "summary.json", summary)
 
 
 def _write_task(
@@ -94,9 +110,10 @@ def _write_task(
 
     proposals = [[{"text": text} for text in row] for row in WORDS[candidates].tolist()]
     features = {"id": ids, "fused": vectors("fused"), "proposals": proposals}
-    write_table(root / layout.features_file(task), pa.table(features))
+    features |= {"pooled_image": vectors("pooled_image"), "truncated": np.zeros(rows, bool)}
+    write_table(root / layout.features_file(task), pa.table(features), revision="generated")
     embeddings = {"id": ids, "question": vectors("question")}
-    write_table(root / layout.embeddings_file(task), pa.table(embeddings))
+    write_table(root / layout.embeddings_file(task), pa.table(embeddings), revision="generated")
     return ids
 
 
@@ -210,7 +227,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, dict[str,
         },
     }
     if not arguments.project:
-        figures["compare"] = run(whole, ["compare"])
+        figures |= {stage: run(whole, [stage]) for stage in ("compare", "studies", "report")}
     for count in arguments.top_logits:
         link(whole, root := scratch / f"top{count}", layout.ROUTERS)
         apart(cut, whole, root, tasks, count)

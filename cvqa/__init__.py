@@ -10,25 +10,24 @@ from typing import TYPE_CHECKING
 
 from cvqa.core.errors import CvqaError
 
-__all__ = ["Alternative", "Answer", "ChoiceAnswer", "CvqaError", "Model", "load"]
+__all__ = ["Alternative", "Answer", "ChoiceAnswer", "CvqaError", "Model", "Run", "load", "open_run"]
 
 if TYPE_CHECKING:
+    from cvqa.pipeline.project.run import Run, open_run
     from cvqa.serving.answer import Alternative, Answer, ChoiceAnswer
     from cvqa.serving.model import Model, load
 else:
     # Every stage and command imports this package, and few of them need a saved model.
     _MODULES = {
-        "Alternative": "answer",
-        "Answer": "answer",
-        "ChoiceAnswer": "answer",
-        "Model": "model",
-        "load": "model",
+        **dict.fromkeys(("Alternative", "Answer", "ChoiceAnswer"), "serving.answer"),
+        **dict.fromkeys(("Model", "load"), "serving.model"),
+        **dict.fromkeys(("Run", "open_run"), "pipeline.project.run"),
     }
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'cvqa' has no attribute {name!r}")
-        return getattr(import_module(f"cvqa.serving.{_MODULES[name]}"), name)
+        return getattr(import_module(f"cvqa.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -1,14 +1,7 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
-from cvqa.analysis.evaluation.blind import with_blind
 from cvqa.analysis.evaluation.plots import write_plots
-from cvqa.analysis.evaluation.predictions import predict_stream
-from cvqa.analysis.evaluation.summary import (
-    abstention,
-    effective_reliability,
-    familiarity,
-    summarize,
-)
+from cvqa.analysis.evaluation.results import evaluate_stream
 from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.judging import Calibrations, Judge
@@ -23,24 +16,14 @@ from cvqa.storage.parquet import write_table
 def main() -> None:
     tasks, saved = read_tasks(), Calibrations.read(layout.CALIBRATION)
     judge = Judge([saved.steps[task] for task in tasks], saved.abstain)
-    predictions = predict_stream(
+    predictions, metrics = evaluate_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],
         judge,
         read_section("router", RouterParams).inputs,
-        read_section("aggregate", AggregateParams).top_k,
+        read_section("aggregate", AggregateParams),
     )
-    predictions = with_blind(predictions, tasks)
     write_table(layout.PREDICTIONS, predictions, tasks=tasks)
-    metrics = summarize(predictions, tasks)
-    if thresholds := judge.steps[-1].cost_thresholds:
-        metrics["confidence"]["effective_reliability"] = effective_reliability(
-            predictions, thresholds
-        )
-    if all(step.familiarity for step in judge.steps):
-        metrics["familiarity"] = familiarity(predictions, tasks, judge)
-    if judge.can_abstain:
-        metrics["abstention"] = abstention(predictions)
     write_json(layout.METRICS, metrics)
     write_plots(layout.PLOTS, predictions, tasks)
     warn_of_changed_labels(metrics, "tasks", layout.METRICS)

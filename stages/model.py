@@ -5,6 +5,8 @@ from typing import Any
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.experts.params import ExpertParams, TableParams
+from cvqa.experts.vocabulary import read_vocabulary
+from cvqa.metrics.own_rules import class_of
 from cvqa.metrics.rules import rule_named
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.report.warnings import find_warnings
@@ -40,6 +42,9 @@ def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
     expert = read_section("expert", ExpertParams)
     abstain = read_section("abstain", AbstainParams)
     inputs, first = read_section("router", RouterParams).inputs, next(iter(tasks))
+    pooling = read_section("aggregate", AggregateParams)
+    rules = (class_of(read_vocabulary(layout.EXPERTS / task).rule.name) for task in tasks)
+    code = read_section("router", RouterParams).own_code, pooling.own_code, *rules
     pretrained: dict[Role, Pretrained] = {
         "backbone": pinned(backbone.name, layout.features_file(first))
     }
@@ -55,7 +60,10 @@ def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
         own_proposals=read_section("tables", TableParams).proposals if expert.writes else 0,
         learned_options=any("with_options" in summary for summary in tasks.values()),
         router_inputs=list(inputs),
-        top_k=read_section("aggregate", AggregateParams).top_k,
+        top_k=pooling.top_k,
+        pooling=pooling.pooling,
+        pooling_settings=pooling.pooling_settings,
+        code=sorted(set(filter(None, code))),
         risk=abstain.risk,
         delta=abstain.delta,
         scoring={task: summary["scoring"] for task, summary in tasks.items()},

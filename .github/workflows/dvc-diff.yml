@@ -1,5 +1,10 @@
-# Shows in the job summary how params.yaml and reports/metrics.json differ from the default branch.
-# It compares what is committed and runs no stage, so commit both after `dvc repro`.
+# `diff` shows in the job summary how the parameters, metrics and tables differ from the default
+# branch. It compares what is committed and runs no stage, so commit them after `dvc repro`.
+#
+# `rerun` pulls the tables from the DVC remote, reruns the cheap stages for this branch's
+# params.yaml, and publishes the report. To turn it on, set the repository variable CVQA_INSTALL to
+# what pip should install, one on each line: cvqa, and any extra that the remote needs, such as
+# dvc[s3]. Put the text of a .dvc/config.local with the remote's credentials in the secret DVC_CONFIG.
 name: dvc diff
 
 on:
@@ -56,3 +61,72 @@ jobs:
               printf '\n<details><summary>Every metric</summary>\n\n%s\n\n</details>\n' "$metrics"
             fi
           } >>"$GITHUB_STEP_SUMMARY"
+      - name: Add the tables of baselines and sweeps
+        shell: python
+        run: |
+          import json, os, pathlib, re, subprocess
+
+          def cell(metric, now, then):
+              digits = 3 if metric == "ece" else 1
+              change = "" if None in (now, then) else f" ({now - then:+z.{digits}f})"
+              return "" if now is None else f"{now:z.{digits}f}{change}"
+
+          reports, lines = pathlib.Path("reports"), []
+          for path in [*reports.glob("comparison.json"), *sorted(reports.glob("sweeps/*/means.json"))]:
+              if not (rows := json.loads(path.read_bytes())):
+                  continue
+              shown = ["git", "show", f"{os.environ['BASE']}:{path.as_posix()}"]
+              base = json.loads(subprocess.run(shown, capture_output=True).stdout or "{}")
+              metrics = list(next(iter(rows.values())))
+              title = "Baselines" if path.parent == reports else f"Sweep `{path.parent.name}`"
+              lines += ["", f"## {title}", "", "In brackets is the change from the default branch.", ""]
+              lines += [f"| | {' | '.join(metrics)} |", "|---" * (len(metrics) + 1) + "|"]
+              for name, row in rows.items():
+                  label = re.sub(r"[!-/:-@[-`{-~]", r"\\\g<0>", " ".join(name.split()))
+                  cells = [cell(m, row[m], base.get(name, {}).get(m)) for m in metrics]
+                  lines.append(f"| {label}{'' if name in base else ' (new)'} | {' | '.join(cells)} |")
+              if (table := path.with_name("table.md")).exists():
+                  text = table.read_text(encoding="utf-8").partition("\n")[2]
+                  lines += ["", f"<details><summary>With deviations</summary>\n{text}\n</details>"]
+          with open(os.environ["GITHUB_STEP_SUMMARY"], "a", encoding="utf-8") as summary:
+              summary.write("\n".join(lines) + "\n")
+
+  rerun:
+    if: vars.CVQA_INSTALL != ''
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      DVC_NO_ANALYTICS: "1"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install cvqa
+        env:
+          CVQA_INSTALL: ${{ vars.CVQA_INSTALL }}
+        run: python -m pip install --requirement <(printenv CVQA_INSTALL)
+      - name: Pull the tables
+        env:
+          DVC_CONFIG: ${{ secrets.DVC_CONFIG }}
+        run: |
+          printenv DVC_CONFIG >.dvc/config.local
+          dvc pull
+          rm .dvc/config.local
+      - name: Rerun the cheap stages
+        run: |
+          # The source data need not be here. A change that needs it fails, and says so.
+          dvc freeze stream
+          dvc repro
+          {
+            printf '## Changes from the committed metrics\n\n'
+            dvc metrics diff --md | awk -F '|' '$3 !~ /\./'
+            printf '\n'
+            cat reports/results.md
+          } >>"$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: reports

@@ -13,9 +13,8 @@ from cvqa.pipeline.project.params import Params
 from cvqa.routing.calibration import fit_calibrator
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
-from cvqa.routing.router import Router
+from cvqa.routing.router import Router, train_router
 from cvqa.routing.tables import Floats
-from cvqa.routing.training import train_router
 from timing.clock import Ledger
 from timing.plain_experts import PlainExperts
 from timing.stock import StockBlip, by_length

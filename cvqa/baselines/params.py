@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import (
+    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -19,12 +20,17 @@ from pydantic import (
     model_validator,
 )
 
+from cvqa.core.plugins import check_name
 from cvqa.core.section import Section
 from cvqa.experts.params import HeadName
 
 
 class MethodParams(Section):
     pace: PositiveFloat = Field(1.0, description="multiplies the learning rates")
+
+
+class OwnParams(MethodParams):
+    model_config = ConfigDict(extra="allow")
 
 
 class GentleParams(MethodParams):
@@ -154,14 +160,18 @@ class BaselineParams(Section):
         changed = dict(self.variants.get(name, {"method": name}))
         if (method := changed.pop("method", None)) is None:
             raise ValueError(f"the variant {name} needs a `method`. {_CHOICES}")
-        if method not in METHODS:
-            kind = "method" if name in self.variants else "method or variant"
-            raise ValueError(f"{method!r} is no {kind}. {_CHOICES}")
+        check_name(
+            "baselines",
+            method,
+            METHODS,
+            "a method" if name in self.variants else "a method or variant",
+        )
         if method == "clt" and changed.get("head") not in (None, "balanced"):
             raise ValueError(f"the variant {name} changes the head, but clt needs the balanced one")
-        own = getattr(self, method)
+        # A user's class says what its settings are, and they are checked when it is planned.
+        own = getattr(self, method) if method in METHODS else OwnParams()
         known = [*type(own).model_fields, *Overrides.model_fields]
-        if unknown := [key for key in changed if key not in known]:
+        if method in METHODS and (unknown := [key for key in changed if key not in known]):
             raise ValueError(f"the variant {name} sets {unknown[0]}, but {method} has {known}")
         overrides = {key: changed[key] for key in Overrides.model_fields if key in changed}
         settings = own.model_dump() | {k: v for k, v in changed.items() if k not in overrides}
@@ -173,7 +183,8 @@ class BaselineParams(Section):
 
     def check_generative(self) -> None:
         for name in self.methods:
-            if (entry := self.entry(name)).method not in _WITHOUT_HEAD or entry.overrides.head:
+            entry = self.entry(name)
+            if entry.method in set(METHODS) - {*_WITHOUT_HEAD} or entry.overrides.head:
                 raise ValueError(
                     f"the baseline {name} needs a head, which a generative model lacks. "
                     f"Choose from {', '.join(_WITHOUT_HEAD)}"
@@ -183,9 +194,15 @@ class BaselineParams(Section):
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
-        for name in self.variants:
+        for name in (*self.variants, *self.methods):
+            if ".py:" in name:
+                raise ValueError(
+                    f"give {name} a short name, as in variants: {{mine: {{method: {name}}}}}"
+                )
             # DVC pastes these names into commands and paths.
-            if name in METHODS or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+            if (name in METHODS and name in self.variants) or not re.fullmatch(
+                r"[a-z][a-z0-9_-]*", name
+            ):
                 raise ValueError(
                     f"a variant cannot be called {name!r}: start with a letter, use a-z, 0-9, _ "
                     "and -, and take no method's name"

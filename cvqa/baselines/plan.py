@@ -5,6 +5,7 @@ from typing import Any
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.baselines.method import Method
+from cvqa.core.plugins import load_class
 from cvqa.core.section import Section
 from cvqa.experts.params import ExpertParams, HeadName
 
@@ -12,6 +13,7 @@ from cvqa.experts.params import ExpertParams, HeadName
 class Plan(Section):
     method: str
     version: int | str
+    """Of a user's method, a digest of its code."""
     settings: dict[str, Any]
     changed: dict[str, Any]
     head: HeadName | None
@@ -26,6 +28,8 @@ class Plan(Section):
 
     @property
     def method_class(self) -> type[Method]:
+        if isinstance(self.version, str):
+            return load_class("baselines", self.method, Method)
         name = self.method.title().replace("_", "")
         return getattr(import_module(f"cvqa.baselines.{self.method}"), name)
 

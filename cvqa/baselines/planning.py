@@ -1,21 +1,19 @@
-"""From a name in `baselines.methods` to its plan, without importing torch."""
+"""From a name in `baselines.methods` to its plan, with no torch unless it is a user's."""
 
-from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.baselines.params import BaselineParams
+from cvqa.core.plugins import check_settings, code_digest, load_class
 from cvqa.experts.params import ExpertParams
 from cvqa.routing.params import RouterParams
-from cvqa.storage.fingerprint import code_key
 
 VERSIONS = {
     **dict.fromkeys(("joint", "naive", "ewc", "mas", "er", "der", "derpp", "gem", "cvs"), 1),
     **dict.fromkeys(("vqacl", "dualprompt", "inflora"), 1),
     **dict.fromkeys(("ldam", "gcl", "er_ldam", "er_gcl", "clt", "ranpac"), 2),
 }
-"""Raised when one method's numbers change. A method that is still being written is not listed, and
-runs again whenever its code is edited."""
+"""Raised when one method's numbers change. A user's runs again whenever its code is edited."""
 
 
 def plan_baseline(
@@ -31,11 +29,16 @@ def plan_baseline(
     settings = entry.settings.model_dump()
     if entry.overrides.memory is not None:
         router = router.model_copy(update={"buffer": entry.overrides.memory})
-    source = Path(__file__).with_name(f"{entry.method}.py")
+    if own := entry.method not in VERSIONS:
+        from cvqa.baselines.method import Method
+
+        kind, pace = load_class("baselines", entry.method, Method), settings.pop("pace")
+        key = f"baselines.variants.{name}"
+        settings = {"pace": pace, **check_settings(kind, Method, settings, key)}
     whole = baselines.train == "backbone"
     return {
         "method": entry.method,
-        "version": VERSIONS.get(entry.method) or code_key(str(source)),
+        "version": code_digest("baselines", entry.method) if own else VERSIONS[entry.method],
         "settings": settings,
         "changed": entry.changed,
         "head": entry.overrides.head,

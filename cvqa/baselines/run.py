@@ -106,7 +106,7 @@ class Run:
     def answers(self, step: int, name: str, split: str) -> pa.Table:
         trained, count = self._checkpoint(step).stem, self.plan.own_proposals
         entry = kinds.BASELINE_ANSWERS.entry(trained, self._data[name], split, *self._search)
-        return entry.table(lambda: answer(self.method_after(step), self._task(name), split, count))
+        return entry.table(lambda: answer(self.method_after(step), self.task(name), split, count))
 
     def method_after(self, step: int) -> Method:
         notes = self._learned(step)
@@ -116,7 +116,7 @@ class Run:
         return self._method
 
     def step(self, number: int) -> Step:
-        tasks = [self._task(name) for name in self._groups[number]]
+        tasks = [self.task(name) for name in self._groups[number]]
         train = batches.examples(tasks, "train")
         earlier, rule = self.names[:number], strictest(task.rule for task in tasks)
         return Step(
@@ -132,7 +132,7 @@ class Run:
         """An equal share of the memory, by a fixed priority, so that no dropped row returns."""
         if not (quota := self._replay_rows // among):
             return []
-        task, seed = self._task(name), self.params.seed
+        task, seed = self.task(name), self.params.seed
         rows = sorted(task.rows("train"), key=lambda r: memory_priority(seed, name, task.ids[r]))
         return [(task, row) for row in rows[:quota]]
 
@@ -177,7 +177,7 @@ class Run:
         method.parts.to(backbone.device)
         return method
 
-    def _task(self, name: str) -> Task:
+    def task(self, name: str) -> Task:
         if name not in self._tasks:
             rows = read_task(self._files[name][0], TASK_COLUMNS)
             features = read_table(self._files[name][1])

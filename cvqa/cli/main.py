@@ -13,6 +13,7 @@ from cvqa.cli.feedback import add, evaluate, triage
 from cvqa.cli.model import export, predict, serve
 from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score
+from cvqa.cli.sweep import sweep
 from cvqa.core.errors import CvqaError
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ for command in (
     status,
     retrain,
     retire,
+    sweep,
     check,
     download,
     score,

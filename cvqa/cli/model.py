@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import cvqa
-from cvqa.cli.options import DeviceOption, ModelArgument, MovedOption, parse_columns
+from cvqa.cli.options import DeviceOption, ModelArgument, MovedOption, TrustOption, parse_columns
 from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import one_line
 
@@ -59,6 +59,7 @@ def predict(
         str | None, typer.Option(help="Between the options in a cell of --questions, if not |.")
     ] = None,
     threshold: ThresholdOption = None,
+    trust_code: TrustOption = False,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
@@ -68,6 +69,7 @@ def predict(
         cvqa.load,
         model,
         device=device,
+        trust_code=trust_code,
         backbone=backbone,
         question_encoder=question_encoder,
         threshold=threshold,
@@ -143,6 +145,7 @@ def serve(
     ] = None,
     log_size: Annotated[int, typer.Option(min=1, help="At which the log stops, in MB.")] = 1000,
     threshold: ThresholdOption = None,
+    trust_code: TrustOption = False,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
@@ -155,6 +158,7 @@ def serve(
         cvqa.load,
         model,
         device=device,
+        trust_code=trust_code,
         backbone=backbone,
         question_encoder=question_encoder,
         threshold=threshold,

@@ -10,6 +10,9 @@ from cvqa.core.errors import CvqaError
 
 ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-code", help="Run the router or rules that its maker wrote.")
+]
 MovedOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where it now is, if it was given as a folder.")
 ]

@@ -1,14 +1,18 @@
 """The base of every block in params.yaml, and checking values against one."""
 
 import difflib
-from typing import TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from cvqa.core.errors import CvqaError
 
 Block = TypeVar("Block", bound=BaseModel)
+
+
+Settings = Annotated[dict[str, Any], BeforeValidator(lambda values: values or {})]
+"""Those of a user's own class. Null is none, since an overlay can only add to a map."""
 
 
 class Section(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cvqa.core.section import Section
+from cvqa.core.section import Section, Settings
 from cvqa.data.choices.params import AnswerForm, companions
 from cvqa.data.parsing.limits import MAX_TASKS
 from cvqa.data.parsing.params import Columns, FormatName
@@ -118,6 +118,9 @@ class StreamParams(Section):
         default=False, description="Leave out and count bad rows and images, instead of stopping"
     )
     scoring: Scoring = Field(default="auto", description=SCORING_HELP)
+    scoring_settings: Settings = Field(
+        default={}, description="Those of a scoring rule of your own, named as file.py:Class"
+    )
     scenes: ScenesParams = Field(default=ScenesParams(), description="The generated scenes")
 
     @property

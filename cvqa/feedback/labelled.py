@@ -13,7 +13,7 @@ from cvqa.data.parsing.questions import QuestionRow
 from cvqa.data.parsing.records import Log
 from cvqa.data.rows import read_image_paths, read_rule, read_task
 from cvqa.data.tasks.grouping import group_by_task
-from cvqa.metrics.params import RuleName, task_choice
+from cvqa.metrics.params import task_choice
 from cvqa.metrics.rules import ScoringRule, choose_rule
 from cvqa.storage import layout
 from cvqa.storage.archive import retirement_notes
@@ -51,7 +51,9 @@ def project_rows(root: Path) -> list[Labelled]:
     return rows
 
 
-def file_rows(params: StreamParams, learned: dict[str, RuleName], scratch: Path) -> list[Labelled]:
+def file_rows(
+    params: StreamParams, learned: dict[str, ScoringRule], scratch: Path
+) -> list[Labelled]:
     """If the data states splits, its test rows, or else its validation rows.
 
     A task that the model has `learned` keeps its rule, unless `params` name one.
@@ -73,9 +75,9 @@ def file_rows(params: StreamParams, learned: dict[str, RuleName], scratch: Path)
     rows = []
     for name, task in tasks.items():
         task.drop_rejected()
-        if (choice := task_choice(params.scoring, name)) == "auto":
-            choice = learned.get(name, "auto")
-        rule = choose_rule(choice, [record.answers for record in task.records])
+        choice, references = task_choice(params.scoring, name), [r.answers for r in task.records]
+        rule = learned.get(name) if choice == "auto" else None
+        rule = rule or choose_rule(choice, references, params.scoring_settings)
         for r in task.records:
             options = r.options if params.use_options else None
             asked = QuestionRow(r.row, r.id, r.path, r.image_name, r.question, options)

@@ -4,25 +4,29 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator
 
+from cvqa.core.plugins import check_name
+
 RuleName = Literal["plain", "any", "exact", "relaxed", "anls", "official", "legacy", "normalized"]
 RuleChoice = Literal["auto", RuleName]
 
 
 def _known_rules(value: object) -> object:
     """One clear message, where the union below would give one for each of its members."""
-    choices = get_args(RuleChoice)
     for name in value.values() if isinstance(value, dict) else [value]:
-        if name not in choices:
-            raise ValueError(f"{name!r} is not a scoring rule. Choose from {', '.join(choices)}")
+        check_name("scoring", name, get_args(RuleChoice), "a scoring rule")
     # YAML reads the task id 2024 as a number.
     return {str(task): name for task, name in value.items()} if isinstance(value, dict) else value
 
 
-Scoring = Annotated[RuleChoice | dict[str, RuleChoice], BeforeValidator(_known_rules)]
+Scoring = Annotated[str | dict[str, str], BeforeValidator(_known_rules)]
 SCORING_HELP = "auto, plain, any, exact, relaxed, anls or official; or by task: {charts: relaxed}"
 
 
-def task_choice(scoring: Scoring, task: str) -> RuleChoice:
+def is_own(choice: str) -> bool:
+    return choice not in get_args(RuleChoice)
+
+
+def task_choice(scoring: Scoring, task: str) -> str:
     return scoring.get(task, "auto") if isinstance(scoring, dict) else scoring
 
 

@@ -7,14 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.plugins import code_root
 from cvqa.metrics.accuracy import match_key, vote_credit, vqa_score
 from cvqa.metrics.closeness import EditSimilarity, RelaxedMatch, relaxed_key
 from cvqa.metrics.columns import Floats, Indices
-from cvqa.metrics.params import RuleChoice, RuleName
+from cvqa.metrics.own_rules import checked_score, class_of, full_name, open_scorer
+from cvqa.metrics.params import is_own
 from cvqa.metrics.spelling import fold, plain_key
 
 Closeness = Callable[[Sequence[str]], Callable[[str], Floats]]
@@ -25,7 +29,7 @@ _FEW_REFERENCES = 3
 
 @dataclass(frozen=True)
 class ScoringRule:
-    name: RuleName
+    name: str
     summary: str
     """What it is, in a phrase for reports."""
     key: Callable[[str], str]
@@ -34,6 +38,8 @@ class ScoringRule:
     """Given where references are votes. Otherwise each is accepted, and the best match counts."""
     closeness: Closeness | None = None
     """Given where an answer can score without having the key of any reference."""
+    exhaustive: bool = False
+    """Whether `credit` may reward any answer at all, as a user's may."""
 
     def score(self, answer: str, references: Sequence[str]) -> float:
         """From 0 to 1."""
@@ -51,6 +57,14 @@ class ScoringRule:
 
         Answers that cannot score are left out, without being tried one by one.
         """
+        if self.exhaustive:
+
+            @cache
+            def earned(references: tuple[str, ...]) -> dict[int, float]:
+                scores = (self.score(answer, references) for answer in answers)
+                return {place: score for place, score in enumerate(scores) if score}
+
+            return lambda references: dict(earned(tuple(references)))
         if self.closeness:
             against = self.closeness(answers)
 
@@ -138,17 +152,31 @@ PLAIN, EXACT, OFFICIAL = (SCORING_RULES[name] for name in ("plain", "exact", "of
 
 
 def rule_named(name: object) -> ScoringRule:
+    if isinstance(name, str) and class_of(name):
+        return _own_rule(name, code_root())
     if not isinstance(name, str) or name not in SCORING_RULES:
         raise CvqaError(f"Unknown scoring rule {name!r}: choose one of {', '.join(SCORING_RULES)}.")
     return SCORING_RULES[name]
 
 
-def choose_rule(choice: RuleChoice, questions: Iterable[Sequence[str]]) -> ScoringRule:
+@cache
+def _own_rule(name: str, root: Path | None) -> ScoringRule:
+    """`root` keeps apart the code of two projects or models, and that which was not trusted."""
+    scorer = open_scorer(name)
+    summary = (scorer.__doc__ or "a rule of your own").strip().splitlines()[0].rstrip(".")
+    return ScoringRule(name, summary, scorer.key, partial(checked_score, scorer), exhaustive=True)
+
+
+def choose_rule(
+    choice: str, questions: Iterable[Sequence[str]], settings: Mapping[str, Any] | None = None
+) -> ScoringRule:
     """The rule for these questions, each given by its references.
 
     `auto` is `official` only for data like the challenge's: most questions have its ten annotators,
     and none has just a few. That scorer takes `-5` for `5`, so in any doubt it is `plain`.
     """
+    if is_own(choice):
+        return rule_named(full_name(choice, settings or {}))
     if choice != "auto":
         return rule_named(choice)
     sizes = sorted(map(len, questions))
@@ -158,7 +186,11 @@ def choose_rule(choice: RuleChoice, questions: Iterable[Sequence[str]]) -> Scori
 
 def strictest(rules: Iterable[ScoringRule]) -> ScoringRule:
     """The rule for answers from several tasks at once: the one that merges the fewest spellings."""
-    return min(rules, key=lambda rule: list(SCORING_RULES).index(rule.name))
+    named = {rule.name: rule for rule in rules}
+    if named.keys() <= SCORING_RULES.keys():
+        return next(rule for name, rule in SCORING_RULES.items() if name in named)
+    # Nothing says how a user's rule compares with another.
+    return named.popitem()[1] if len(named) == 1 else EXACT
 
 
 def look_like_alternatives(questions: Iterable[Sequence[str]]) -> bool:

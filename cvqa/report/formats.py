@@ -26,7 +26,8 @@ _CSV_PARTS = {"spread": "sd", "low": "low", "high": "high"}
 
 def markdown(table: Table) -> str:
     cells = [
-        [_text(cell, markdown_text, str) for cell in row] for row in (table.columns, *table.rows)
+        [_text(cell, markdown_text, _markdown_number) for cell in row]
+        for row in (table.columns, *table.rows)
     ]
     columns = []
     for numeric, texts in zip(table.numeric, zip(*cells, strict=True), strict=True):
@@ -95,10 +96,15 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 4)
 
 
+def _markdown_number(number: Number) -> str:
+    return f"**{number.figure}** {number.margin}".rstrip() if number.bold else str(number)
+
+
 def _latex_text(text: str) -> str:
     return one_line(text).translate(_LATEX).replace("±", r"$\pm$")
 
 
 def _latex_number(number: Number) -> str:
-    text = re.sub(r",(?=\d)", "{,}", str(number))
+    figure = rf"\mathbf{{{number.figure}}}" if number.bold else number.figure
+    text = re.sub(r",(?=\d)", "{,}", f"{figure} {number.margin}".rstrip())
     return "$" + text.replace(" [", r"\ [").replace("±", r"\pm") + "$"

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from cvqa.report.drawing import Chart
-from cvqa.report.table import Number, Table
+from cvqa.report.table import Table, Tone
 
-Tone = Literal["good", "unclear", "bad"]
 Part = Table | Chart
 
 
@@ -35,10 +34,3 @@ class Report:
     verdicts: Sequence[Verdict]
     warnings: Sequence[str]
     chapters: Sequence[Chapter]
-
-
-def tone_of(lead: Number | None) -> Tone:
-    """A lead counts, for or against, only if its interval excludes 0."""
-    if lead is None or not lead.excludes_zero:
-        return "unclear"
-    return "good" if lead.value > 0 else "bad"

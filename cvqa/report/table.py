@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from cvqa.metrics.bootstrap import Estimate
+
+Tone = Literal["good", "unclear", "bad"]
 
 METRIC_NAMES = {
     "micro_accuracy": "Accuracy",
@@ -24,6 +26,7 @@ class Number:
     spread: float | None = None
     low: float | None = None
     high: float | None = None
+    bold: bool = False
 
     @property
     def figure(self) -> str:
@@ -76,11 +79,11 @@ class Table:
 
 def number(value: float | None, metric: str = "percent") -> Number | None:
     """With as many digits as suit the metric."""
-    return None if value is None else Number(value, _digits(metric))
+    return None if value is None else Number(value, digits_of(metric))
 
 
 def with_spread(found: Estimate | None, metric: str) -> Number | None:
-    return None if found is None else Number(found.value, _digits(metric), spread=found.spread)
+    return None if found is None else Number(found.value, digits_of(metric), spread=found.spread)
 
 
 def with_interval(
@@ -88,7 +91,7 @@ def with_interval(
 ) -> Number | None:
     if found is None:
         return None
-    return Number(found.value, _digits(metric), signed, low=found.low, high=found.high)
+    return Number(found.value, digits_of(metric), signed, low=found.low, high=found.high)
 
 
 def lead_over_blind(metrics: Mapping[str, Any]) -> Number | None:
@@ -97,5 +100,12 @@ def lead_over_blind(metrics: Mapping[str, Any]) -> Number | None:
     return Number(digits=1, signed=True, **found) if found else None
 
 
-def _digits(metric: str) -> int:
+def tone_of(lead: Number | None) -> Tone:
+    """A lead counts, for or against, only if its interval excludes 0."""
+    if lead is None or not lead.excludes_zero:
+        return "unclear"
+    return "good" if lead.value > 0 else "bad"
+
+
+def digits_of(metric: str) -> int:
     return {"ece": 3, "probability": 3, "router_entropy": 2, "count": 0}.get(metric, 1)

@@ -8,8 +8,7 @@ from cvqa.backbones.sources import TINY_MODELS
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
-from cvqa.report.parts import tone_of
-from cvqa.report.table import Number, lead_over_blind
+from cvqa.report.table import Number, lead_over_blind, tone_of
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout

@@ -34,7 +34,7 @@ def calibrate_stream(
 ) -> list[Calibration]:
     tasks, free = routers[-1].experts, free_splits(certifying=abstain.risk is not None)
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
-    mixtures = Mixtures(tables, routers, routing.inputs, scalings)
+    mixtures = Mixtures(tables, routers, routing.inputs, scalings, params)
     memories = [calibration_rows(tables, router.experts, routing) for router in routers]
     selectors: Sequence[Selector | None] = [None] * len(tasks)
     if params.calibrate and params.selector:
@@ -102,7 +102,7 @@ def summaries_to_keep(
     *_, newest = tasks = routers[-1].experts
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
     mixtures, parts = (
-        Mixtures(tables, routers, routing.inputs, scalings),
+        Mixtures(tables, routers, routing.inputs, scalings, params),
         compared_parts(routing.inputs),
     )
     return {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # It loads its slow optimisers on first use.
 from scipy.special import expit, logit
 
 from cvqa.routing.tables import Floats
@@ -81,7 +81,7 @@ def _fit_logistic(
         return float(value + precision * offset @ offset / 2), gradient + precision * offset
 
     bounds = [(_MIN_SLOPE, None), *[(None, None)] * (len(prior) - 1)]
-    return minimize(loss, prior, jac=True, bounds=bounds).x.tolist()
+    return scipy.optimize.minimize(loss, prior, jac=True, bounds=bounds).x.tolist()
 
 
 def _coefficients(selectors: Sequence[Selector]) -> Floats:

@@ -5,16 +5,19 @@ unfamiliar to it if either is further out than its held-out rows were. docs/fami
 argument.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
-from scipy.linalg import eigh
 
 from cvqa.routing.tables import Floats, TaskTables
+from cvqa.storage import kinds
 from cvqa.storage.files import array_from_text, array_to_text
+from cvqa.storage.fingerprint import code_key
 
 Array = Annotated[Floats, PlainValidator(array_from_text), PlainSerializer(array_to_text)]
 
@@ -41,6 +44,7 @@ class Gaussian(BaseModel):
     def fit(cls, vectors: Floats) -> Self:
         """The covariance is shrunk as by Ledoit and Wolf, since images are fewer than its width."""
         # Imported here so that a saved model does not wait for scikit-learn.
+        from scipy.linalg import eigh
         from sklearn.covariance import ledoit_wolf_shrinkage
 
         points = unit(vectors)
@@ -125,10 +129,18 @@ def summarize_task(task: TaskTables, parts: Sequence[str], held_out: Sequence[st
     regions = {}
     for part in parts:
         kept = firsts if part == "image" else np.arange(len(rows))
-        regions[part] = Region.fit(
+        regions[part] = _stored_region(
             part, task.inputs([part], rows[kept]), images[kept], taught[kept]
         )
     return Familiarity(regions=regions, images=int((taught[firsts] == 0).sum()))
+
+
+def _stored_region(part: str, *arrays: NDArray[Any]) -> Region:
+    """A region does not depend on the router, so trying another need not fit it again."""
+    hashes = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
+    entry = kinds.REGIONS.entry(code_key(__file__), part, hashes)
+    found = entry.table(lambda: pa.table({"json": [Region.fit(part, *arrays).model_dump_json()]}))
+    return Region.model_validate_json(found["json"][0].as_py())
 
 
 def recognise(

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
+from cvqa.routing.params import AggregateParams
+from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
 from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
@@ -55,11 +56,13 @@ class Mixtures:
         routers: Sequence[Router],
         inputs: Sequence[str],
         scalings: Sequence[Scaling],
+        params: AggregateParams,
     ) -> None:
         self._tables, self._routers, self._inputs = tables, routers, inputs
         self.experts, self._scalings = routers[-1].experts, scalings
         vocabularies = [tables.vocabulary(expert) for expert in self.experts]
-        self._spaces = [AnswerSpace(vocabularies[: step + 1]) for step in range(len(routers))]
+        rule = pooling_rule(params.pooling, params.pooling_settings)
+        self._spaces = [AnswerSpace(vocabularies[: step + 1], rule) for step in range(len(routers))]
 
     def weights(self, step: int, task: str, rows: Rows) -> Floats:
         return self._routers[step].weights(self._tables[task].inputs(self._inputs, rows))

@@ -1,18 +1,35 @@
 """Parameters of everything that works from the tables."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from cvqa.core.section import Section
+from cvqa.core.plugins import check_name
+from cvqa.core.section import Section, Settings
 
 RouterInput = Literal["question", "fused", "image"]
+NETWORK_OF_KIND = {
+    "utility": "perceptron",
+    "task_id": "perceptron",
+    "autoencoder": "autoencoders",
+    "prototype": "prototypes",
+}
 
 
 class RouterParams(Section):
-    kind: Literal["utility", "task_id", "autoencoder", "prototype"] = Field(
-        "utility", description="utility, task_id (a classifier of tasks), autoencoder or prototype"
+    kind: str = Field(
+        "utility",
+        description="utility, task_id, autoencoder, prototype, or your own: file.py:Class",
     )
+    settings: Settings = Field({}, description="those of a router of your own")
     entropy: NonNegativeFloat = Field(
         0.1, description="lambda: the weight of the entropy bonus, or the prototypes' temperature"
     )
@@ -39,6 +56,22 @@ class RouterParams(Section):
     min_steps: NonNegativeInt = Field(100, description="small tasks train for at least this long")
     seed: int = Field(0, description="of the router's weights and of the buffer's sample")
 
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _known(cls, kind: object) -> str:
+        return check_name("routers", kind, NETWORK_OF_KIND, "a router")
+
+    @model_validator(mode="after")
+    def _settings_have_a_reader(self) -> Self:
+        if self.settings and not self.own_code:
+            raise ValueError(f"settings is for a router of your own, not for {self.kind}")
+        return self
+
+    @property
+    def own_code(self) -> str | None:
+        """The name of the user's class, if it is one."""
+        return None if self.kind in NETWORK_OF_KIND else self.kind
+
     @property
     def calibration_rows(self) -> int:
         return round(self.buffer * self.calibration_share)
@@ -57,6 +90,23 @@ class AggregateParams(Section):
     selector: bool = Field(
         False, description="calibrate each task on its own rows, at its own step"
     )
+    pooling: str = Field("mixture", description="mixture (the weighted sum), or your file.py:Class")
+    pooling_settings: Settings = Field({}, description="those of a pooling rule of your own")
+
+    @field_validator("pooling", mode="before")
+    @classmethod
+    def _known(cls, name: object) -> str:
+        return check_name("pooling", name, ["mixture"], "a pooling rule")
+
+    @model_validator(mode="after")
+    def _settings_have_a_reader(self) -> Self:
+        if self.pooling_settings and not self.own_code:
+            raise ValueError("pooling_settings is for a rule of your own, not for mixture")
+        return self
+
+    @property
+    def own_code(self) -> str | None:
+        return None if self.pooling == "mixture" else self.pooling
 
 
 class AbstainParams(Section):

@@ -1,13 +1,18 @@
 """Bayesian aggregation: the one function that both evaluation and prediction answer with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
+from cvqa.core.errors import CvqaError
+from cvqa.core.plugins import build
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import strictest
+from cvqa.routing.interfaces import PoolingRule
 from cvqa.routing.tables import Floats, Rows
 
 _NO_ANSWER, _FIRST = 0, 1  # The place of columns that hold no answer, and of the first answer.
@@ -37,13 +42,37 @@ def probabilities_of(logits: Floats) -> Floats:
     return softmax(np.asarray(logits, np.float64), axis=1)
 
 
+def pooling_rule(name: str, settings: Mapping[str, Any]) -> PoolingRule | None:
+    """None for the mixture, whose sum needs no array of every expert's every answer."""
+    base: Any = PoolingRule
+    if name == "mixture":
+        return None
+    return build("pooling", name, base, settings, "aggregate.pooling_settings")
+
+
+def _by_rule(
+    rule: PoolingRule, given: Floats, weights: Floats, offered: NDArray[np.bool_]
+) -> Floats:
+    """Answers that no expert offered are dropped, since other rows of the batch brought them."""
+    found, name = np.asarray(rule.pool(given, weights.copy()), np.float64), type(rule).__name__
+    if found.shape != offered.shape:
+        raise CvqaError(f"the pooling rule {name} gave {found.shape}, not {offered.shape}.")
+    found = np.where(offered, found, 0)
+    if not (
+        np.isfinite(found).all() and (found >= 0).all() and found[:, _FIRST:].any(axis=1).all()
+    ):
+        raise CvqaError(f"the pooling rule {name} gave NaN, a negative number or a row of zeros.")
+    return found / found.sum(axis=1, keepdims=True)
+
+
 class AnswerSpace:
     """The union of the experts' vocabularies, in which `Yes` and `yes` are one answer.
 
     Prediction knows no task, so the strictest of the experts' own rules says what is one answer.
     """
 
-    def __init__(self, vocabularies: Sequence[Vocabulary]) -> None:
+    def __init__(self, vocabularies: Sequence[Vocabulary], rule: PoolingRule | None = None) -> None:
+        self._rule = rule
         self._vocabularies = [vocabulary.answers for vocabulary in vocabularies]
         self._key = strictest(vocabulary.rule for vocabulary in vocabularies).key
         self._index: dict[str, int] = {}
@@ -65,10 +94,18 @@ class AnswerSpace:
             places = self._places(expert, shares.shape[1], slots, [others[row] for row in rows])
             votes.append((expert, rows, places, shares * weights[rows, expert, None], slots))
         width = _FIRST + len(self._index) + max(map(len, others), default=0)
-        pooled = np.zeros((len(weights), width))
+        pooled: Floats = np.zeros((len(weights), width))
         for _, rows, places, mass, _ in votes:
             places += rows[:, None] * width  # Now each is a place in `pooled`, flattened.
             np.add.at(pooled.ravel(), places.ravel(), mass.ravel())
+        if self._rule:
+            apart = np.zeros((weights.shape[1], pooled.size))
+            for expert, rows, places, mass, _ in votes:
+                np.add.at(
+                    apart[expert], places.ravel(), (mass / weights[rows, expert, None]).ravel()
+                )
+            given = apart.reshape(-1, *pooled.shape).transpose(1, 0, 2)
+            pooled = _by_rule(self._rule, given, weights, pooled > 0)
         pooled[:, _NO_ANSWER] = 0
 
         answers: list[list[str]] = [[] for _ in weights]

@@ -1,133 +1,98 @@
-"""Routers: small networks from a question's features to a weight for each expert."""
+"""The router of one step: a method, and the state that it has reached."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-import torch
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
 
-from cvqa.routing.tables import Floats
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import derive_seed
+from cvqa.core.plugins import build
+from cvqa.routing.examples import RouterExamples
+from cvqa.routing.interfaces import RouterMethod, State
+from cvqa.routing.networks import Autoencoders, Perceptron, Prototypes
+from cvqa.routing.params import NETWORK_OF_KIND, RouterParams
+from cvqa.routing.tables import Floats, Tables
 from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
 
-_INITIAL_SPREAD = 0.02
-_DROPOUT = 0.1
-_COLDEST = 1e-4
+_OWN = {"perceptron": Perceptron(), "autoencoders": Autoencoders(), "prototypes": Prototypes()}
 
 
-class Router(nn.Module):
-    """Called with inputs (rows, width), it gives logits (rows, experts)."""
+@dataclass(frozen=True)
+class Router:
+    network: str
+    """One of cvqa's own, or the name of a user's class."""
+    settings: dict[str, Any]
+    method: RouterMethod
+    width: int
+    experts: list[str]
+    state: State
 
-    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
-        super().__init__()
-        self.width, self.hidden, self.experts = width, list(hidden), list(experts)
-
-    @torch.no_grad()
     def weights(self, inputs: Floats) -> Floats:
         """(rows, experts), each row summing to 1."""
-        return self(torch.tensor(inputs, dtype=torch.float32)).double().softmax(-1).numpy()
-
-    @torch.no_grad()
-    def start_from(self, earlier: Self) -> None:
-        """Take over the router of the step before. What belongs to the new expert stays random."""
-        own = self.state_dict()
-        for name, weight in earlier.state_dict().items():
-            own[name][: len(weight)] = weight
+        if not len(inputs):
+            return np.zeros((0, len(self.experts)))
+        logits = np.asarray(self.method.logits(self.state, inputs.astype(np.float32)), np.float64)
+        if logits.shape != (wanted := (len(inputs), len(self.experts))):
+            raise CvqaError(
+                f"the router {self.network} gave logits of {logits.shape}, not {wanted}."
+            )
+        if not np.isfinite(logits.max(axis=1)).all():
+            raise CvqaError(f"the router {self.network} gave logits that are NaN or infinite.")
+        return softmax(logits, axis=1)
 
     def save(self, path: Path) -> None:
-        shape = {"width": self.width, "hidden": self.hidden, "experts": self.experts}
-        [network] = [name for name, kind in NETWORKS.items() if kind is type(self)]
-        # One entry, because safetensors writes several in an order that differs between runs.
-        notes = json.dumps({"format_version": FORMAT_VERSION, "network": network, **shape})
+        notes = {key: getattr(self, key) for key in ("network", "settings", "width", "experts")}
         with atomic(path) as scratch:
-            save_file(self.state_dict(), scratch, {"cvqa": notes})
+            # One entry, because safetensors writes several in an order that differs between runs.
+            stamp = json.dumps({"format_version": FORMAT_VERSION, **notes})
+            save_file(self.state, scratch, {"cvqa": stamp})
 
-    @staticmethod
-    def load(path: Path) -> "Router":
-        with reading(path, SafetensorError, KeyError, RuntimeError):
-            with safe_open(path, "pt") as file:
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with reading(path, SafetensorError, KeyError):
+            with safe_open(path, "numpy") as file:
                 notes = json.loads(file.metadata()["cvqa"])
-            check_format(path, notes.pop("format_version"))
-            with torch.random.fork_rng(devices=[]):
-                router = NETWORKS[notes.pop("network")](**notes)
-            router.load_state_dict(load_file(path))
-        return router.eval()
+            check_format(path, notes["format_version"])
+            network, settings = notes["network"], notes.get("settings", {})
+            shape, state = (notes["width"], notes["experts"]), load_file(path)
+        return cls(network, settings, router_method(network, settings), *shape, state)
 
 
-class Perceptron(Router):
-    """The paper's network."""
-
-    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
-        super().__init__(width, hidden, experts)
-        self.layers = nn.Sequential()
-        for size in hidden:
-            block = [_linear(width, size), nn.LayerNorm(size), nn.Dropout(_DROPOUT), nn.ReLU()]
-            self.layers.extend(block)
-            width = size
-        self.layers.append(_linear(width, len(experts)))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.layers(inputs)
+def router_method(network: str, settings: Mapping[str, Any]) -> RouterMethod:
+    base: Any = RouterMethod
+    return _OWN.get(network) or build("routers", network, base, settings, "router.settings")
 
 
-class Autoencoders(Router):
-    """One autoencoder a task; the expert whose autoencoder errs least gets the most weight."""
-
-    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
-        super().__init__(width, hidden, experts)
-        code = min([*hidden, max(width // 4, 1)])
-        self.coders = nn.ModuleList(
-            nn.Sequential(_linear(width, code), nn.ReLU(), _linear(code, width)) for _ in experts
+def train_router(examples: RouterExamples, earlier: Router | None, params: RouterParams) -> Router:
+    network = NETWORK_OF_KIND.get(params.kind, params.kind)
+    method = router_method(network, params.settings)
+    seeded = params.model_copy(update={"seed": derive_seed(params.seed, examples.seen[-1])})
+    # Copies, so that a method may change them without reaching an earlier step.
+    before = {name: array.copy() for name, array in earlier.state.items()} if earlier else None
+    state = method.fit(replace(examples, inputs=examples.inputs.astype(np.float32)), before, seeded)
+    if not isinstance(state, dict) or not all(map(_is_numeric, state.values())):
+        raise CvqaError(
+            f"fit of the router {network} must return a dict of NumPy arrays of numbers."
         )
-
-    def error(self, expert: int, inputs: Tensor) -> Tensor:
-        """Squared reconstruction error of each row."""
-        return (self.coders[expert](inputs) - inputs).square().sum(-1)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return -torch.stack([self.error(place, inputs) for place in range(len(self.coders))], 1)
+    state = {name: np.array(array, order="C") for name, array in state.items()}
+    return Router(network, params.settings, method, examples.inputs.shape[1], examples.seen, state)
 
 
-class Prototypes(Router):
-    """Each task's mean input, frozen at its step, as in HiDe-LLaVA. It replays nothing.
-
-    An expert's logit is the mean cosine, over the parts of the input, divided by a temperature.
-    """
-
-    directions: Tensor
-    parts: Tensor
-
-    def __init__(self, width: int, hidden: Sequence[int], experts: Sequence[str]) -> None:
-        super().__init__(width, hidden, experts)
-        self.register_buffer("directions", torch.zeros(len(experts), width))
-        self.register_buffer("parts", torch.zeros(width, dtype=torch.long))
-
-    def add(self, inputs: Tensor, widths: Sequence[int], temperature: float) -> None:
-        """From the newest task's inputs, whose parts have these widths."""
-        self.parts = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
-        scale = len(widths) * max(temperature, _COLDEST)
-        self.directions[-1] = self._by_part(inputs.mean(0, keepdim=True))[0] / scale
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self._by_part(inputs) @ self.directions.T
-
-    def _by_part(self, inputs: Tensor) -> Tensor:
-        parts = inputs.split(self.parts.bincount().tolist(), dim=1)
-        return torch.cat([nn.functional.normalize(part) for part in parts], dim=1)
+def train_routers(tables: Tables, tasks: Sequence[str], params: RouterParams) -> list[Router]:
+    """The router of every step, as the `steps` and `router` stages would make them."""
+    routers: list[Router] = []
+    for count in range(1, len(tasks) + 1):
+        examples = RouterExamples.gather(tables, tasks[:count], params)
+        routers.append(train_router(examples, routers[-1] if routers else None, params))
+    return routers
 
 
-NETWORKS: dict[str, type[Router]] = {
-    "perceptron": Perceptron,
-    "autoencoders": Autoencoders,
-    "prototypes": Prototypes,
-}
-
-
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.normal_(layer.weight, std=_INITIAL_SPREAD)
-    nn.init.zeros_(layer.bias)
-    return layer
+def _is_numeric(array: object) -> bool:
+    return isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "biuf"

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import scipy  # It loads its slow optimisers on first use.
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, FiniteFloat
 from pydantic.dataclasses import dataclass
-from scipy.optimize import brentq, minimize
 
 from cvqa.core.errors import CvqaError
 from cvqa.experts.opinion import Opinion
@@ -132,7 +132,7 @@ def _fit_temperature(logits: Floats, present: NDArray[np.bool_], weights: Floats
     bound = MAX_TEMPERATURE if at_one > 0 else MIN_TEMPERATURE
     if np.sign(slope(bound)) != -np.sign(at_one):
         return bound
-    return float(brentq(slope, 1.0, bound, xtol=1e-8))
+    return float(scipy.optimize.brentq(slope, 1.0, bound, xtol=1e-8))
 
 
 def _fit_vector(
@@ -153,7 +153,7 @@ def _fit_vector(
 
     # Descent from the temperature solution, where the penalty is 0, cannot end above its loss.
     start = np.zeros(2 * log_probs.shape[1])
-    return unpack(minimize(objective, start, jac=True, method="L-BFGS-B").x)
+    return unpack(scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x)
 
 
 def _loss(logits: Floats, present: NDArray[np.bool_], weights: Floats) -> tuple[float, Floats]:

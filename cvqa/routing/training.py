@@ -1,21 +1,20 @@
-"""Training the router at one step of the stream."""
+"""Training cvqa's own router networks at one step of the stream."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from cvqa.core.hashing import derive_seed
 from cvqa.routing.examples import RouterExamples
+from cvqa.routing.interfaces import State
 from cvqa.routing.params import RouterParams
-from cvqa.routing.router import Autoencoders, Perceptron, Prototypes, Router
-from cvqa.routing.tables import Tables
 
 _WARM_UP = 100
 _MAX_GRADIENT_NORM = 1.0
-_NETWORKS: dict[str, type[Router]] = {"autoencoder": Autoencoders, "prototype": Prototypes}
+_INITIAL_SPREAD = 0.02
+_DROPOUT = 0.1
 
 
 def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
@@ -27,48 +26,81 @@ def utility_loss(logits: Tensor, utilities: Tensor, entropy: float) -> Tensor:
     return -(log_weights.exp() * (utilities - entropy * log_weights)).sum(-1).mean()
 
 
-def train_router(examples: RouterExamples, earlier: Router | None, params: RouterParams) -> Router:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive_seed(params.seed, examples.seen[-1]))
-        network = _NETWORKS.get(params.kind, Perceptron)
-        router: Router = network(examples.inputs.shape[1], params.hidden, examples.seen)
-        if earlier:
-            router.start_from(earlier)
-        if isinstance(router, Prototypes):
-            own = examples.inputs[examples.task == len(examples.seen) - 1]
-            router.add(torch.tensor(own).float(), examples.widths, params.entropy)
-        elif earlier or network is Autoencoders:  # With one expert, a softmax has nothing to learn.
-            _fit(router.train(), examples, params)
-    return router.eval()
+def perceptron(width: int, hidden: Sequence[int], experts: int) -> nn.Sequential:
+    layers = nn.Sequential()
+    for size in hidden:
+        layers.extend([_linear(width, size), nn.LayerNorm(size), nn.Dropout(_DROPOUT), nn.ReLU()])
+        width = size
+    return layers.append(_linear(width, experts))
 
 
-def train_routers(tables: Tables, tasks: Sequence[str], params: RouterParams) -> list[Router]:
-    """The router of every step, as the `steps` and `router` stages would make them."""
-    routers: list[Router] = []
-    for count in range(1, len(tasks) + 1):
-        examples = RouterExamples.gather(tables, tasks[:count], params)
-        routers.append(train_router(examples, routers[-1] if routers else None, params))
-    return routers
-
-
-def _fit(router: Router, examples: RouterExamples, params: RouterParams) -> None:
-    inputs, utilities = torch.tensor(examples.inputs).float(), torch.tensor(examples.utilities)
-    tasks = torch.tensor(examples.task)
+@torch.random.fork_rng(devices=[])
+def train_perceptron(
+    examples: RouterExamples, earlier: State | None, params: RouterParams
+) -> State:
+    torch.manual_seed(params.seed)
+    layers = perceptron(examples.inputs.shape[1], params.hidden, len(examples.seen))
+    state = _take_over(nn.ModuleDict({"layers": layers}), earlier)
+    inputs, utilities, tasks = map(
+        torch.tensor, (examples.inputs, examples.utilities, examples.task)
+    )
     is_new = tasks == len(examples.seen) - 1
-    fresh, replayed = (_batches(r.nonzero()[:, 0], params.batch_size) for r in (is_new, ~is_new))
+    fresh, replayed = (_batches(rows, params.batch_size) for rows in (is_new, ~is_new))
 
     def next_loss() -> Tensor:
-        if isinstance(router, Autoencoders):
-            return router.error(-1, inputs[next(fresh)]).mean()
         rows = torch.cat([next(fresh), next(replayed)])
-        logits = router(inputs[rows])
-        mistakes = torch.nn.functional.cross_entropy(logits, tasks[rows])
+        logits = layers(inputs.index_select(0, rows))
+        mistakes = nn.functional.cross_entropy(logits, tasks[rows])
         if params.kind == "task_id":
             return mistakes
         return utility_loss(logits, utilities[rows], params.entropy) + params.anchor * mistakes
 
-    trained = router.coders[-1] if isinstance(router, Autoencoders) else router
-    steps = max(params.min_steps, params.epochs * math.ceil(is_new.sum() / params.batch_size))
+    if earlier:  # With one expert, a softmax has nothing to learn.
+        _descend(layers, next_loss, int(is_new.sum()), params)
+    return state
+
+
+@torch.random.fork_rng(devices=[])
+def train_autoencoder(
+    examples: RouterExamples, earlier: State | None, params: RouterParams
+) -> State:
+    torch.manual_seed(params.seed)
+    inputs, is_new = torch.tensor(examples.inputs), examples.task == len(examples.seen) - 1
+    code = min([*params.hidden, max((width := inputs.shape[1]) // 4, 1)])
+    coders = nn.ModuleList(
+        nn.Sequential(_linear(width, code), nn.ReLU(), _linear(code, width)) for _ in examples.seen
+    )
+    state = _take_over(nn.ModuleDict({"coders": coders}), earlier)
+    fresh = _batches(torch.tensor(is_new), params.batch_size)
+
+    def next_loss() -> Tensor:
+        rows = inputs[next(fresh)]
+        return (coders[-1](rows) - rows).square().sum(-1).mean()
+
+    _descend(coders[-1], next_loss, int(is_new.sum()), params)
+    return state
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=_INITIAL_SPREAD)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _take_over(network: nn.Module, earlier: State | None) -> State:
+    """Views of its weights, set to the last step's. What belongs to the new expert stays random."""
+    state = {name: weight.numpy() for name, weight in network.state_dict().items()}
+    for name, weight in (earlier or {}).items():
+        state[name][: len(weight)] = weight
+    return state
+
+
+@torch.enable_grad()
+def _descend(
+    trained: nn.Module, next_loss: Callable[[], Tensor], rows: int, params: RouterParams
+) -> None:
+    steps = max(params.min_steps, params.epochs * math.ceil(rows / params.batch_size))
     # The paper's warm-up of at least 100 steps would never end on a small task.
     warm_up = max(min(_WARM_UP, steps // 2), steps // 10)
     optimizer = _Adam(weights := list(trained.parameters()))
@@ -80,7 +112,8 @@ def _fit(router: Router, examples: RouterExamples, params: RouterParams) -> None
         optimizer.step(params.learning_rate * pace)
 
 
-def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
+def _batches(marked: Tensor, size: int) -> Iterator[Tensor]:
+    rows = marked.nonzero()[:, 0]
     while True:
         yield from rows[torch.randperm(len(rows))].split(size)
 

@@ -48,6 +48,10 @@ def model_card(
     limits = [
         *map(markdown_text, caveats),
         _WRITES if writes else _SQUASHED.format(side=manifest.backbone.resolution),
+        *(
+            f"It runs its maker's own code, {markdown_text(name)}, and so needs `trust_code=True`."
+            for name in manifest.code
+        ),
         *_LIMITS,
     ]
     parts = [

@@ -1,7 +1,7 @@
 """model.json: what a saved model is made of, and a checksum of each of its files."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
@@ -9,7 +9,6 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest
 from cvqa.core.section import Section
-from cvqa.metrics.params import RuleName
 from cvqa.storage.files import read_record, reading, write_record
 
 MANIFEST = "model.json"
@@ -17,6 +16,7 @@ CARD = "README.md"
 ROUTER = "router.safetensors"
 CALIBRATION = "calibration.json"
 EXPERTS = "experts"
+CODE = "code"
 MIXTURE = "mixture.safetensors"
 PRETRAINED = "pretrained"
 
@@ -74,8 +74,12 @@ class Manifest(AnyManifest):
     top_k: PositiveInt
     risk: float | None
     delta: float
-    scoring: dict[_Name, RuleName] = Field(default_factory=dict)
+    scoring: dict[_Name, str] = Field(default_factory=dict)
     """The rule that each task was learned and scored by."""
+    pooling: str = "mixture"
+    pooling_settings: dict[str, Any] = Field(default_factory=dict)
+    code: list[str] = Field(default_factory=list)
+    """The user's own classes that it runs. The files of those from a project are in `CODE`."""
 
 
 def seal(folder: Path, manifest: AnyManifest) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.plugins import code_from, untrusted
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.inputs import ImageSource, clean_options, clean_question
-from cvqa.serving.manifest import ChoiceManifest, read_manifest
+from cvqa.serving.manifest import CODE, ChoiceManifest, Manifest, read_manifest
 from cvqa.serving.sources import find_sources
 
 if TYPE_CHECKING:
@@ -119,13 +120,15 @@ def load(
     question_encoder: str | Path | None = None,
     remembered_images: int = 128,
     threshold: float | None = None,
+    trust_code: bool = False,
 ) -> Model:
     """Load a saved model's folder, after checking every file in it.
 
     `device` is auto, cpu, mps, cuda or cuda:N. `backbone` and `question_encoder` say where weights
     that were given as folders now lie. Further questions about one of the last
     `remembered_images` images skip the backbone's image layers. With `threshold`, the model
-    abstains below that confidence, in place of any threshold that it was saved with.
+    abstains below that confidence, in place of any threshold that it was saved with. A model that
+    holds its maker's own router or rules loads only with `trust_code`, which runs that code.
     """
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
         raise CvqaError(f"threshold must be a confidence from 0 to 1, not {threshold!r}.")
@@ -133,6 +136,8 @@ def load(
         raise CvqaError(f"remembered_images must be at least 0, not {remembered_images}.")
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
+    if isinstance(manifest, Manifest) and manifest.code and not trust_code:
+        raise untrusted(", ".join(manifest.code))
     sources = find_sources(
         folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
     )
@@ -145,7 +150,9 @@ def load(
         chooser = ChoicePredictor(folder, manifest, sources["backbone"], device, threshold)
         images = RecentImages(chooser.backbone, remembered_images)
         return Model({}, chooser.choose, images, takes_options=True)
-    predictor = Predictor(folder, manifest, sources, device, threshold)
+    # Whatever the manifest says, no other file of the model can make it run code unasked.
+    with code_from(folder / CODE if trust_code else None):
+        predictor = Predictor(folder, manifest, sources, device, threshold)
     images = RecentImages(predictor.backbone, remembered_images)
     return Model(
         dict(manifest.tasks),

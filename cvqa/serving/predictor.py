@@ -22,7 +22,7 @@ from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.familiarity import recognise
 from cvqa.routing.judging import Calibrations, Judge, Judgement
-from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, probabilities_of
+from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
@@ -70,7 +70,10 @@ class Predictor:
         self._runner = ExpertRunner(self.backbone, manifest.own_proposals)
         rows, asked = self.backbone.pass_rows, min(manifest.top_k, len(self._tasks))
         self._most_questions = rows and max(rows // asked, 1)
-        self._space = AnswerSpace([expert.vocabulary for expert in self._experts])
+        self._space = AnswerSpace(
+            [expert.vocabulary for expert in self._experts],
+            pooling_rule(manifest.pooling, manifest.pooling_settings),
+        )
 
     def answer(
         self,

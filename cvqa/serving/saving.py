@@ -6,9 +6,11 @@ from pathlib import Path
 
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
 from cvqa.core.errors import CvqaError
+from cvqa.core.plugins import project_files
 from cvqa.serving.manifest import (
     CALIBRATION,
     CARD,
+    CODE,
     EXPERTS,
     PRETRAINED,
     ROUTER,
@@ -29,6 +31,7 @@ def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> No
         ROUTER: layout.router_file(tasks[-1]),
         CALIBRATION: layout.CALIBRATION,
         **{f"{EXPERTS}/{task}": layout.EXPERTS / task for task in tasks},
+        **{f"{CODE}/{file}": Path(file) for own in manifest.code for file in project_files(own)},
     }
     gather({name: project / source for name, source in parts.items()}, manifest, card, folder)
 

@@ -5,13 +5,12 @@ results depend on the versions in `cvqa.storage.kinds` instead.
 """
 
 import ast
-import hashlib
-from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 from cvqa.core.hashing import digest
+from cvqa.core.plugins import imported_names, source_hash
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -28,7 +27,7 @@ _DISTRIBUTIONS = {
 
 def fingerprint(source: Path) -> dict[str, str]:
     """Map each module that `source` reaches to its hash, and each library to its version."""
-    found = {"self": _hash(source)}
+    found = {"self": source_hash(source)}
     pending = list(_imports(source))
     while pending:
         name = pending.pop()
@@ -37,7 +36,7 @@ def fingerprint(source: Path) -> dict[str, str]:
         if name in _DISTRIBUTIONS:
             found[name] = version(_DISTRIBUTIONS[name]).partition("+")[0]
         elif path := _module_file(name):
-            found[name] = _hash(path)
+            found[name] = source_hash(path)
             pending += _imports(path)
     return dict(sorted(found.items()))
 
@@ -48,10 +47,6 @@ def code_key(source: str) -> str:
     return digest(fingerprint(Path(source)))
 
 
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-
 def _module_file(name: str) -> Path | None:
     package, *parts = name.split(".")
     path = _PACKAGE.joinpath(*parts).with_suffix(".py")
@@ -60,16 +55,4 @@ def _module_file(name: str) -> Path | None:
 
 @cache
 def _imports(path: Path) -> tuple[str, ...]:
-    return tuple(_imported_names(ast.parse(path.read_bytes())))
-
-
-def _imported_names(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            yield from (alias.name, alias.name.partition(".")[0])
-    elif isinstance(node, ast.ImportFrom) and node.module:
-        yield from (node.module, node.module.partition(".")[0])
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not isinstance(node, ast.expr):
-        for child in ast.iter_child_nodes(node):
-            yield from _imported_names(child)
+    return tuple(imported_names(ast.parse(path.read_bytes())))

@@ -25,6 +25,8 @@ BASELINE_ANSWERS = Kind("baselines' answers", "tables", ".parquet")
 
 # These are cheap, so a fingerprint of their code is among their inputs.
 ROUTERS = Kind("routers", "routers", ".safetensors")
+BLIND_ANSWERS = Kind("blind answers", "tables", ".parquet")
+REGIONS = Kind("familiar regions", "tables", ".parquet")
 CHOICE_STUDIES = Kind("choice studies", "tables", ".parquet")
 SOUND_IMAGES = Kind("sound images", "sound-images", ".sqlite")
 

@@ -23,6 +23,7 @@ RETIRED = Path("data/retired")
 BASELINES = Path("data/baselines")
 BASELINE_LIST = BASELINES / "methods.json"
 REPORTS = Path("reports")
+SWEEPS = REPORTS / "sweeps"
 METRICS = REPORTS / "metrics.json"
 COMPARISON = REPORTS / "comparison.json"
 PLOTS = REPORTS / "plots"

@@ -13,6 +13,7 @@ from cvqa.baselines.params import METHODS
 from cvqa.core.errors import CvqaError
 from cvqa.metrics.accuracy import vqa_score
 from cvqa.storage import kinds, layout
+from cvqa.testing import check_baseline_here
 from tests.baselines.support import TASKS, make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -59,7 +60,7 @@ def test_a_method_learns_and_answers_every_held_out_row(name, kind, projects, mo
     assert [key for key, weight in method.body().items() if weight.equal(untrained[key])] == []
     assert run.record()["trained_parameters"] > sum(map(torch.numel, untrained.values())) > 0
 
-    mixed = examples([run._task(task) for task in tasks], "test")[::3]
+    mixed = examples([run.task(task) for task in tasks], "test")[::3]
     with torch.no_grad():
         together, alone = method.predict(mixed), [method.predict([one]) for one in mixed]
         blind = method.predict([(disguised(task), row) for task, row in mixed])
@@ -68,16 +69,8 @@ def test_a_method_learns_and_answers_every_held_out_row(name, kind, projects, mo
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_an_appended_task_continues_and_no_step_looks_ahead(name, forget_steps):
-    make_run(name, tasks=TASKS[:2]).predictions()
-    appended = make_run(name)
-    stepwise = appended.predictions()
-    assert appended.steps_trained <= 1  # 0 if another test has stored that step
-
-    forget_steps()
-    whole = make_run(name)
-    pd.testing.assert_frame_equal(whole.predictions().to_pandas(), stepwise.to_pandas())
-    assert whole.steps_trained == (1 if name == "joint" else 3)
+def test_our_own_keep_the_contract(name, in_smoke_project):
+    check_baseline_here(name, {"width": 64} if name == "ranpac" else {})
 
 
 def test_a_finished_run_loads_no_backbone_and_a_damaged_step_is_trained_again(forget_steps):
@@ -156,6 +149,6 @@ def test_every_head_has_the_proposals_that_the_experts_have(name, setting, slots
     run = make_run(name, f"expert.use_proposals={setting}", tasks=TASKS[:1])
     method = run.method_after(0)
     with torch.no_grad():
-        logits = method.predict(examples([run._task(TASKS[0])], "test"))
+        logits = method.predict(examples([run.task(TASKS[0])], "test"))
     proposed = logits[:, len(method.head.vocabulary) :]
     assert (proposed.shape[1], bool(proposed.isfinite().any())) == (slots, slots > 0)

@@ -21,6 +21,7 @@ from cvqa.metrics.long_tail import main_answer, per_answer_weights
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.routing.judging import Calibrations, Judge
+from cvqa.routing.params import AggregateParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -52,7 +53,9 @@ def our_answers(project):
     routers = [Router.load(project / layout.router_file(task)) for task in TASKS]
     calibrations = [steps[task] for task in TASKS]
     inputs = ["question", "fused", "image"]
-    return predict_stream(Tables(project), routers, Judge(calibrations), inputs, 3, HELD_OUT)
+    return predict_stream(
+        Tables(project), routers, Judge(calibrations), inputs, AggregateParams(), HELD_OUT
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,25 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
 
+import pandas as pd
 import pytest
 
+from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import TEMPLATE
+from tests.extending.support import command, copy_files, settings
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_wheel_and_a_git_url_both_work_and_an_upgrade_leaves_nothing_stale(tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder, and a way to run commands there in an environment that has only the wheel."""
+    tmp_path = tmp_path_factory.mktemp("installed")
     venv.create(tmp_path / "venv", with_pip=True)
     env = {**os.environ, "PATH": f"{tmp_path / 'venv/bin'}{os.pathsep}{os.environ['PATH']}"}
 
@@ -22,11 +29,38 @@ def test_a_wheel_and_a_git_url_both_work_and_an_upgrade_leaves_nothing_stale(tmp
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    clone, project = tmp_path / "clone", tmp_path / "x"
+    clone = tmp_path / "clone"
     run("git", "clone", TEMPLATE, clone)
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)
     [wheel] = (tmp_path / "dist").glob("*.whl")
-    run("pip", "install", "--no-compile", "--constraint", clone / "constraints.txt", wheel)
+    run(
+        "pip", "install", "--no-compile", "--constraint", clone / "constraints.txt", wheel, "pytest"
+    )
+    return tmp_path, run
+
+
+@pytest.mark.skipif(not shutil.which("lualatex"), reason="LuaLaTeX is not installed")
+def test_the_page_on_extending_leads_to_a_compiled_table(installed):
+    folder, run = installed
+    run(*command("cvqa init"))
+    copy_files(study := folder / "study")
+    update_params(study / "params.yaml", settings())
+    run("pytest", "test_contracts.py", cwd=study)
+    table = run(*command("cvqa sweep"), cwd=study)
+    runs = pd.read_csv(study / "reports/sweeps/sweep/runs.csv")
+    assert runs.groupby("method").size().tolist() == [6, 6, 6]
+    assert runs.groupby("method")["ece"].nunique().min() > 3
+    experiments = run("git", "for-each-ref", "refs/exps", cwd=study)
+    assert run(*command("cvqa sweep"), cwd=study) == table
+    assert run("git", "for-each-ref", "refs/exps", cwd=study) == experiments
+    assert "Missing character" not in run("lualatex", "--halt-on-error", "paper.tex", cwd=study)
+    assert "Missing character" not in (study / "paper.log").read_text(errors="replace")
+    assert "Réseau (сеть, 网络)" in run("pdftotext", "paper.pdf", "-", cwd=study)
+
+
+def test_a_wheel_and_a_git_url_both_work_and_an_upgrade_leaves_nothing_stale(installed):
+    tmp_path, run = installed
+    clone, project = tmp_path / "clone", tmp_path / "x"
     run("cvqa", "init", "x", "--preset", "smoke", "--set", "stream.tasks=[exist, color]")
     run("dvc", "repro", cwd=project)
     assert json.loads((project / "reports/metrics.json").read_text())["micro_accuracy"] > 0

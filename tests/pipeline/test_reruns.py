@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 from importlib.metadata import version
 
@@ -10,11 +11,14 @@ import pytest
 
 from cvqa.data.scenes.generate import write_scenes
 from cvqa.data.scenes.params import ScenesParams
-from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.create import WORKFLOW, create_project
+from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import TEMPLATE
 from cvqa.storage import layout
 from cvqa.storage.files import remove
+from tests.extending.support import copy_files, settings
 from tests.pipeline.support import Project
 
 pytestmark = pytest.mark.xdist_group("dvc")
@@ -148,6 +152,40 @@ def test_a_router_parameter_reruns_routers_alone(project):
 def test_an_aggregate_parameter_spares_the_routers(project):
     project.set("aggregate.top_k=1")
     assert {"evaluate", "model", "report"} <= project.repro() <= AFTER_ROUTERS
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_users_file_reruns_what_uses_it_also_in_an_experiment(project):
+    copy_files(project.root)
+    update_params(project.root / "params.yaml", settings())
+    project.repro("evaluate", "baseline")
+    for name, expected in {
+        "distil.py": {"baseline@distil"},
+        "neighbours.py": {*ROUTERS, "calibrate", "evaluate"},
+    }.items():
+        (project.root / name).write_text((project.root / name).read_text() + "# Edited.\n")
+        project.run("git", "add", name)
+        project.run("dvc", "exp", "run", "evaluate", "baseline")
+        assert set(re.findall(r"Running stage '(.+)':", project.output)) == {"inputs", *expected}
+
+
+@pytest.mark.slow
+def test_the_workflow_reruns_cheap_stages_from_a_remote_without_the_data(project, tmp_path):
+    project.run("dvc", "remote", "add", "--default", "shared", str(tmp_path / "remote"))
+    project.run("dvc", "push")
+    project.set("router.entropy=0.5")
+    project.run("git", "add", "--all", ":!scenes")
+    project.run("git", "commit", "--message", "Another lambda")
+    project.run("git", "clone", ".", str(tmp_path / "runner"))
+    runner = Project(tmp_path / "runner", tmp_path / "empty store")
+    steps = read_yaml(runner.root / WORKFLOW)["jobs"]["rerun"]["steps"]
+    variables = "CVQA_INSTALL=cvqa", "PIP_NO_INDEX=1", "DVC_CONFIG=", "GITHUB_STEP_SUMMARY=summary"
+    for script in (step["run"] for step in steps if "run" in step):
+        runner.run("env", *variables, "bash", "-ec", script)
+    assert "Running stage 'router@count'" in runner.output
+    assert not runner.loaded_a_model
+    assert "**Does it use the image?**" in (runner.root / "summary").read_text()
+    assert (runner.root / "reports/index.html").exists()
 
 
 def test_edited_code_reruns_the_stages_that_import_it(project):

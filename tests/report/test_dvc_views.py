@@ -38,10 +38,11 @@ def commit(project):
 
 
 def job_summary(project):
-    """Run the workflow's last step as GitHub's `bash` shell does."""
-    script = read_yaml(project / WORKFLOW)["jobs"]["diff"]["steps"][-1]["run"]
+    """Run the job's last two steps as GitHub's `bash` and `python` shells do."""
+    *_, metrics, tables = read_yaml(project / WORKFLOW)["jobs"]["diff"]["steps"]
     summary = project / "summary.md"
-    run(project, "bash", "-eo", "pipefail", "-c", script, BASE="main", GITHUB_STEP_SUMMARY=summary)
+    for shell, step in ((["bash", "-eo", "pipefail"], metrics), (["python"], tables)):
+        run(project, *shell, "-c", step["run"], BASE="main", GITHUB_STEP_SUMMARY=summary)
     return summary.read_text()
 
 
@@ -73,6 +74,24 @@ def test_the_summary_shows_what_changed_with_headline_metrics_first(project):
     assert f"**Test labels have changed** in `{relabelled}`, so" in visible
     assert "confidence.brier" not in visible
     assert "confidence.brier" in folded
+
+
+def test_the_summary_has_baselines_and_sweeps_with_their_changes(project):
+    (sweep := project / layout.SWEEPS / "s").mkdir(parents=True)
+    (project / layout.COMPARISON).write_text('{"er": {"micro_accuracy": 50, "ece": 0.1}}')
+    run(project, "git", "add", str(layout.COMPARISON))
+    commit(project)
+    (project / layout.COMPARISON).write_text('{"er": {"micro_accuracy": 51.5, "ece": 0.08}}')
+    (sweep / "means.json").write_text('{"a|<b>": {"micro_accuracy": 7, "forgetting": null}}')
+    summary = job_summary(project)
+    assert "| er | 51.5 (+1.5) | 0.080 (-0.020) |" in summary
+    assert r"| a\|\<b\> (new) | 7.0 |  |" in summary
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_actionlint_accepts_the_workflows():
+    assert run(CHECKOUT, "actionlint") == ""
 
 
 def test_the_summary_shows_the_results_if_main_has_no_metrics(project):

@@ -39,7 +39,7 @@ def predict(root):
     tables, routing = Tables(root), RouterParams(inputs=["question", "fused", "image"])
     routers = [Router.load(root / layout.router_file(task)) for task in TASKS]
     steps = calibrate_stream(tables, routers, routing, AggregateParams(), AbstainParams())
-    found = predict_stream(tables, routers, Judge(steps), routing.inputs, 2)
+    found = predict_stream(tables, routers, Judge(steps), routing.inputs, AggregateParams(top_k=2))
     steps = np.nan_to_num(column_matrix(found["step_scores"])).tolist()
     return found.drop_columns("step_scores").to_pylist(), steps
 

@@ -11,8 +11,8 @@ from cvqa.routing.buffer import calibration_rows, router_rows
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
+from cvqa.routing.router import train_routers
 from cvqa.routing.tables import Tables
-from cvqa.routing.training import train_routers
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table, write_table
 

@@ -5,8 +5,8 @@ from scipy.special import softmax
 
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
-from cvqa.routing.router import Router
-from cvqa.routing.training import _Adam, train_router, utility_loss
+from cvqa.routing.router import Router, train_router
+from cvqa.routing.training import _Adam, perceptron, utility_loss
 
 KINDS = ["utility", "task_id", "autoencoder"]
 EXPERTS = ["a", "b", "c"]
@@ -84,3 +84,11 @@ def test_prototypes_by_hand(tmp_path):
     cosines = np.array([(0.6 + 1) / 2, (0.8 + 0.5**0.5) / 2])
     found = Router.load(tmp_path / "router").weights(np.array([[3.0, 4, 0, 100]]))
     np.testing.assert_allclose(found[0], softmax(cosines / 0.5), atol=1e-6)
+
+
+def test_numpy_answers_as_the_network_that_torch_trained():
+    router, network = learn(RouterParams(hidden=[8, 5])), perceptron(16, [8, 5], 3).eval()
+    weights = {name.removeprefix("layers."): torch.tensor(w) for name, w in router.state.items()}
+    network.load_state_dict(weights)
+    expected = network(torch.tensor(CENTRES).float()).softmax(-1).detach()
+    np.testing.assert_allclose(router.weights(CENTRES), expected, atol=1e-6)

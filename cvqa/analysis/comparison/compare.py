@@ -13,6 +13,7 @@ from cvqa.analysis.comparison.results import Baseline, BaselineRecord, Details, 
 from cvqa.analysis.comparison.scorer import Scorer
 from cvqa.core.errors import CvqaError
 from cvqa.routing.buffer import calibration_rows
+from cvqa.routing.calibration import fit_calibrator
 from cvqa.routing.calibrator import Calibrator
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Tables
@@ -97,9 +98,6 @@ class BaselineOutput:
 
     def calibrator(self, tables: Tables, routing: RouterParams) -> tuple[Calibrator, int]:
         """Fitted as ours is at the last step, within this run's memory; and on how many rows."""
-        # Imported here so that a pipeline without baselines does not wait for torch.
-        from cvqa.routing.calibration import fit_calibrator
-
         budget = routing.model_copy(update={"buffer": self.run.memory})
         chosen, rate = calibration_rows(tables, self._tasks, budget)
         held_out = self.rows(

@@ -8,19 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import Ridge
 
 from cvqa.core.batching import chunks
-from cvqa.core.hashing import fraction
+from cvqa.core.hashing import file_digest, fraction
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import build_vocabulary
 from cvqa.metrics.rules import ScoringRule
-from cvqa.storage import layout
+from cvqa.storage import kinds, layout
+from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import read_notes, read_table
 
 COLUMN = "blind_answer"
-# These keep a fit to a few seconds, since it runs again with every evaluation.
+# These keep a fit to a few seconds.
 _MAX_ROWS, _MAX_TERMS, _MAX_ANSWERS = 20_000, 3_000, 1_000
 _WORD_OR_MARK = r"\w+|\S"
 _BATCH = 4096
@@ -42,18 +41,25 @@ def with_blind(predictions: pa.Table, tasks: Sequence[str], root: Path = Path())
 
 def blind_answers(task_file: Path) -> dict[str, str]:
     """By id, for the test rows. A retired task has them on file, or has none."""
+    if "retired" in read_notes(task_file):
+        found = read_table(task_file).filter(pc.field("split") == "test")
+    else:
+        entry = kinds.BLIND_ANSWERS.entry(code_key(__file__), file_digest(task_file))
+        found = entry.table(lambda: _guess(task_file))
+    kept = found[COLUMN].to_pylist() if COLUMN in found.column_names else []
+    return dict(zip(found["id"].to_pylist(), kept, strict=False))
+
+
+def _guess(task_file: Path) -> pa.Table:
     rows = read_table(task_file)
     test = rows.filter(pc.field("split") == "test")
-    if "retired" in read_notes(task_file):
-        kept = test[COLUMN].to_pylist() if COLUMN in test.column_names else []
-        return dict(zip(test["id"].to_pylist(), kept, strict=False))
     train = rows.filter(pc.field("split") == "train")
     draws = [fraction("blind", question) for question in train["id"].to_pylist()]
     train = train.take(np.argsort(draws)[:_MAX_ROWS])
     model = Blind(train["question"].to_pylist(), train["answers"].to_pylist(), read_rule(task_file))
     options = test["options"].to_pylist() if "options" in test.column_names else [None] * len(test)
     answers = model.answer(test["question"].to_pylist(), options)
-    return dict(zip(test["id"].to_pylist(), answers, strict=True))
+    return pa.table({"id": test["id"], COLUMN: pa.array(answers, pa.string())})
 
 
 class Blind:
@@ -62,8 +68,12 @@ class Blind:
     def __init__(
         self, questions: Sequence[str], references: Sequence[Sequence[str]], rule: ScoringRule
     ) -> None:
+        # Imported here so that stored answers do not wait for scikit-learn.
+        from sklearn.feature_extraction.text import TfidfVectorizer
+        from sklearn.linear_model import Ridge
+
         # Crediting near misses would compare every row with every answer, which takes minutes.
-        rule = replace(rule, closeness=None)
+        rule = replace(rule, closeness=None, exhaustive=False)
         self._vocabulary = build_vocabulary(references, rule, 0, _MAX_ANSWERS, None)
         scores = np.zeros((len(questions), len(self._vocabulary)), np.float32)
         for line, answers in zip(scores, references, strict=True):

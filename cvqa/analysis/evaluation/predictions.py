@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from cvqa.routing.judging import Judge
 from cvqa.routing.mixture import Mixtures
+from cvqa.routing.params import AggregateParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Rows, Tables, TaskTables
 from cvqa.storage.parquet import matrix_column
@@ -19,16 +20,18 @@ def predict_stream(
     routers: Sequence[Router],
     judge: Judge,
     inputs: Sequence[str],
-    top_k: int,
+    pooling: AggregateParams,
     splits: Sequence[str] = ("test",),
 ) -> pa.Table:
     """One row a question; docs/tables.md lists the columns."""
-    mixtures = Mixtures(tables, routers, inputs, [step.scaling for step in judge.steps])
+    mixtures = Mixtures(tables, routers, inputs, [step.scaling for step in judge.steps], pooling)
     parts = []
     for position, name in enumerate(mixtures.experts):
         task = tables[name]
         rows = task.rows(*splits)
-        steps = [mixtures.routed(s, name, rows, top_k) for s in range(position, len(routers))]
+        steps = [
+            mixtures.routed(s, name, rows, pooling.top_k) for s in range(position, len(routers))
+        ]
         others = mixtures.routed(-1, name, rows, 1), mixtures.oracle(name, rows)
         *outcomes, hard, oracle = mixtures.answer(name, [*steps, *others])
         step_scores = np.full((len(rows), len(routers)), np.nan)

@@ -14,9 +14,8 @@ from cvqa.metrics.bootstrap import Bootstrap
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams
-from cvqa.routing.router import Router
+from cvqa.routing.router import Router, train_routers
 from cvqa.routing.tables import Tables
-from cvqa.routing.training import train_routers
 
 
 class RouterRuns:
@@ -52,9 +51,7 @@ class RouterRuns:
         if key not in self._measures:
             routers = self._routers[training]
             steps = calibrate_stream(self.tables, routers, router, aggregate, AbstainParams())
-            found = predict_stream(
-                self.tables, routers, Judge(steps), router.inputs, aggregate.top_k
-            )
+            found = predict_stream(self.tables, routers, Judge(steps), router.inputs, aggregate)
             found = as_oracle(found, order) if variant.oracle else found
             self._measures[key] = measure(found, order, self.bootstrap)
         return self._measures[key]

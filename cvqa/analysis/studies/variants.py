@@ -44,7 +44,9 @@ class RouterVariant:
     def as_in_paper(self) -> Self:
         """The paper's full method. The buffer's size and the seed stay."""
         method = {"kind": "utility", "entropy": PAPER_ENTROPY, "top_k": PAPER_TOP_K}
-        return self.but(**PAPER_ROUTING, **method)
+        return self.but(
+            **PAPER_ROUTING, **method, settings={}, pooling="mixture", pooling_settings={}
+        )
 
     def settings(self, project: Self) -> dict[str, Any]:
         """What `dvc exp run -S` must change in `project` to make this variant."""

@@ -21,7 +21,7 @@ def choose_rules(
     for name, task in tasks.items():
         choice = task_choice(params.scoring, name)
         questions = [record.answers for record in task.records if record.split != "test"]
-        rules[name] = choose_rule(choice, questions)
+        rules[name] = choose_rule(choice, questions, params.scoring_settings)
         if choice == "auto" and look_like_alternatives(questions):
             doubted.append(name)
         if params.use_options:

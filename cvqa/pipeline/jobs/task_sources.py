@@ -1,6 +1,5 @@
 """Where the stages get a task's parts: computed from the user's files, or from its archive."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cvqa.core.errors import CvqaError
@@ -28,9 +27,6 @@ class TaskSource:
 
     def restore_cell(self, expert: str, expert_digest: str) -> bool:
         return False
-
-    def finished_router(self) -> Path | None:
-        return None
 
     def states(self, bench: "Workbench") -> "TaskStates":
         return bench.cache.states(*self._rows(), self.name)
@@ -72,9 +68,6 @@ class RetiredSource(TaskSource):
         if found := kept.exists() and read_notes(kept)["expert"] == expert_digest:
             copy(kept, layout.cell_file(expert, self.name))
         return found
-
-    def finished_router(self) -> Path:
-        return self._archive.router
 
     def states(self, bench: "Workbench") -> "TaskStates":
         from cvqa.pipeline.retirement.states import read_states

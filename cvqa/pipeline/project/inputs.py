@@ -16,7 +16,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, folder_digest
 from cvqa.data.params import source_paths
 from cvqa.experts.vocabulary import read_answer_list
+from cvqa.pipeline.project.own_code import own_code_inputs
 from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.pipelines import DVC_FILE, is_frozen
 from cvqa.pipeline.project.stages import stage_files
 from cvqa.storage import kinds
 from cvqa.storage.archive import Archive
@@ -30,6 +32,18 @@ _COSTLY = {
     "baseline": (kinds.BASELINES,),
     "choice/features": (kinds.OPTION_FEATURES,),
 }
+_SEEDED = (
+    "expert",
+    "steps",
+    "router",
+    "calibrate",
+    "studies",
+    "compare",
+    "report",
+    "choice/mixture",
+    "choice/studies",
+    "choice/report",
+)
 # Files that a module reads, and that are as much its code as it is.
 _TEMPLATES = {"cvqa.report.publishing": Path(report.__file__).with_name("templates")}
 
@@ -37,8 +51,16 @@ _TEMPLATES = {"cvqa.report.publishing": Path(report.__file__).with_name("templat
 def stage_inputs(params: Params) -> dict[str, dict[str, Any]]:
     choice = params.pipeline == "choice"
     files = _choice_files(params) if choice else _continual_files(params)
+    own = {} if choice else own_code_inputs(params)
+    # DVC watches the blocks that hold the other seeds, in whose text nothing changes.
+    for stage in _SEEDED if params.seed is not None else ():
+        own.setdefault(stage, {})["seed"] = params.seed
     return {
-        stage: {**_maker(stage, source), "files": files_digest(files.get(stage, []))}
+        stage: {
+            **_maker(stage, source),
+            "files": files_digest(files.get(stage, [])),
+            **own.get(stage, {}),
+        }
         for stage, source in stage_files().items()
         if stage != "inputs" and stage.startswith("choice/") == choice
     }
@@ -48,7 +70,8 @@ def _continual_files(params: Params) -> dict[str, list[Path]]:
     for path in params.expert_files:
         read_answer_list(path)  # A bad one is refused now, not after the features.
     return {
-        "stream": source_paths(params.stream)
+        # A machine that only reruns the cheap stages need not have the data.
+        "stream": ([] if DVC_FILE.exists() and is_frozen("stream") else source_paths(params.stream))
         + [path for task in params.stream.retired for path in Archive(task).folder.rglob("*")],
         "features": _weights(params.backbone.name, params.features.question_encoder),
         "expert": params.expert.files,

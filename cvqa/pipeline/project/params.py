@@ -28,6 +28,9 @@ class Params(Section):
     pipeline: PipelineName = Field(
         "continual", description="continual or choice; after changing it, run `cvqa upgrade`"
     )
+    seed: int | None = Field(
+        None, description="One seed for all training; null leaves each block its own"
+    )
     stream: StreamParams = Field(StreamParams(), description="The data, and the tasks in it")
     backbone: BackboneParams = Field(BackboneParams(), description="The frozen model")
     features: FeatureParams = Field(FeatureParams(), description="What is cached for each question")

@@ -12,7 +12,7 @@ from cvqa.core.section import validate
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.pipelines import blocks_used
 from cvqa.pipeline.project.presets import merge
-from cvqa.pipeline.project.sections import read_values, read_yaml
+from cvqa.pipeline.project.sections import read_values, read_yaml, with_seed
 from cvqa.storage.files import reading, write_text
 
 _HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
@@ -27,7 +27,7 @@ def write_params(path: Path, params: Params) -> None:
 def updated_params(path: Path, overlay: dict[str, Any]) -> Params:
     values = read_values(path)
     merge(values, overlay)
-    return validate(Params, values)
+    return validate(Params, with_seed(values))
 
 
 def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False) -> None:
@@ -54,7 +54,7 @@ def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False
 
 def _sections(params: Params) -> dict[str, str]:
     """The text of each block that the pipeline reads, or that differs from its defaults."""
-    used, texts = {"pipeline", *blocks_used(params.pipeline)}, {}
+    used, texts = {"pipeline", "seed", *blocks_used(params.pipeline)}, {}
     for name, field in Params.model_fields.items():
         if (value := getattr(params, name)) != field.default or name in used:
             if isinstance(value, dict):
@@ -62,7 +62,7 @@ def _sections(params: Params) -> dict[str, str]:
             elif isinstance(value, BaseModel):
                 body = [f"{name}:", *_block(value, "  ")]
             else:
-                body = [f"{name}: {value}"]
+                body = [f"{name}: {_inline(value)}"]
             texts[name] = "\n".join([f"# {field.description}", *body, ""])
     return texts
 

@@ -1,5 +1,7 @@
 """Presets and `key=value` settings: overlays on the parameters."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +36,7 @@ def resolve(presets: list[str], settings: list[str]) -> dict[str, Any]:
         merge(overlay, resolve(values.pop("extends", []), []))
         joint += [own for other, own in values.pop("with", {}).items() if other in presets]
         merge(overlay, values)
-    for values in (*joint, *map(_parse, settings)):
+    for values in (*joint, *(nested(dict([parse_setting(own)])) for own in settings)):
         merge(overlay, values)
     return overlay
 
@@ -48,7 +50,7 @@ def merge(values: dict[str, Any], overlay: dict[str, Any]) -> None:
             values[key] = value
 
 
-def _parse(setting: str) -> dict[str, Any]:
+def parse_setting(setting: str) -> tuple[str, Any]:
     key, equals, text = setting.partition("=")
     if not equals or not key:
         raise CvqaError(f"{setting!r} is not a setting. Write it like router.entropy=0.2.")
@@ -56,6 +58,14 @@ def _parse(setting: str) -> dict[str, Any]:
         value = YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         raise CvqaError(f"the value of {key} is not valid YAML: {error}") from None
-    for part in reversed(key.strip().split(".")):
-        value = {part: value}
-    return value
+    return key.strip(), value
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An overlay, from keys such as `router.entropy`."""
+    overlay: dict[str, Any] = {}
+    for key, value in deepcopy(dict(settings)).items():
+        for part in reversed(str(key).split(".")):
+            value = {part: value}
+        merge(overlay, value)
+    return overlay

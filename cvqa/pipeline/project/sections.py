@@ -13,6 +13,7 @@ from cvqa.storage.files import reading
 PARAMS_FILE = Path("params.yaml")
 # What a params.yaml that predates a key meant by its silence, where that is not the default.
 _WHEN_ABSENT = {"stream": {"trust_question_type": True, "use_options": False}}
+_SEEDED = ("expert", "router", "mixture")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -29,7 +30,15 @@ def read_values(path: Path = PARAMS_FILE) -> dict[str, Any]:
     for name, older in _WHEN_ABSENT.items():
         if isinstance(values.get(name), dict):
             values[name] = older | values[name]
-    return values
+    return with_seed(values)
+
+
+def with_seed(values: dict[str, Any]) -> dict[str, Any]:
+    """The key `seed`, if it is set, replaces the seeds of training. Those of the data stay."""
+    if type(seed := values.get("seed")) is not int:
+        return values
+    blocks = {name: values.get(name) or {} for name in _SEEDED}
+    return values | {k: own | {"seed": seed} for k, own in blocks.items() if isinstance(own, dict)}
 
 
 def read_section(name: str, block: type[Block]) -> Block:

@@ -23,9 +23,15 @@ def ask_dvc(*arguments: str) -> str | None:
     return None if done.returncode else done.stdout.strip()
 
 
-def dvc(folder: Path, *arguments: str, outcome: str) -> None:
-    """Its stages then run with this Python, whether or not its environment is active."""
+def dvc(folder: Path, *arguments: str, outcome: str, quiet: bool = False) -> None:
+    """Its stages then run with this Python, whether or not its environment is active.
+
+    If `quiet`, what it prints is shown only if it fails.
+    """
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-    command = [sys.executable, "-m", "dvc", *arguments]
-    if subprocess.run(command, cwd=folder, env={**os.environ, "PATH": path}).returncode:
+    command, env = [sys.executable, "-m", "dvc", *arguments], {**os.environ, "PATH": path}
+    kept, merged = (subprocess.PIPE, subprocess.STDOUT) if quiet else (None, None)
+    done = subprocess.run(command, cwd=folder, env=env, stdout=kept, stderr=merged)
+    if done.returncode:
+        print((done.stdout or b"").decode(errors="replace"), end="", file=sys.stderr)
         raise CvqaError(f"`dvc {arguments[0]}` failed, so {outcome}.")

@@ -32,7 +32,7 @@ def _flat(blocks: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_retired(params: Params) -> None:
-    now, tasks = _flat(params.model_dump(exclude={"pipeline"})), params.stream.tasks
+    now, tasks = _flat(params.model_dump(exclude={"pipeline", "seed"})), params.stream.tasks
     seeing = any(params.for_task(task).expert.reads_pooled_images for task in tasks)
     for task in params.stream.retired:
         archive = Archive(task)

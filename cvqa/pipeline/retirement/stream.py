@@ -8,6 +8,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
 from cvqa.data.rows import read_rule
 from cvqa.data.stream import build_stream
+from cvqa.metrics.own_rules import class_of
 from cvqa.metrics.params import task_choice
 from cvqa.pipeline.retirement.checks import check_files, check_gone, count_shared_images
 from cvqa.storage import layout
@@ -44,7 +45,7 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
         copy(archive.rows, layout.task_file(archive.task, folder))
         rule = read_rule(archive.rows).name
         summary["tasks"][archive.task] = archive.record["summary"] | {"scoring": rule}
-        if task_choice(params.scoring, archive.task) not in ("auto", rule):
+        if task_choice(params.scoring, archive.task) not in ("auto", class_of(rule) or rule):
             summary["warnings"].append(
                 f"{archive.task} is retired, so it keeps the scoring rule {rule}."
             )

@@ -8,9 +8,9 @@ from cvqa.report import drawing
 from cvqa.report.choice.chapters import Found, chapters, gain
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
-from cvqa.report.parts import Report, Verdict, tone_of
+from cvqa.report.parts import Report, Verdict
 from cvqa.report.publishing import publish
-from cvqa.report.table import Number
+from cvqa.report.table import Number, tone_of
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table

@@ -1,0 +1,65 @@
+"""`cvqa sweep`."""
+
+from typing import Annotated
+
+import typer
+
+from cvqa.core.errors import CvqaError
+
+Repeated = list[str] | None
+
+
+def sweep(
+    seeds: Annotated[int, typer.Option(min=1, help="How many, counted from `seed` or 0.")] = 3,
+    orders: Annotated[
+        int, typer.Option(min=1, help="How many task orders: the stream's, then random ones.")
+    ] = 1,
+    order: Annotated[
+        Repeated, typer.Option(metavar="A,B,C", help="An order of your own; may be repeated.")
+    ] = None,
+    methods: Annotated[
+        Repeated, typer.Option("--method", help="A baseline, in place of baselines.methods.")
+    ] = None,
+    grid: Annotated[
+        Repeated, typer.Option(metavar="KEY=[A, B]", help="Values that every method runs with.")
+    ] = None,
+    variants: Annotated[
+        Repeated,
+        typer.Option("--variant", metavar="LABEL={KEY: A}", help="cvqa with other settings."),
+    ] = None,
+    name: Annotated[str, typer.Option(help="The folder in reports/sweeps.")] = "sweep",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
+) -> None:
+    """Run seeds, orders, methods and settings as DVC experiments, and make a paper's table."""
+    from cvqa.core.escaping import one_line
+    from cvqa.data.tasks.labels import SAFE_ID
+    from cvqa.pipeline.project.params import read_params
+    from cvqa.report.formats import markdown
+    from cvqa.storage import layout
+    from cvqa.sweep.experiments import Experiment
+    from cvqa.sweep.grid import plan_trials, shown
+    from cvqa.sweep.results import tidy_table, write_sweep
+
+    if not SAFE_ID.fullmatch(name):
+        raise CvqaError(f"--name takes a-z, 0-9, _ and -, not {name!r}.")
+    if order and orders > 1:
+        raise CvqaError("give either --orders or --order.")
+    if (params := read_params()).pipeline != "continual" or params.stream.retired:
+        raise CvqaError(
+            "a sweep learns every task again, in a continual project with none retired."
+        )
+    trials = plan_trials(params, seeds, order or orders, methods or [], grid or [], variants or [])
+    experiments = list(map(Experiment, trials))  # Every setting is checked before anything runs.
+    for number, experiment in enumerate(experiments, 1):
+        trial, done = experiment.trial, experiment.revision()
+        point = "".join(f", {key}={shown(value)}" for key, value in trial.point.items())
+        what = f"{trial.method}{point}, seed {trial.seed}, order {','.join(trial.order)}"
+        state = "done" if done else "to run" if dry_run else "running"
+        typer.echo(
+            one_line(f"{number}/{len(trials)} {experiment.name} ({state}): {what}"), err=True
+        )
+        if not done and not dry_run:
+            experiment.run()
+    if not dry_run:
+        typer.echo(markdown(write_sweep(tidy_table(experiments), layout.SWEEPS / name)))
+        typer.echo(f"Wrote {layout.SWEEPS / name}.", err=True)

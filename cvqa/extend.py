@@ -1,0 +1,34 @@
+"""What you subclass to add a router, a pooling rule, a scoring rule or a baseline.
+
+docs/extending.md has an example of each, and `cvqa.testing` their contract tests.
+"""
+
+from typing import TYPE_CHECKING
+
+from cvqa.metrics.own_rules import Scorer
+from cvqa.routing.examples import RouterExamples
+from cvqa.routing.interfaces import PoolingRule, RouterMethod, State
+from cvqa.routing.params import RouterParams
+
+__all__ = [
+    "Batch",
+    "Method",
+    "PoolingRule",
+    "RouterExamples",
+    "RouterMethod",
+    "RouterParams",
+    "Scorer",
+    "State",
+]
+
+if TYPE_CHECKING:
+    from cvqa.baselines.batch import Batch
+    from cvqa.baselines.method import Method
+else:
+    # Only a baseline needs torch, which every stage that runs a user's router would wait for.
+    def __getattr__(name: str) -> object:
+        if name not in ("Batch", "Method"):
+            raise AttributeError(f"module 'cvqa.extend' has no attribute {name!r}")
+        from cvqa.baselines import method
+
+        return getattr(method, name)

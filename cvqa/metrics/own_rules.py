@@ -1,0 +1,58 @@
+"""A scoring rule of the user's own.
+
+Files name it by its class, settings and code, as in `rules.py:Near {"share": 0.1} #1a2b3c4d`. So
+whatever a rule has scored is scored again when any of them changes.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cvqa.core.errors import CvqaError
+from cvqa.core.plugins import build, check_settings, code_digest, load_class
+from cvqa.metrics.spelling import plain_key
+
+_FULL_NAME = re.compile(r"(?P<kind>\S+) (?P<settings>\{.*\}) #[0-9a-f]+")
+_KEY = "stream.scoring_settings"
+
+
+class Scorer(ABC):
+    """What an answer earns."""
+
+    def key(self, answer: str) -> str:
+        """Spellings with one key are one answer. By default, as in the rule `plain`."""
+        return plain_key(answer)
+
+    @abstractmethod
+    def score(self, answer: str, references: Sequence[str]) -> float:
+        """From 0 to 1."""
+
+
+_BASE: Any = Scorer
+
+
+def full_name(kind: str, settings: Mapping[str, Any]) -> str:
+    checked = check_settings(load_class("scoring", kind, _BASE), Scorer, settings, _KEY)
+    return f"{kind} {json.dumps(checked)} #{code_digest('scoring', kind)[:8]}"
+
+
+def class_of(name: str) -> str | None:
+    """None unless it is the full name of a user's rule."""
+    return found["kind"] if (found := _FULL_NAME.fullmatch(name)) else None
+
+
+def open_scorer(name: str) -> Scorer:
+    found = _FULL_NAME.fullmatch(name)
+    assert found
+    return build("scoring", found["kind"], _BASE, json.loads(found["settings"]), _KEY)
+
+
+def checked_score(scorer: Scorer, answer: str, references: Sequence[str]) -> float:
+    if (score := scorer.score(answer, references)) is None or not 0 <= score <= 1:
+        raise CvqaError(
+            f"the scoring rule {type(scorer).__name__} gave {score!r} to {answer!r}, and a score "
+            "is from 0 to 1."
+        )
+    return float(score)

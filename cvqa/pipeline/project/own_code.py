@@ -1,0 +1,48 @@
+"""The user's own classes that params.yaml names, and the stages that each one bears on."""
+
+from typing import Any
+
+from cvqa.baselines.params import METHODS
+from cvqa.core.plugins import code_digest
+from cvqa.metrics.params import is_own, task_choice
+from cvqa.pipeline.project.params import Params
+
+
+def own_code_inputs(params: Params) -> dict[str, dict[str, Any]]:
+    """By stage. Classes and their settings are checked here, before any long work.
+
+    A baseline's code is in its plan, and a scoring rule's in the files of the stream.
+    """
+    found: dict[str, dict[str, Any]] = {}
+
+    def note(stages: str, **values: object) -> None:
+        for stage in stages.split():
+            found.setdefault(stage, {}).update(values)
+
+    if name := params.router.own_code:
+        from cvqa.routing.router import router_method
+
+        router_method(name, params.router.settings)
+        note("router calibrate evaluate studies model", router=code_digest("routers", name))
+    if name := params.aggregate.own_code:
+        from cvqa.routing.pooling import pooling_rule
+
+        pooling_rule(name, settings := params.aggregate.pooling_settings)
+        note(
+            "calibrate evaluate studies model",
+            pooling=[name, settings, code_digest("pooling", name)],
+        )
+    if names := _scoring_classes(params):
+        note("stream model", scoring=[code_digest("scoring", name) for name in names])
+    return found
+
+
+def own_classes(params: Params) -> list[str]:
+    methods = (params.baselines.entry(name).method for name in params.baselines.methods)
+    named = params.router.own_code, params.aggregate.own_code, *_scoring_classes(params)
+    return [*filter(None, named), *(method for method in methods if method not in METHODS)]
+
+
+def _scoring_classes(params: Params) -> list[str]:
+    choices = {task_choice(params.stream.scoring, task) for task in params.stream.tasks}
+    return sorted(filter(is_own, choices))

@@ -1,0 +1,1 @@
+"""A grid of seeds, task orders, methods and settings, run as DVC experiments, and its tables."""

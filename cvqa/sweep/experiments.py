@@ -1,0 +1,68 @@
+"""Running a trial as a DVC experiment of the project in the working directory, once."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from cvqa.baselines.planning import plan_baseline
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.core.plugins import project_files
+from cvqa.pipeline.project.inputs import stage_inputs
+from cvqa.pipeline.project.own_code import own_classes
+from cvqa.pipeline.project.own_data import data_files
+from cvqa.pipeline.project.params_file import updated_params
+from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.tools import dvc, git
+from cvqa.storage import layout
+from cvqa.sweep.grid import Trial, leaves
+
+_UNUSED = ("model", "report", "studies")
+_WITHOUT_BEARING = {"compute", "report", "studies"}
+
+
+class Experiment:
+    """Its name is a digest of its parameters, code and data, so a finished one is found again."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, params = trial, updated_params(PARAMS_FILE, trial.overlay)
+        blocks = params.baselines, params.backbone, params.expert, params.router
+        plans = [plan_baseline(name, *blocks) for name in params.baselines.methods]
+        inputs = {stage: own for stage, own in stage_inputs(params).items() if stage not in _UNUSED}
+        values = params.model_dump(exclude=_WITHOUT_BEARING)
+        self.name = f"sweep-{digest(values, inputs, plans)[:12]}"
+        code = [path for name in own_classes(params) for path in project_files(name).values()]
+        # An experiment's folder gets only what Git or DVC tracks.
+        local = [path for path in data_files(params) if not path.is_absolute()]
+        tops = {Path(path.parts[0]) for path in local if not path.is_relative_to(layout.SOURCES)}
+        self._copied = sorted({*code, *tops} - {Path(".."), Path("data")})
+
+    def revision(self) -> str | None:
+        listed = git(Path(), "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{self.name}")
+        return next(iter((listed or "").split()), None)
+
+    def run(self) -> None:
+        settings = [f"--set-param=++{key}={_override(v)}" for key, v in leaves(self.trial.overlay)]
+        copies = [f"--copy-paths={path}" for path in self._copied]
+        outcome = "the sweep stops. Run it again, and it goes on from here"
+        words = "exp", "run", "compare", "--temp", f"--name={self.name}", *settings, *copies
+        dvc(Path(), *words, outcome=outcome, quiet=True)
+
+    def read(self, path: Path) -> dict[str, Any]:
+        # DVC makes no experiment of a run that changes nothing.
+        text = git(Path(), "show", f"{self.revision() or 'HEAD'}:./{path.as_posix()}")
+        if text is None:
+            raise CvqaError(f"the experiment {self.name} has no {path}. Does Git ignore that file?")
+        return dict(json.loads(text))
+
+
+def _override(value: object) -> str:
+    """In the grammar of Hydra, by which DVC reads --set-param."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_override, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_override(inner)}' for key, inner in value.items())}}}"
+    if isinstance(value, str):
+        return "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), value) + "'"
+    return json.dumps(value)

@@ -1,0 +1,76 @@
+import pandas as pd
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from scipy import stats
+
+from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.project.sections import with_seed
+from cvqa.report.formats import latex, markdown
+from cvqa.sweep.experiments import _override
+from cvqa.sweep.grid import plan_trials
+from cvqa.sweep.results import paper_table, write_sweep
+
+ACCURACY = {"cvqa": [50, 52, 54, 56, 58, 60], "=mine_1 & co": [51, 55, 55, 57, 62, 62]}
+
+
+def runs():
+    rows = [
+        (method, at // 2, "ab"[at % 2], "x", value, value, None, 0.1 + len(method) / 100)
+        for method, values in ACCURACY.items()
+        for at, value in enumerate(values)
+    ]
+    names = "method seed order experiment micro_accuracy macro_accuracy forgetting ece"
+    return pd.DataFrame(rows, columns=names.split()).astype({"forgetting": float})
+
+
+def test_means_deviations_the_best_and_paired_differences():
+    table = paper_table(runs(), "t")
+    (_, ours, _, forgetting, ece, none, _), (_, theirs, _, _, _, gap, _) = table.rows
+    assert (ours.value, ours.spread, ours.bold) == (55, pytest.approx(14**0.5), False)
+    assert (theirs.bold, ece.bold, forgetting, none) == (True, True, None, None)
+    interval = stats.ttest_rel([53, 56, 62], [51, 55, 59]).confidence_interval()
+    assert (gap.value, gap.low, gap.high) == pytest.approx((2, *interval))
+    assert "**57.0** ± " in markdown(table)
+    assert r"=mine\_1 \& co & $\mathbf{57.0} \pm" in latex(table)
+
+
+def test_a_label_stays_text_in_the_tidy_table(tmp_path):
+    write_sweep(runs(), tmp_path / "s")
+    assert pd.read_csv(tmp_path / "s/runs.csv")["method"].iloc[-1] == "'=mine_1 & co"
+
+
+def test_the_grid_is_whole_and_only_cvqa_itself_runs_the_baselines():
+    trials = plan_trials(
+        Params(), 3, 2, ["er"], ["router.buffer=[1, 2]"], ["k={aggregate.top_k: 1}"]
+    )
+    assert len({repr(trial.overlay) for trial in trials}) == 24
+    assert {(t.method, *t.overlay["baselines"]["methods"]) for t in trials} == {
+        ("cvqa", "er"),
+        ("k",),
+    }
+    seeded = Params(**with_seed(trials[-1].overlay))
+    assert seeded.expert.seed == seeded.router.seed == seeded.mixture.seed == 2
+
+
+@pytest.mark.parametrize(
+    ("orders", "grid", "variants", "cause"),
+    [
+        (1, ["router.entropy=0.1,0.2"], [], "write --grid as in"),
+        (1, ["router.entropy=[1, 1]"], [], "repeats a value"),
+        (1, ["seed=[1, 2]"], [], "through --seeds"),
+        (1, [], ["cvqa={router.anchor: 0}"], "cannot be called cvqa"),
+        (["exist,color"], [], [], "each task once"),
+    ],
+)
+def test_a_bad_grid_is_refused(orders, grid, variants, cause):
+    with pytest.raises(CvqaError, match=cause):
+        plan_trials(Params(), 1, orders, [], grid, variants)
+
+
+@pytest.mark.parametrize(
+    "value", ["a.py:B", "it's, \\' é\\", "2024", None, True, 1e-5, [], ["1", 2, {"a": [0.5]}], {}]
+)
+def test_dvc_reads_a_setting_back_as_it_was(value):
+    [parsed] = OverridesParser.create().parse_overrides([f"++key={_override(value)}"])
+    assert parsed.value() == value
