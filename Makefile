@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow lint gpu-check
 
 run: .venv/installed
 	"$(BIN)/dvc" repro
@@ -16,6 +16,10 @@ test: .venv/installed
 test-slow: .venv/installed
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt ray
 	"$(BIN)/pytest" -m slow
+
+# With the `python3` at hand if there is no .venv, so that nothing is downloaded.
+gpu-check:
+	PYTHONPATH="$(CURDIR)" $(PYTHON) benchmarks/gpu_check.py
 
 lint: .venv/installed
 	"$(BIN)/ruff" check .

@@ -18,7 +18,7 @@ from timing.command import announce, store_at
 from timing.counts import cvqa_passes, floor_passes, plain_passes
 from timing.latency import time_predictions
 from timing.plain_loop import PlainLoop
-from timing.random_vilt import random_vilt
+from timing.random_models import random_vilt
 from timing.rates import cvqa_rates, plain_rates, time_floor
 from timing.repro import repro
 from timing.stock import StockBlip, StockVilt, load_blip

@@ -1,5 +1,6 @@
 """Fill the cells, expert by task, that neither the workspace nor the store holds."""
 
+from cvqa.core.batching import chunks
 from cvqa.pipeline.jobs.announcing import announce
 from cvqa.pipeline.jobs.cells import CellWork
 from cvqa.pipeline.jobs.task_sources import task_source
@@ -8,6 +9,8 @@ from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
 from cvqa.storage.files import keep_only
 from cvqa.storage.parquet import read_notes
+
+_EXPERTS_IN_A_JOB = 10  # They share the reading of a task, and hold their cells until its end.
 
 
 def main() -> None:
@@ -21,7 +24,12 @@ def main() -> None:
             announce(work, workers, [], missing)
         if work.compute.ray:
             workers.run(work.prepare, sorted({(task,) for _, task in missing}), "States", "task")
-        workers.run(work.fill, missing, "Tables", "cell")
+        jobs = [
+            (experts, task)
+            for task in tasks
+            for experts in chunks([e for e, own in missing if own == task], _EXPERTS_IN_A_JOB)
+        ]
+        workers.run(work.fill, jobs, "Tables", "job")
     for expert, task in missing:
         work.entry(expert, task).deliver(layout.cell_file(expert, task))
     keep_only(layout.TABLES, tasks)

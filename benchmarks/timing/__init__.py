@@ -1,1 +1,1 @@
-"""The parts of speed.py and whole_run.py."""
+"""The parts that the benchmarks of speed share."""

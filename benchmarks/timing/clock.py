@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from cvqa.backbones.device import describe_device
+
 
 class Ledger:
     """Seconds and passes, by kind of pass."""
@@ -48,9 +50,9 @@ def hardware(device: torch.device) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "load_average": os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "device": describe_device(device),
         "system": platform.system(),
-        "versions": {name: version(name) for name in ("torch", "transformers", "peft", "dvc")},
+        "versions": {name: version(name) for name in ("torch", "transformers", "peft")},
     }
 
 

@@ -1,4 +1,4 @@
-"""What the two commands share: their options, a scratch folder, and how they print."""
+"""What the commands share: their options, a scratch folder, and how they print."""
 
 import json
 import os

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from cvqa.backbones.device import choose_precision
 from cvqa.backbones.frozen_linear import accelerate
@@ -44,7 +44,7 @@ class Scored(NamedTuple):
     """What a model makes of the answers that it was given for one question."""
 
     log_probs: Tensor
-    chosen: list[bool]
+    chosen: Tensor
     """Whether each is what it would answer, taking the likeliest token at every step."""
 
 
@@ -67,6 +67,9 @@ class Backbone(ABC):
     def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
         self.source, self.params, self.device = source, params, device
         self.precision = choose_precision(params.precision, device)
+        if device.type == "cuda":
+            # It builds a plan for each new shape, and decoding changes shape at every step.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.model, self.tokenizer = load_frozen(self.model_class, source)
         accelerate(self.model.to(device))
         self._tokenizer_lock = threading.Lock()
@@ -95,6 +98,11 @@ class Backbone(ABC):
         return {}
 
     @property
+    def read_directly(self) -> set[nn.Module]:
+        """The linear maps whose `weight` is used by more than their own pass."""
+        return set()
+
+    @property
     @abstractmethod
     def image_settings(self) -> list[object]:
         """The settings that decide an image's states."""
@@ -113,11 +121,11 @@ class Backbone(ABC):
     def lora_targets(self) -> list[str]: ...
 
     @abstractmethod
-    def preprocess(self, images: Sequence[Image.Image]) -> Any:
-        """The CPU's part of `image_trunk`, with an entry for each image."""
+    def preprocess(self, image: Image.Image) -> Any:
+        """The CPU's part of `image_trunk`."""
 
     @abstractmethod
-    def image_trunk(self, pixels: Any) -> Iterable[Tensor]:
+    def image_trunk(self, pixels: Sequence[Any]) -> Iterable[Tensor]:
         """Each image's own states, from what `preprocess` gave."""
 
     def pool_image(self, image: Tensor) -> Tensor:

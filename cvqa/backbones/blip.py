@@ -66,6 +66,11 @@ class Blip(LayeredBackbone):
         """The map from `read_out`'s feature to the logits of an answer's first token."""
         return self.model.text_decoder.cls.predictions.decoder
 
+    @property
+    def read_directly(self) -> set[nn.Module]:
+        attentions = map(self.attention, range(len(self.joint_layers)))
+        return {self.output_layer, *(part for own in attentions for part in (own.key, own.value))}
+
     def answer_layer(self, answers: list[str]) -> AnswerLayer:
         found = self.tokenizer(answers, add_special_tokens=False)["input_ids"] if answers else []
         tokens = [ids or [self.tokenizer.unk_token_id] for ids in found]

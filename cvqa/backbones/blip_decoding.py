@@ -149,7 +149,7 @@ def embed_start(decoder: Any, batch: int) -> Tensor:
 
 def _embed(decoder: Any, tokens: Tensor, position: int) -> Tensor:
     """One token a row, (batch, 1, width)."""
-    return decoder.bert.embeddings(tokens[:, None], position_ids=tokens.new_tensor([[position]]))
+    return decoder.bert.embeddings(tokens[:, None], position_ids=tokens.new_full((1, 1), position))
 
 
 def _keys_and_values(attention: Any, tokens: Tensor) -> Past:

@@ -1,6 +1,7 @@
 """The trunk's output in the store: a file an image, and shards of questions."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from cvqa.backbones import shards, trunk
 from cvqa.backbones.base import Backbone, State
-from cvqa.backbones.device import ahead
+from cvqa.backbones.device import ahead, frozen_rows
 from cvqa.core.batching import chunks
 from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
@@ -30,7 +31,8 @@ class FeatureCache:
             [backbone.device.type, str(backbone.precision)],
         )
         # One image fills a CPU, and alone its bits cannot depend on which others were missing.
-        usual = (1, 32) if backbone.device.type == "cpu" else (64, 128)
+        device = backbone.device
+        usual = (1, 32) if device.type == "cpu" else [frozen_rows(n, device) for n in (32, 64)]
         self.image_batch, self.question_batch = (min(size, pass_rows or size) for size in usual)
 
     def states(
@@ -76,20 +78,27 @@ class FeatureCache:
     def missing_images(self, images: Sequence[str]) -> list[str]:
         return [name for name in sorted(set(images)) if not shards.is_whole(self._image_file(name))]
 
-    def pixels(self, images: Sequence[str]) -> Any:
-        opened = [load_hashed_image(self.image_paths[image], image) for image in images]
-        return self.backbone.preprocess(opened)
-
     def fill_images(self, images: Sequence[str], label: str) -> None:
-        batches = list(chunks(missing := self.missing_images(images), self.image_batch))
-        decoded = ahead(self.pixels, batches, self.backbone.device)
+        """Images are decoded two batches ahead, and written while the next batch is encoded."""
+        missing, device = self.missing_images(images), self.backbone.device
+        decoded = ahead(self._pixels, missing, device, lead=2 * self.image_batch)
+        encoded = (
+            pair
+            for batch in chunks(missing, self.image_batch)
+            for pair in zip(
+                map(self._image_file, batch),
+                trunk.encode_pixels(self.backbone, list(islice(decoded, len(batch)))),
+                strict=True,
+            )
+        )
         with progress_bar(f"{label}: images", len(missing), "image", leave=False) as bar:
-            for batch, pixels in zip(batches, decoded, strict=True):
-                for image, state in zip(
-                    batch, trunk.encode_pixels(self.backbone, pixels), strict=True
-                ):
-                    shards.write_image(self._image_file(image), state)
-                bar.update(len(batch))
+            for _ in ahead(
+                lambda pair: shards.write_image(*pair), encoded, device, self.image_batch
+            ):
+                bar.update()
+
+    def _pixels(self, image: str) -> Any:
+        return self.backbone.preprocess(load_hashed_image(self.image_paths[image], image))
 
     def _image_file(self, image: str) -> Path:
         return kinds.IMAGE_STATES.entry(self._image_settings, image).path

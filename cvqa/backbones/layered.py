@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone, State
-from cvqa.backbones.device import moved, pinned
+from cvqa.backbones.device import moved
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import read_config
 from cvqa.backbones.sources import Source
@@ -29,8 +29,8 @@ class LayeredBackbone(Backbone):
     def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
         super().__init__(source, params, device)
         preprocessing = read_config(source, "preprocessor_config.json")
-        self._mean = torch.tensor(preprocessing["image_mean"]).view(3, 1, 1)
-        self._std = torch.tensor(preprocessing["image_std"]).view(3, 1, 1)
+        self._mean = moved(preprocessing["image_mean"], device).view(3, 1, 1)
+        self._std = moved(preprocessing["image_std"], device).view(3, 1, 1)
 
         self.image_layers, self.joint_layers = self.layers()
         frozen = self.frozen_layers(len(self.image_layers) + len(self.joint_layers))
@@ -94,15 +94,17 @@ class LayeredBackbone(Backbone):
         targets = {self.feed_forward(layer) for layer in adapted}
         return sorted(name for name, module in self.model.named_modules() if module in targets)
 
-    def pixels(self, image: Image.Image) -> Tensor:
+    def preprocess(self, image: Image.Image) -> Tensor:
+        """Still bytes, which are a quarter as much to copy to the device."""
         if size := self.params.lanczos_size:
             image = image.resize((size, size), Image.Resampling.LANCZOS)
         side = self.params.resolution
-        values = np.array(image.resize((side, side), Image.Resampling.BICUBIC))
-        return (torch.from_numpy(values).permute(2, 0, 1) / 255 - self._mean) / self._std
+        return torch.from_numpy(np.array(image.resize((side, side), Image.Resampling.BICUBIC)))
 
-    def preprocess(self, images: Sequence[Image.Image]) -> Tensor:
-        return pinned(torch.stack([self.pixels(image) for image in images]), self.device)
+    def normalised(self, pixels: Sequence[Tensor]) -> Tensor:
+        """What the stock model takes, on the device."""
+        values = moved(torch.stack(list(pixels)), self.device).permute(0, 3, 1, 2).contiguous()
+        return (values / 255 - self._mean) / self._std
 
     def tokenize(self, questions: Sequence[str]) -> tuple[list[Tensor], list[bool]]:
         with self._tokenizer_lock:
@@ -115,9 +117,9 @@ class LayeredBackbone(Backbone):
         unknown = torch.tensor([self.tokenizer.unk_token_id])
         return [ids[1:-1] if len(ids) > 2 else unknown for ids in self.tokenize(texts)[0]]
 
-    def image_trunk(self, pixels: Tensor) -> Tensor:
+    def image_trunk(self, pixels: Sequence[Tensor]) -> Tensor:
         with self.autocast():
-            image = self.embed_image(moved(pixels, self.device))
+            image = self.embed_image(self.normalised(pixels))
             for index in range(self.frozen_image_layers):
                 image = self.run_image_layer(index, image)
         return image

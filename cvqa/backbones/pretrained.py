@@ -7,6 +7,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from cvqa.backbones.int8 import CODES, load_int8
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.core.errors import CvqaError
@@ -24,7 +25,10 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     kind = getattr(transformers, class_name)
-    model, report = _load(kind, source, dtype=torch.float32, output_loading_info=True)
+    if folder := int8_folder(source):
+        model, report = load_int8(kind, folder), {"missing_keys": []}
+    else:
+        model, report = _load(kind, source, dtype=torch.float32, output_loading_info=True)
     tokenizer = _load(transformers.AutoTokenizer, source)
     # A text encoder's pooler is never used, and checkpoints often leave it out.
     unused = "pooler." if class_name == "AutoModel" else ()
@@ -64,3 +68,7 @@ def local_folder(source: Source) -> Path | None:
     if source.name in TINY_MODELS:
         return tiny_folder(source.name)
     return Path(source.name) if is_folder(source.name) else None
+
+
+def int8_folder(source: Source) -> Path | None:
+    return Path(source.name) if (Path(source.name) / CODES).is_file() else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cvqa.backbones.base import State
@@ -19,7 +19,7 @@ SHARD_ROWS = 256
 
 
 class TaskStates:
-    """Random access to a task's states, holding only their places in memory.
+    """Random access to a task's states. Its shards are mapped, so the system pages them in and out.
 
     `image` gives the image's own states at the cut, for a row.
     """
@@ -32,14 +32,15 @@ class TaskStates:
         pass_rows: int | None = None,
     ) -> None:
         self.image, self.device, self._pass_rows = image, device, pass_rows
-        self._places: dict[int, tuple[Path, int, slice]] = {}
+        self._places: dict[int, tuple[dict[str, Tensor], int, slice]] = {}
         self.need_images = False
         for path, rows in shards.items():
-            with reading(path, SafetensorError), safe_open(path, "pt") as file:
-                ends = [0, *accumulate(file.get_tensor("lengths").tolist())]
-                self.need_images = bool(file.get_tensor("need_images"))
+            with reading(path, SafetensorError):
+                shard = load_file(path)
+            ends = [0, *accumulate(shard.pop("lengths").tolist())]
+            self.need_images = bool(shard.pop("need_images"))
             for slot, row in enumerate(rows):
-                self._places[row] = (path, slot, slice(ends[slot], ends[slot + 1]))
+                self._places[row] = (shard, slot, slice(ends[slot], ends[slot + 1]))
 
     def batch(self, rows: Sequence[int]) -> State:
         return collate([self.read(row) for row in rows], self.device)
@@ -66,10 +67,8 @@ class TaskStates:
         return span.stop - span.start
 
     def read(self, row: int) -> QuestionState:
-        path, slot, span = self._places[row]
-        with reading(path, SafetensorError), safe_open(path, "pt") as file:
-            keys = set(file.keys()) - {"lengths", "need_images"}
-            state = {k: file.get_slice(k)[span if k in ALONG_QUESTION else slot] for k in keys}
+        shard, slot, span = self._places[row]
+        state = {key: own[span if key in ALONG_QUESTION else slot] for key, own in shard.items()}
         if self.need_images:
             state["image"] = self.image(row)
         return state

@@ -19,12 +19,13 @@ ALONG_QUESTION = ("tokens", "text", "mask")
 
 
 def encode_images(backbone: Backbone, images: Sequence[Image.Image]) -> list[Tensor]:
-    return encode_pixels(backbone, backbone.preprocess(images))
+    return encode_pixels(backbone, list(map(backbone.preprocess, images)))
 
 
 @torch.no_grad()
-def encode_pixels(backbone: Backbone, pixels: Any) -> list[Tensor]:
-    return list(map(_compact, backbone.image_trunk(pixels)))
+def encode_pixels(backbone: Backbone, pixels: Sequence[Any]) -> list[Tensor]:
+    states = backbone.image_trunk(pixels)
+    return list(_compact(states) if isinstance(states, Tensor) else map(_compact, states))
 
 
 def encode_questions(

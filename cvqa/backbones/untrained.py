@@ -34,13 +34,12 @@ def describe(
     proposed: list[list[dict[str, object]]] = [[] for _ in questions]
     given = {row: own for row, own in enumerate(options) if own}
     open_ended = [row for row in range(len(questions)) if row not in given]
-    for batch in (*states.by_length(open_ended, _BATCH), *states.by_length(list(given), _BATCH)):
+    batches = [*states.by_length(open_ended, _BATCH), *states.by_length(list(given), _BATCH)]
+    for batch, state in zip(batches, states.batches(batches), strict=True):
         if batch[0] in given:
-            features, answers = rank_options(
-                backbone, states.batch(batch), [given[r] for r in batch]
-            )
+            features, answers = rank_options(backbone, state, [given[row] for row in batch])
         else:
-            features, answers = backbone.propose(states.batch(batch), proposals)
+            features, answers = backbone.propose(state, proposals)
         fused[batch] = features.cpu().numpy()
         for row, found in zip(batch, answers, strict=True):
             proposed[row] = [asdict(proposal) for proposal in found]

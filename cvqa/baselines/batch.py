@@ -1,13 +1,15 @@
 """Questions from any tasks, taken together."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Proposal, State
+from cvqa.backbones.device import moved
 from cvqa.backbones.trunk import collate
 from cvqa.core.batching import chunks
 from cvqa.experts import heads
@@ -41,11 +43,16 @@ def states(batch: Batch) -> State:
 
 def unadapted(batch: Batch) -> Tensor:
     """The frozen backbone's own features."""
-    return torch.cat([task.unadapted([row]) for task, row in batch])
+    return _by_task(batch, Task.unadapted)
 
 
 def pooled_images(batch: Batch) -> Tensor:
-    return torch.cat([task.pooled_images([row]) for task, row in batch])
+    return _by_task(batch, Task.pooled_images)
+
+
+def _by_task(batch: Batch, read: Callable[[Task, Sequence[int]], Tensor]) -> Tensor:
+    runs = groupby(batch, key=lambda example: example[0])
+    return torch.cat([read(task, [row for _, row in run]) for task, run in runs])
 
 
 def proposals(batch: Batch) -> list[list[Proposal]]:
@@ -59,7 +66,7 @@ def references(batch: Batch) -> list[list[str]]:
 def scores(batch: Batch, vocabulary: Vocabulary) -> Tensor:
     """What each column would score, (rows, columns)."""
     found = [task.scores(vocabulary, [row])[0] for task, row in batch]
-    return pad_sequence(found, batch_first=True).to(batch[0][0].device)
+    return moved(pad_sequence(found, batch_first=True), batch[0][0].device)
 
 
 def among_options(logits: Tensor, batch: Batch, vocabulary: Vocabulary) -> Tensor:

@@ -54,7 +54,7 @@ def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
         vocabulary = Vocabulary.from_record(notes.vocabulary)
         method.head = new_head(method.params, vocabulary, backbone)
     with reading(path, SafetensorError, KeyError):
-        tensors = load_file(path, device=str(backbone.device))
+        tensors = {name: own.to(backbone.device) for name, own in load_file(path).items()}
         for name, value in _live(method).items():
             value.copy_(tensors.pop(name))
     method.kept.clear()

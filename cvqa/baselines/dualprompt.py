@@ -42,7 +42,7 @@ class Dualprompt(Method):
         self.prompts["key"].copy_(normalize(batches.unadapted(self.step.train)).mean(0))
 
     def encode(self, batch: Batch) -> Tensor:
-        return self._prompted(batch, torch.full((len(batch),), -1))
+        return self._prompted(batch, torch.full((len(batch),), -1, device=self.backbone.device))
 
     def predict(self, batch: Batch) -> Tensor:
         return self.classify(self._prompted(batch, self.choose(batch)), batch)

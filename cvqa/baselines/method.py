@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.device import moved
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch, Example
 from cvqa.experts.heads import Head
@@ -154,7 +155,7 @@ class Method:
         live[:, : len(vocabulary)] = torch.tensor(vocabulary.shared_with(self.step.answers))
         for row, proposed in enumerate(batches.proposals(batch)):
             live[row, [c for c in vocabulary.place([p.text for p in proposed]) if c >= 0]] = True
-        return logits.masked_fill(~live.to(logits.device), -torch.inf)
+        return logits.masked_fill(~moved(live, logits.device), -torch.inf)
 
     def body(self) -> dict[str, Tensor]:
         """The trainable weights outside the head."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+from cvqa.backbones import device
 from cvqa.backbones.layered import LayeredBackbone
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
@@ -43,7 +44,7 @@ class Vqacl(Er):
         mask = state["mask"][:, :, None]
         question = (state["text"].detach().float() * mask).sum(1) / mask.sum(1)
         image = torch.stack([task.states.image(row).float().mean(0) for task, row in batch])
-        return torch.cat([feature, question, image.to(feature.device)], dim=1)
+        return torch.cat([feature, question, device.moved(image, feature.device)], dim=1)
 
     def classify(self, features: Tensor, batch: Batch) -> Tensor:
         feature, question, image = features.split(self._widths, dim=1)
@@ -56,8 +57,8 @@ class Vqacl(Er):
     def loss(self, batch: Batch) -> Tensor:
         features = self.features(batch)
         _, question, image = features.detach().split(self._widths, dim=1)
-        tasks = torch.tensor([self._places[task.name] for task, _ in batch], device=image.device)
-        keep = pad(torch.full((self.step.number, 1), _KEEP_OLD_TASK), (0, 0, 0, 1)).to(image)
+        tasks = device.moved([self._places[task.name] for task, _ in batch], image.device)
+        keep = pad(image.new_full((self.step.number, 1), _KEEP_OLD_TASK), (0, 0, 0, 1))
         self.kept["questions"].copy_(moved(self.kept["questions"], question, tasks, keep))
         clusters = nearest(image, self.kept["images"])
         self.kept["images"].copy_(moved(self.kept["images"], image, clusters, _KEEP_IMAGE))

@@ -44,12 +44,12 @@ def score_options(mixture: Mixture, questions: EmbeddedQuestions) -> Scored:
     most = max(map(len, questions.options))
     parts = []
     for rows in torch.arange(len(questions)).split(_BATCH):
-        found = mixture(inputs := questions.inputs(rows))
+        found = mixture(inputs := questions.inputs(rows, mixture.prior.device))
         room = 0, most - found.logits.shape[1]
         by_option = found.logits, inputs.per_token, mixture.untrained_cosines(inputs)
         scores = (pad(own, room, value=-torch.inf) for own in by_option)
         parts.append((*scores, found.student.softmax(-1), found.chosen, found.pooled))
-    return Scored(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+    return Scored(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
 
 def ranking(scores: Sequence[float], options: Sequence[str]) -> list[int]:

@@ -12,6 +12,7 @@ from torch.nn.functional import embedding_bag, normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.device import moved
 from cvqa.choice.losses import Targets
 from cvqa.choice.mixture import Inputs
 from cvqa.core.errors import CvqaError
@@ -25,7 +26,7 @@ class Words:
     """
 
     def __init__(self, backbone: Backbone) -> None:
-        self._backbone = backbone
+        self._backbone, self.device = backbone, backbone.device
         self._table = backbone.word_embeddings.float().cpu()
         # All tokens share a large part, which would make any two texts look alike.
         self._centre = self._table.mean(0)
@@ -79,10 +80,11 @@ class EmbeddedQuestions:
         own = [self._places[row] for row in rows.tolist()]
         return pad_sequence(own, batch_first=True, padding_value=-1)
 
-    def inputs(self, rows: Tensor) -> Inputs:
+    def inputs(self, rows: Tensor, device: torch.device) -> Inputs:
         at = self.places(rows)
         likelihoods = self._likelihoods[at], self._per_token[at]
-        return Inputs(self.features[rows], self.vectors[at], *likelihoods, at >= 0)
+        parts = self.features[rows], self.vectors[at], *likelihoods, at >= 0
+        return Inputs(*(moved(part, device) for part in parts))
 
 
 class Lessons:
@@ -109,13 +111,14 @@ class Lessons:
         )
         return self.positive[at[:, 0]] - self.negative[at[:, 0]]
 
-    def targets(self, rows: Tensor, uncertainty: str = "none") -> Targets:
+    def targets(self, rows: Tensor, device: torch.device, uncertainty: str = "none") -> Targets:
         at = self.questions.places(rows)
         found = torch.zeros(at.shape)
         if uncertainty != "none":
             column = self._cues["variance" if uncertainty == "variance" else "uncertainty"]
             found = torch.tensor(column.to_numpy()[at.numpy()])
-        return Targets(self._answers[rows], self.positive[at], self.negative[at], found)
+        parts = self._answers[rows], self.positive[at], self.negative[at], found
+        return Targets(*(moved(part, device) for part in parts))
 
 
 def in_split(split: str, rows: pa.Table, features: pa.Table) -> tuple[pa.Table, pa.Table]:

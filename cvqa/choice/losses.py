@@ -22,7 +22,7 @@ class Targets:
 
     def correct(self, values: Tensor) -> Tensor:
         """The correct option's part of (rows, options, ...)."""
-        return values[torch.arange(len(values)), self.answer]
+        return values[torch.arange(len(values), device=values.device), self.answer]
 
 
 def total_loss(outputs: Outputs, targets: Targets, params: MixtureParams) -> Tensor:

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
+from cvqa.backbones.device import moved
 from cvqa.choice.params import MixtureParams
 from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
 
@@ -113,8 +114,9 @@ class Mixture(nn.Module):
     def _run_experts(self, features: Tensor, chosen: Tensor) -> Tensor:
         """(rows, top_k, width). Each expert runs once, on the rows that chose it."""
         updates = features.new_zeros(*chosen.shape, features.shape[1])
-        for expert in chosen.unique().tolist():
-            rows, slots = (chosen == expert).nonzero(as_tuple=True)
+        known = chosen.cpu()  # The one wait of a step: the host must know which experts to run.
+        for expert in known.unique().tolist():
+            rows, slots = moved((known == expert).nonzero().T, features.device)
             updates[rows, slots] = self.experts[expert](features[rows])
         return features[:, None] + updates
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from cvqa.backbones.device import moved
 from cvqa.choice.answering import score_options
 from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.losses import total_loss
@@ -32,6 +33,7 @@ class Trainer:
         self._lessons = Lessons(EmbeddedQuestions.of(*train, words), train[0], cues, words)
         self._val = EmbeddedQuestions.of(*val, words)
         self._val_answers = val[0]["answer"].to_numpy()
+        self._device = words.device
 
     def fit(self, params: MixtureParams) -> Trained:
         features = self._lessons.questions.features
@@ -39,11 +41,12 @@ class Trainer:
             torch.manual_seed(derive_seed("mixture", params.seed))
             mixture = Mixture(features.shape[1], params)
             mixture.standardise_for(features)
+            mixture.to(self._device)
             # Seeded anew, so that every variant of one seed sees the same batches.
             torch.manual_seed(derive_seed("batches", params.seed))
             history = fit(_MixtureLearner(mixture, self._lessons, self._val, self._val_answers))
         best = history["validation"][history["best_epoch"]]
-        return Trained(mixture, best["temperature"], history)
+        return Trained(mixture.cpu(), best["temperature"], history)
 
 
 class _MixtureLearner(Learner):
@@ -64,12 +67,12 @@ class _MixtureLearner(Learner):
     def gradients(
         self, batches: Sequence[Sequence[int]], head_only: bool, done: Callable[[], float]
     ) -> Iterator[None]:
-        params = self._mixture.params
+        params, device = self._mixture.params, self._mixture.prior.device
         for rows in map(torch.tensor, batches):
-            inputs = self._lessons.questions.inputs(rows)
-            targets = self._lessons.targets(rows, params.uncertainty)
+            inputs = self._lessons.questions.inputs(rows, device)
+            targets = self._lessons.targets(rows, device, params.uncertainty)
             differences = targets.positive - targets.negative
-            by_text = torch.rand(len(rows), 1, 1) < params.text_share
+            by_text = moved(torch.rand(len(rows), 1, 1) < params.text_share, device)
             guidance = Guidance(
                 targets.correct(differences), torch.where(by_text, inputs.options, differences)
             )
@@ -106,7 +109,9 @@ def _regimen(mixture: Mixture, rows: int) -> Regimen:
 
     steps_per_epoch = math.ceil(rows / params.batch_size)
     return Regimen(
-        optimizer=torch.optim.AdamW(groups, params.learning_rate, fused=True),
+        optimizer=torch.optim.AdamW(
+            groups, params.learning_rate, fused=mixture.prior.device.type in ("cpu", "cuda")
+        ),
         decay=decay,
         max_warm_up=100,
         max_gradient_norm=1.0,

@@ -16,6 +16,7 @@ from cvqa.core.escaping import one_line
 
 if TYPE_CHECKING:
     from cvqa.serving.result_files import Results
+    from cvqa.serving.sources import Overrides
 
 ThresholdOption = Annotated[
     float | None,
@@ -88,7 +89,15 @@ def predict(
         folders = images or []
         names = Columns(**parse_columns(columns or [], ("image", "question", "options", "id")))
         results = answer_file(
-            load, questions, output, output_format, folders, names, encoding, list_separator or "|"
+            load,
+            questions,
+            output,
+            output_format,
+            folders,
+            names,
+            encoding,
+            list_separator or "|",
+            threshold,
         )
         _report(results, output, as_json)
     else:
@@ -140,6 +149,16 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     max_upload: Annotated[int, typer.Option(min=1, help="The largest request, in MB.")] = 20,
     max_queue: Annotated[int, typer.Option(min=1, help="Questions accepted at one time.")] = 64,
+    max_pixels: Annotated[
+        int, typer.Option(min=1, max=150, help="The largest image, in megapixels.")
+    ] = 150,
+    batch: Annotated[
+        int, typer.Option(min=1, help="Answer up to this many waiting questions in one pass.")
+    ] = 1,
+    cors_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="A web site whose pages may call; may be repeated."),
+    ] = None,
     log: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep questions and images here, for triage.")
     ] = None,
@@ -151,6 +170,7 @@ def serve(
     question_encoder: MovedOption = None,
 ) -> None:
     """Serve a page and a JSON API. If CVQA_TOKEN is set, callers must present it."""
+    from cvqa.serving.limits import Limits, web_origin
     from cvqa.serving.server import run_server
     from cvqa.serving.traffic_log import TrafficLog
 
@@ -164,7 +184,14 @@ def serve(
         threshold=threshold,
     )
     kept = TrafficLog(log, log_size * 10**6) if log else None
-    run_server(load, host, port, max_upload * 10**6, max_queue, kept)
+    limits = Limits(
+        body_bytes=max_upload * 10**6,
+        queue=max_queue,
+        pixels=max_pixels * 10**6,
+        batch=batch,
+        origins=tuple(map(web_origin, cors_origin or [])),
+    )
+    run_server(load, host, port, limits, kept)
 
 
 def export(
@@ -173,15 +200,23 @@ def export(
     with_backbone: Annotated[
         bool, typer.Option("--with-backbone", help="Include all pretrained weights.")
     ] = False,
+    weights: Annotated[
+        Literal["float32", "int8"] | None,
+        typer.Option(help="int8 includes a smaller backbone, which is quicker on a CPU."),
+    ] = None,
+    container: Annotated[
+        bool, typer.Option("--container", help="Write a Dockerfile and all that it needs.")
+    ] = False,
     backbone: MovedOption = None,
     question_encoder: MovedOption = None,
 ) -> None:
     """Check a model and copy it; with --with-backbone, so that it loads with no network."""
     from cvqa.core.units import show_bytes
-    from cvqa.serving.saving import export_model
+    from cvqa.serving.exporting import ROUNDED, export_model
 
-    export_model(
-        model, out, with_backbone, {"backbone": backbone, "question_encoder": question_encoder}
-    )
+    moved: Overrides = {"backbone": backbone, "question_encoder": question_encoder}
+    manifest = export_model(model, out, with_backbone, moved, weights, container)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     typer.echo(f"Wrote {out} ({show_bytes(size)}).")
+    if manifest.weights == "int8":
+        typer.echo(ROUNDED)

@@ -51,6 +51,22 @@ def load_image(source: Path | bytes) -> Image.Image:
         raise CvqaError(f"{name} is damaged or unreadable: {error}") from error
 
 
+def decoded_size(content: bytes) -> int:
+    """In pixels, from the header alone. Deep ones count four times, as they take that much memory.
+
+    0 for what cannot be read, since `load_image` has the words for that.
+    """
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    try:
+        with _open(content) as image:
+            deep = image.mode.startswith(("I", "F")) or _is_deep_colour(image)
+            return image.width * image.height * (4 if deep else 1)
+    except Image.DecompressionBombError:
+        return sys.maxsize
+    except Exception:  # Decoders raise nearly every kind of error on damaged bytes.
+        return 0
+
+
 def content_name(content: bytes) -> str:
     """A file name for an image that loads: its SHA-256, with the suffix of its format."""
     with _open(content) as image:

@@ -12,8 +12,11 @@ tags: [lora, visual-question-answering]
 
 """
 _WITH_HEAD = """\
-A LoRA adapter, which `peft.PeftModel.from_pretrained` loads. `head.safetensors` turns the adapted
-model's feature into answers. `expert.json` names the base model and lists those answers.
+A LoRA adapter, which `peft.PeftModel.from_pretrained` loads onto `transformers.{kind}`. On
+another class its layers may have other names, and it then loads with no effect.
+
+`head.safetensors` turns the adapted model's feature into answers. `expert.json` names the base
+model and lists those answers.
 """
 _GENERATIVE = """\
 A LoRA adapter for a generative model. It answers without cvqa, though also without cvqa's
@@ -61,7 +64,7 @@ _SCOPES = {
 
 def expert_card(task: str, backbone: Backbone) -> str:
     if backbone.processor_settings is None:
-        return _TITLE.format(task=task) + _WITH_HEAD
+        return _TITLE.format(task=task) + _WITH_HEAD.format(kind=backbone.model_class)
     source, params = backbone.source, backbone.params
     return (_TITLE + _GENERATIVE).format(
         task=task,

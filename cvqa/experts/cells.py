@@ -1,14 +1,13 @@
 """One cell of the tables: what one expert says about one task's questions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from torch import Tensor
 
-from cvqa.backbones.base import State
+from cvqa.backbones.device import frozen_rows
 from cvqa.core.hashing import fraction
 from cvqa.core.progress import progress_bar
 from cvqa.experts.consulting import Consultation, HeadConsultation
@@ -32,36 +31,36 @@ class _Row(NamedTuple):
     log_probs: list[float] | None = None
 
 
-def compute_cell(
-    runner: ExpertRunner, expert: Expert, task: Task, train_rows: int | None
-) -> pa.Table:
-    """Utilities for held-out rows and a sample of training rows; answers for held-out rows."""
+def compute_cells(
+    runner: ExpertRunner, experts: Sequence[Expert], task: Task, train_rows: int | None
+) -> list[pa.Table]:
+    """Utilities for held-out rows and a sample of training rows; answers for held-out rows.
+
+    Each batch is read once for all the experts. Their passes are apart, and so are their bits.
+    """
     sample = sorted(task.rows("train"), key=lambda row: fraction("table", task.ids[row]))
     held_out = [row for row, split in enumerate(task.splits) if split != "train"]
-    rows, found = sorted([*sample[:train_rows], *held_out]), dict[int, _Row]()
+    rows, size = sorted([*sample[:train_rows], *held_out]), frozen_rows(_BATCH, task.device)
     kinds = {row: (task.splits[row], bool(task.options[row])) for row in rows}
-    with progress_bar(f"{task.name}: cell", len(rows), "question", leave=False) as bar:
-        # A batch never mixes splits, so not even rounding lets test rows touch a utility.
-        for kind in sorted(set(kinds.values())):
-            batches = task.states.by_length([row for row in rows if kinds[row] == kind], _BATCH)
-            for batch, asked in zip(batches, _consult(runner, expert, task, batches), strict=True):
+    # A batch never mixes splits, so not even rounding lets test rows touch a utility.
+    batches = [
+        batch
+        for kind in sorted(set(kinds.values()))
+        for batch in task.states.by_length([row for row in rows if kinds[row] == kind], size)
+    ]
+    adapts = [not own.head or any(up.any() for _, up in own.lora.values()) for own in experts]
+    states, found = task.states.batches(batches), [dict[int, _Row]() for _ in experts]
+    with progress_bar(f"{task.name}: cells", len(rows), "question", leave=False) as bar:
+        for batch in batches:
+            state = next(states) if any(adapts) else {}
+            proposed, images = task.proposed(batch), task.pooled_images(batch)
+            for expert, needs_state, cell in zip(experts, adapts, found, strict=True):
+                given = state if needs_state else task.unadapted(batch)
+                asked = runner.consult(given, proposed, [(expert, len(batch))], images)
                 for row, own in zip(batch, _judge(asked, expert, task, batch), strict=True):
-                    found[row] = _Row(*own[:3]) if task.splits[row] == "train" else own
-                bar.update(len(batch))
-    return _table(task, rows, [found[row] for row in rows])
-
-
-def _consult(
-    runner: ExpertRunner, expert: Expert, task: Task, batches: Sequence[Sequence[int]]
-) -> Iterator[Consultation]:
-    adapts = not expert.head or any(up.any() for _, up in expert.lora.values())
-    inputs: Iterator[State | Tensor] = (
-        task.states.batches(batches) if adapts else map(task.unadapted, batches)
-    )
-    for rows, given in zip(batches, inputs, strict=True):
-        yield runner.consult(
-            given, task.proposed(rows), [(expert, len(rows))], task.pooled_images(rows)
-        )
+                    cell[row] = _Row(*own[:3]) if task.splits[row] == "train" else own
+            bar.update(len(batch))
+    return [_table(task, rows, [cell[row] for row in rows]) for cell in found]
 
 
 def _judge(asked: Consultation, expert: Expert, task: Task, rows: Sequence[int]) -> list[_Row]:

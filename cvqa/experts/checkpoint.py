@@ -69,9 +69,11 @@ class Checkpoint:
         """Seconds of training, with those that a restored checkpoint had behind it."""
         return time.monotonic() - self._started
 
-    def save_if_due(self, at: Progress) -> None:
-        if time.monotonic() - self._saved_at < self._seconds:
-            return
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._seconds
+
+    def save(self, at: Progress) -> None:
         tensors = {"order": at.order, "random": torch.get_rng_state()}
         tensors |= {f"best.{place}": weight for place, weight in enumerate(at.best.kept)}
         for place, weight in enumerate(at.weights):

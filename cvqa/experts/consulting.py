@@ -73,7 +73,8 @@ class HeadConsultation(Consultation):
         for expert, line, slots, given in zip(experts, lines, self._slots, answers, strict=True):
             columns = [expert.vocabulary.columns(text, slots) for text in given]
             log_probs = torch.stack([line[own].logsumexp(0) for own in columns])
-            found.append(Scored(log_probs, [int(line.argmax()) in own for own in columns]))
+            chosen = torch.tensor([int(line.argmax()) in own for own in columns])
+            found.append(Scored(log_probs, chosen))
         return found
 
     def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
@@ -107,7 +108,7 @@ class WriterConsultation(Consultation):
     @torch.no_grad()
     def score(self, answers: Sequence[Sequence[str]]) -> list[Scored]:
         with self._adapting(self._shares):
-            return self._writing.score(answers)
+            return [Scored(*(part.cpu() for part in row)) for row in self._writing.score(answers)]
 
 
 def merge_spellings(written: Listed, rule: ScoringRule) -> Listed:

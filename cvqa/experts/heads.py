@@ -11,6 +11,7 @@ from torch.nn.functional import linear, normalize, pad
 from torch.nn.utils import parametrizations, parametrize
 
 from cvqa.backbones.base import Backbone, Proposal
+from cvqa.backbones.device import moved
 from cvqa.core.errors import CvqaError
 from cvqa.experts.image_term import ImageTerm
 from cvqa.experts.losses import COSINE_SCALE
@@ -166,7 +167,9 @@ class BalancedHead(Head):
     @contextmanager
     def constrained(self) -> Iterator[None]:
         # Cayley's map is the quickest to differentiate, and weight decay breaks Householder's.
-        parametrizations.orthogonal(self.map, orthogonal_map="cayley")
+        # Setting it up takes a QR decomposition, which MPS lacks.
+        device = self.map.weight.device
+        parametrizations.orthogonal(self.map.cpu(), orthogonal_map="cayley").to(device)
         try:
             yield
         finally:
@@ -194,7 +197,7 @@ def among_options(
             offered = vocabulary.offered(own, list(rest))
             line.fill_(-torch.inf)
             line[list(offered)] = torch.tensor([rest.get(text, 0.0) for text in offered.values()])
-    return logits + shifts.to(logits.device)
+    return logits + moved(shifts, logits.device)
 
 
 def list_options(

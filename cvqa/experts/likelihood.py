@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.device import moved
 from cvqa.backbones.trunk import collate
 from cvqa.core.batching import chunks
 from cvqa.experts.loop import Learner
@@ -20,7 +21,7 @@ Examples = Sequence[tuple[Task, int]]
 
 def log_utility(log_probs: Tensor, scores: Sequence[float], among_options: bool) -> Tensor:
     """log sum_a s_a p(a) over a row's candidates. The probabilities of options sum to 1."""
-    log_scores = log_probs.new_tensor(scores).log().clamp(min=_LEAST_LOG_SCORE)
+    log_scores = moved(scores, log_probs.device).log().clamp(min=_LEAST_LOG_SCORE)
     return ((log_probs.log_softmax(0) if among_options else log_probs) + log_scores).logsumexp(0)
 
 
@@ -67,7 +68,7 @@ def _passes(rows: Examples) -> list[Examples]:
 
 def _losses(backbone: Backbone, batch: Examples) -> tuple[Tensor, Tensor]:
     """Each row's loss and utility. A row in which nothing can score has neither."""
-    state = collate([task.states.read(row) for task, row in batch], backbone.device)
+    state = collate([task.states.read(row) for task, row in batch], torch.device("cpu"))
     candidates = [task.candidates(row) for task, row in batch]
     scored = backbone.writing(state).score(list(map(list, candidates)))
     found = torch.stack(
@@ -76,4 +77,4 @@ def _losses(backbone: Backbone, batch: Examples) -> tuple[Tensor, Tensor]:
             for (task, row), scores, own in zip(batch, candidates, scored, strict=True)
         ]
     )
-    return -found * found.new_tensor([any(own.values()) for own in candidates]), found.exp()
+    return -found * moved([any(own.values()) for own in candidates], found.device), found.exp()

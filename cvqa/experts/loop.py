@@ -17,6 +17,8 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.experts.checkpoint import BestEpoch, Checkpoint, Progress
 
+_STEPS_BETWEEN_CHECKS = 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class Regimen:
@@ -81,6 +83,14 @@ def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any
     optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
     at = Progress(optimizer, schedule, best := BestEpoch(learner.changing, regimen.stop_on))
 
+    norms: list[Tensor] = []
+
+    def check_norms() -> None:
+        """Not at every step, since reading a number makes the host wait for the device."""
+        if norms and not torch.stack(norms).isfinite().all():
+            raise CvqaError(f"{learner.label} diverged: {learner.advice}")
+        norms.clear()
+
     def train_until(end: int, head_only: bool) -> None:
         while at.step < end:
             if not (started := at.step % per_epoch):
@@ -88,14 +98,17 @@ def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any
             batches = list(chunks(at.order.tolist(), regimen.batch_size))[started:]
             optimizer.zero_grad()
             for _ in learner.gradients(batches, head_only, lambda: at.step / steps):
-                if not clip_grad_norm_(at.weights, regimen.max_gradient_norm).isfinite():
-                    raise CvqaError(f"{learner.label} diverged: {learner.advice}")
+                norms.append(clip_grad_norm_(at.weights, regimen.max_gradient_norm))
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
                 bar.update(not head_only)
-                if checkpoint:
-                    checkpoint.save_if_due(at)
+                if checkpoint and checkpoint.due:
+                    check_norms()
+                    checkpoint.save(at)
+                elif len(norms) == _STEPS_BETWEEN_CHECKS:
+                    check_norms()
+            check_norms()
 
     @torch.no_grad()
     def offer(epoch: int, head_only: bool) -> None:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot, pad
 
+from cvqa.backbones.device import moved
+
 DEAD_LOGIT = -1e4  # has the probability of -inf, without its NaNs
 COSINE_SCALE = 30.0
 """Logits per unit of cosine, in LDAM and GCL."""
@@ -53,7 +55,7 @@ def gcl_loss(logits: Tensor, scores: Tensor, counts: Tensor, margin: float) -> T
     """
     rarity = (counts.max() / counts).log()
     rarity = rarity / rarity.max().clamp(min=1e-12)  # 0 throughout, if all counts are equal
-    noise = (torch.randn(logits.shape) / 3).abs().clamp(max=1).to(logits.device)
+    noise = moved((torch.randn(logits.shape) / 3).abs().clamp(max=1), logits.device)
     logits = logits - COSINE_SCALE * margin * noise * rarity
     return _hard_loss(logits, scores.argmax(-1), scores.any(-1).float())
 
@@ -65,7 +67,7 @@ def make_loss(name: str, counts: Sequence[int], margin: float) -> Loss:
     def loss(logits: Tensor, scores: Tensor, progress: float) -> Tensor:
         if name in _PLAIN:
             return _PLAIN[name](logits, scores)
-        every = pad(known, (0, logits.shape[1] - len(known))).clamp(min=1).to(logits.device)
+        every = moved(pad(known, (0, logits.shape[1] - len(known))).clamp(min=1), logits.device)
         if name == "gcl":
             return gcl_loss(logits, scores, every, margin)
         return ldam_loss(logits, scores, every, margin, progress >= _REWEIGHT_FROM)

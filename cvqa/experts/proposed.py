@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cvqa.backbones.base import AnswerLayer, Proposal
+from cvqa.backbones.device import moved
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
 Proposals = Sequence[Sequence[Proposal]]
@@ -20,10 +21,9 @@ class Proposed:
         device, size, most = features.device, len(vocabulary), max(map(len, proposals))
         # Questions differ in their number of options. A repeat fills a row, and its slot is dead.
         filled = [[*row, *[row[-1]] * (most - len(row))] for row in proposals]
-        columns = torch.tensor([vocabulary.place([p.text for p in row]) for row in filled])
-        columns = columns.to(device)
-        first = torch.tensor([[p.first_token for p in row] for row in filled], device=device)
-        self.rest = torch.tensor([[p.rest_log_prob for p in row] for row in filled], device=device)
+        columns = moved([vocabulary.place([p.text for p in row]) for row in filled], device)
+        first = moved([[p.first_token for p in row] for row in filled], device)
+        self.rest = moved([[p.rest_log_prob for p in row] for row in filled], device)
         self.first = torch.einsum("bd,bkd->bk", features, layer.weight[first]) + layer.bias[first]
         """The backbone's logit for each one's first token."""
         self.live, self.is_new = columns != UNUSED, columns >= size

@@ -70,7 +70,7 @@ def load_expert(folder: Path, backbone: Backbone) -> Expert:
         config = json.loads(path.read_bytes())
         scale = config["lora_alpha"] / config["r"]
     with reading(path := folder / "adapter_model.safetensors", SafetensorError, KeyError):
-        tensors = load_file(path, device=str(backbone.device))
+        tensors = {name: own.to(backbone.device) for name, own in load_file(path).items()}
         lora = {
             name: (
                 tensors[f"base_model.model.{name}.lora_A.weight"],

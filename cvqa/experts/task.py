@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from cvqa.backbones.base import Proposal
+from cvqa.backbones.device import moved
 from cvqa.backbones.shards import TaskStates
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, fraction
@@ -58,6 +60,8 @@ class Task:
         # A task that was retired in format 1 has none.
         has_images = "pooled_image" in features.column_names
         self._images = column_matrix(features["pooled_image"]) if has_images else None
+        self._earned: tuple[Vocabulary | None, dict[int, dict[int, float]]] = None, {}
+        """Each row's scores under the latest vocabulary, which every epoch asks for again."""
 
     def rows(self, split: str) -> list[int]:
         return [row for row, found in enumerate(self.splits) if found == split]
@@ -73,24 +77,30 @@ class Task:
 
     def unadapted(self, rows: Sequence[int]) -> Tensor:
         """What the backbone gives with no LoRA update, straight from the features table."""
-        return torch.tensor(self.fused[rows], dtype=torch.float32, device=self.device)
+        return moved(self.fused[rows], self.device).float()
 
     def pooled_images(self, rows: Sequence[int]) -> Tensor:
         found = self.fused[rows, :0] if self._images is None else self._images[rows]
-        return torch.tensor(found, dtype=torch.float32, device=self.device)
+        return moved(found, self.device).float()
 
     def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
         """What each of an expert's columns would score, (rows, columns)."""
-        scores = torch.zeros(len(rows), len(vocabulary) + max(map(len, self.proposed(rows))))
-        for position, row in enumerate(rows):
-            proposed = [proposal.text for proposal in self.proposals[row]]
-            if options := self.options[row]:
-                worth, offered = self.candidates(row), vocabulary.offered(options, proposed)
-                earned = {column: worth[text] for column, text in offered.items()}
-            else:
-                earned = vocabulary.scores(self.references[row], proposed, self.rule)
-            scores[position, list(earned)] = torch.tensor(list(earned.values()))
-        return scores
+        if self._earned[0] is not vocabulary:
+            self._earned = vocabulary, {}
+        width, known = len(vocabulary) + max(map(len, self.proposed(rows))), self._earned[1]
+        scores = np.zeros((len(rows), width), np.float32)
+        for line, row in zip(scores, rows, strict=True):
+            if row not in known:
+                known[row] = self._earnings(vocabulary, row)
+            line[list(known[row])] = list(known[row].values())
+        return torch.from_numpy(scores)
+
+    def _earnings(self, vocabulary: Vocabulary, row: int) -> dict[int, float]:
+        proposed = [proposal.text for proposal in self.proposals[row]]
+        if options := self.options[row]:
+            worth, offered = self.candidates(row), vocabulary.offered(options, proposed)
+            return {column: worth[text] for column, text in offered.items()}
+        return vocabulary.scores(self.references[row], proposed, self.rule)
 
 
 def task_digest(rows: Path, features: Path, reads_proposals: bool = True) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.device import moved
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.heads import Head, among_options, new_head
@@ -132,4 +133,4 @@ class _ExpertLearner(Learner):
             yield among_options(logits, self.head.vocabulary, proposed, options)
 
     def _scores(self, rows: Sequence[int]) -> Tensor:
-        return self._task.scores(self.head.vocabulary, rows).to(self._task.device)
+        return moved(self._task.scores(self.head.vocabulary, rows), self._task.device)

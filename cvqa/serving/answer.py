@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 NEW_IMAGE = "This image is unlike those that the model has learned from."
+NEVER_SURE = "This model has not proved accurate enough to vouch for any answer."
 NEW_QUESTION = "The model has not learned to answer this kind of question about such an image."
 
 

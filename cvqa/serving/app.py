@@ -2,31 +2,32 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass
+import time
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, FastAPI, File, Form, Request, UploadFile
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import Depends, FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
-from cvqa.serving.gate import Gate, Limits
+from cvqa.serving.chat import ChatBody, completion, model_list
+from cvqa.serving.desk import Desk
+from cvqa.serving.gate import DOCS_FILES, Gate, refusal
+from cvqa.serving.limits import Limits
 from cvqa.serving.model import Model
+from cvqa.serving.monitoring import Monitor, Stopwatch
+from cvqa.serving.requests import ASK_SCHEMA, read_asked, read_json
 from cvqa.serving.traffic_log import TrafficLog
 
 _PAGE = Path(__file__).parent / "page"
-# One question already uses every core. A second thread keeps a slow image from blocking the rest.
-_THREADS = 2
-_FIELD_ADVICE = {
-    "image": "`image` must be an uploaded file, not a path or a URL.",
-    "question": "`question` must be some text.",
-    "options": "`options` must be text, and is given once for each option.",
-}
 
 
 @dataclass
@@ -41,7 +42,8 @@ class About:
     """The tasks, by id, with their labels; and the largest request.
 
     `takes_options` says that options are needed, and `learned_options` that they may be given.
-    `keeps_questions` says that the service logs questions and images.
+    `keeps_questions` says that the service logs questions and images. `model` is its digest, and
+    `guaranteed_risk` the error rate that its threshold is certified for, if it is.
     """
 
     tasks: dict[str, str]
@@ -49,33 +51,47 @@ class About:
     takes_options: bool
     learned_options: bool
     keeps_questions: bool
+    model: str | None
+    guaranteed_risk: float | None
+    max_pixels: int
+
+
+@dataclass
+class Answers:
+    """The reply to several questions, in their order."""
+
+    answers: list[ChoiceAnswer | Answer]
 
 
 def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(
         title="cvqa",
         summary="Answers questions about images, and says how sure it is.",
         version=version("cvqa"),
         redoc_url=None,
+        static_url=DOCS_FILES,
     )
-    app.add_middleware(Gate, limits=limits)
+    monitor, started = Monitor(), int(time.time())
+    app.add_middleware(Gate, limits=limits, monitor=monitor)
+    app.add_middleware(Stopwatch, monitor=monitor)
+    if limits.origins:  # Outermost, since a browser's preflight carries no token.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=limits.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+        )
     # The gate checks the token. This only tells OpenAPI about it.
     secured = [Depends(HTTPBearer(auto_error=False))] if limits.token else []
-    threads = CapacityLimiter(_THREADS)
+    desk = Desk(model, limits, monitor, log)
     html, policy = _build_page()
-    reads_options = model.takes_options or model.learned_options
-    continual_reply = ChoiceAnswer | Answer if reads_options else Answer
-
-    def answer(image: bytes, question: str, options: list[str] | None) -> Answer:
-        found = model.ask(image, question, options)
-        if log:
-            log.record(image, question, options, found)
-        return found
+    continual_reply = ChoiceAnswer | Answer if model.learned_options else Answer
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
         return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
         """Replies once the model is loaded, however busy it is. It needs no token."""
@@ -85,37 +101,53 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     async def about() -> About:
         """What the model has learned."""
         return About(
-            model.tasks, limits.body_bytes, model.takes_options, model.learned_options, bool(log)
+            tasks=model.tasks,
+            max_upload_bytes=limits.body_bytes,
+            takes_options=model.takes_options,
+            learned_options=model.learned_options,
+            keeps_questions=bool(log),
+            model=model.digest,
+            guaranteed_risk=model.guaranteed_risk,
+            max_pixels=limits.pixels,
         )
+
+    @app.get("/metrics", dependencies=secured, response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.post(
         "/ask",
         dependencies=secured,
-        response_model=ChoiceAnswer if model.takes_options else continual_reply,
+        response_model=(ChoiceAnswer if model.takes_options else continual_reply) | Answers,
         responses=_refusals(401, 408, 413, 422, 503),
+        openapi_extra={"requestBody": ASK_SCHEMA},
     )
-    async def ask(
-        image: Annotated[UploadFile, File(description="JPEG, PNG, WebP, TIFF, HEIC and others.")],
-        question: Annotated[str, Form(examples=["What is on the table?"])],
-        options: Annotated[
-            list[str] | None, Form(description="For a model that learned options; one for each.")
-        ] = None,
-    ) -> Answer:
-        """Answer one question. Further questions about a recent image are faster."""
-        # Requests are never batched together, so that not even rounding depends on other callers.
-        # Any other model ignores them, as it does every field that it does not know.
-        asked = await image.read(), question, options if reads_options else None
-        return await to_thread.run_sync(answer, *asked, limiter=threads)
+    async def ask(request: Request) -> Response:
+        """Answer questions about one image. Further questions about a recent image are faster."""
+        asked = await read_asked(request)
+        found = list(map(asdict, await desk.ask(asked.image, asked.questions, asked.options)))
+        return JSONResponse({"answers": found} if asked.several else found[0])
+
+    @app.get("/v1/models", dependencies=secured)
+    async def models() -> dict[str, Any]:
+        """In OpenAI's format."""
+        return model_list(started)
+
+    @app.post("/v1/chat/completions", dependencies=secured)
+    async def chat(request: Request) -> Response:
+        """In OpenAI's format, with an image as a data URL. `cvqa` holds what `/ask` replies."""
+        asked = (body := await read_json(request, ChatBody)).asked()
+        [answer] = await desk.ask(asked.image, asked.questions, asked.options)
+        return completion(answer, bool(body.stream))
 
     @app.exception_handler(CvqaError)
     async def bad_input(request: Request, error: CvqaError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 422)
+        return refusal(request.scope["path"], 422, str(error))
 
-    @app.exception_handler(RequestValidationError)
-    async def bad_form(request: Request, error: RequestValidationError) -> JSONResponse:
-        faults = {fault["loc"][-1] for fault in error.errors()}
-        advice = [text for field, text in _FIELD_ADVICE.items() if field in faults]
-        return JSONResponse({"detail": " ".join(["Send multipart/form-data.", *advice])}, 422)
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> JSONResponse:
+        return refusal(request.scope["path"], error.status_code, error.detail, error.headers)
 
     return app
 

@@ -3,33 +3,37 @@
 import asyncio
 import hmac
 import ipaddress
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cvqa.serving.limits import Limits
+from cvqa.serving.monitoring import Monitor
+
+DOCS_FILES = "/static-offline-docs"
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 
 
-@dataclass(frozen=True)
-class Limits:
-    token: str | None = None
-    local_names_only: bool = False
-    """Refuse a Host header that names another machine."""
-    body_bytes: int = 20_000_000
-    queue: int = 64
-    """Requests with a body that may be uploading, waiting or running at one time."""
-    upload_seconds: float = 60
+def refusal(
+    path: str, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    if not path.startswith("/v1/"):
+        return JSONResponse({"detail": detail}, status, headers)
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    error = {"message": detail, "type": kind, "param": None, "code": None}
+    return JSONResponse({"error": error}, 400 if status == 422 else status, headers)
 
 
 class Gate:
     """ASGI middleware, since FastAPI reads a whole upload before it runs a route's own checks."""
 
-    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+    def __init__(self, app: ASGIApp, limits: Limits, monitor: Monitor) -> None:
         self._app, self._limits = app, limits
         self._admitted = 0  # Only the event loop's thread touches it.
+        monitor.queue.set_function(lambda: self._admitted)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -42,8 +46,8 @@ class Gate:
                 await self._admit(request, send)
             else:
                 await self._app(scope, receive, send)
-        except HTTPException as refusal:
-            reply = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+        except HTTPException as error:
+            reply = refusal(scope["path"], error.status_code, error.detail, error.headers)
             await reply(scope, receive, send)
         except ClientDisconnect:
             return
@@ -53,7 +57,8 @@ class Gate:
         if self._limits.local_names_only and not _is_local(request):
             detail = "Call this service as localhost, or give it a CVQA_TOKEN to use another name."
             raise HTTPException(403, detail)
-        if self._limits.token is None or request.scope["path"] in _OPEN_PATHS:
+        path = request.scope["path"]
+        if self._limits.token is None or path in _OPEN_PATHS or path.startswith(f"{DOCS_FILES}/"):
             return
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         matches = hmac.compare_digest(given.strip().encode(), self._limits.token.encode())

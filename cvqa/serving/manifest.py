@@ -21,6 +21,7 @@ MIXTURE = "mixture.safetensors"
 PRETRAINED = "pretrained"
 
 Role = Literal["backbone", "question_encoder"]
+Weights = Literal["float32", "int8"]
 # Models come from other people, and no name in one may lead out of its folder.
 _Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
 _Inside = Annotated[str, Field(pattern=r"^([\w-]+/)*[^./\\:][^/\\:]*$")]
@@ -41,17 +42,19 @@ class Pretrained(Section):
 class AnyManifest(Section):
     pretrained: dict[Role, Pretrained]
     backbone: BackboneParams
+    weights: Weights = "float32"
+    """Of the backbone. With int8 the model holds them, and was calibrated with others."""
     files: dict[_Inside, str] = Field(default_factory=dict)
     """SHA-256 by path."""
 
     @property
     def short_digest(self) -> str:
-        """The same for an exported copy, with or without the pretrained weights."""
+        """The same for an exported copy, unless its weights were made smaller."""
         own = {
             name: sha for name, sha in self.files.items() if not name.startswith(f"{PRETRAINED}/")
         }
         weights = {role: found.revision for role, found in self.pretrained.items()}
-        return digest(own, weights)[:12]
+        return digest(own, weights, *([] if self.weights == "float32" else [self.weights]))[:12]
 
 
 class ChoiceManifest(AnyManifest):

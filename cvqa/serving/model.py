@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import code_from, untrusted
+from cvqa.core.progress import print_warning
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.inputs import ImageSource, clean_options, clean_question
 from cvqa.serving.manifest import CODE, ChoiceManifest, Manifest, read_manifest
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from cvqa.serving.recent_images import RecentImages
 
 Pairs = Iterable[tuple[ImageSource, str] | tuple[ImageSource, str, Sequence[str] | None]]
+Prepared = tuple[object, ...]
+"""A checked question, with its image encoded."""
 
 BATCH_SIZE = 32
 
@@ -34,7 +37,13 @@ class Model:
         takes_options: bool = False,
         learned_options: bool = False,
         inspect: Callable[..., dict[str, Any]] | None = None,
+        digest: str | None = None,
+        guaranteed_risk: float | None = None,
     ) -> None:
+        self.digest = digest
+        """Of the saved model, as each answer's `model` gives it."""
+        self.guaranteed_risk = guaranteed_risk
+        """The error rate that its threshold is certified for, if it is."""
         self.tasks = tasks
         """Each task's id and its label in the data, in the order learned."""
         self.takes_options = takes_options
@@ -42,6 +51,11 @@ class Model:
         self.learned_options = learned_options
         """Whether some of its tasks had options. Any continual model can be given some."""
         self._answer, self._images, self._inspect = answer, images, inspect
+
+    @property
+    def device(self) -> str:
+        """What it runs on, in words."""
+        return self._images.device
 
     def __repr__(self) -> str:
         return f"<cvqa.Model of {', '.join(self.tasks) or 'multiple-choice questions'}>"
@@ -56,7 +70,7 @@ class Model:
         self, image: ImageSource, question: str, options: Sequence[str] | None = None
     ) -> Answer:
         """Answer a question about an image: a path, the bytes of a file, or a PIL image."""
-        return self._answer(*([part] for part in self._prepare(image, question, options)))[0]
+        return answer_prepared(self, [self._prepare(image, question, options)])[0]
 
     @overload
     def ask_many(
@@ -92,23 +106,32 @@ class Model:
                     # A fresh error, since a traceback would keep the image's bytes alive.
                     results[place] = CvqaError(str(error))
             if ready:
-                answers = self._answer(*zip(*ready.values(), strict=True))
+                answers = answer_prepared(self, list(ready.values()))
                 results.update(zip(ready, answers, strict=True))
         return [results[place] for place in range(len(results))]
 
     def _prepare(
         self, image: ImageSource, question: str, options: Sequence[str] | None = None
-    ) -> tuple[object, ...]:
+    ) -> Prepared:
         """Text is checked first, as the image costs far more."""
         open_ended = options is None and not self.takes_options
         texts = clean_question(question), None if open_ended else clean_options(options)
         return self._images.state(image), *texts
 
 
+def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
+    """The half of `ask_many` that bad input can fail."""
+    return [model._prepare(*pair) for pair in pairs]
+
+
+def answer_prepared(model: Model, rows: Sequence[Prepared]) -> Sequence[Answer]:
+    return model._answer(*zip(*rows, strict=True))
+
+
 def inspect(model: Model, pairs: Pairs) -> dict[str, Any]:
     """How a continual model sees these inputs: see `Predictor.inspect`."""
     assert model._inspect is not None
-    images, questions, _ = zip(*(model._prepare(*pair) for pair in pairs), strict=True)
+    images, questions, _ = zip(*prepare(model, pairs), strict=True)
     return model._inspect(images, questions)
 
 
@@ -138,6 +161,10 @@ def load(
     manifest = read_manifest(folder)
     if isinstance(manifest, Manifest) and manifest.code and not trust_code:
         raise untrusted(", ".join(manifest.code))
+    if rounded := manifest.weights == "int8":
+        if device not in ("auto", "cpu"):
+            raise CvqaError(f"{folder} has int8 weights, which run on the CPU, not on {device}.")
+        device = "cpu"
     sources = find_sources(
         folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
     )
@@ -149,10 +176,12 @@ def load(
     if isinstance(manifest, ChoiceManifest):
         chooser = ChoicePredictor(folder, manifest, sources["backbone"], device, threshold)
         images = RecentImages(chooser.backbone, remembered_images)
-        return Model({}, chooser.choose, images, takes_options=True)
+        return Model({}, chooser.choose, images, takes_options=True, digest=manifest.short_digest)
     # Whatever the manifest says, no other file of the model can make it run code unasked.
     with code_from(folder / CODE if trust_code else None):
         predictor = Predictor(folder, manifest, sources, device, threshold)
+    if rounded and predictor.certified_risk:
+        print_warning(f"{folder} has int8 weights, so its error rate is no longer guaranteed.")
     images = RecentImages(predictor.backbone, remembered_images)
     return Model(
         dict(manifest.tasks),
@@ -160,4 +189,6 @@ def load(
         images,
         learned_options=manifest.learned_options,
         inspect=predictor.inspect,
+        digest=manifest.short_digest,
+        guaranteed_risk=None if rounded else predictor.certified_risk,
     )

@@ -26,6 +26,7 @@ from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, prob
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
+    NEVER_SURE,
     NEW_IMAGE,
     NEW_QUESTION,
     Answer,
@@ -61,6 +62,10 @@ class Predictor:
         given = {} if threshold is None else {"threshold": threshold}
         self._judge = Judge(self._steps, saved.abstain.model_copy(update=given))
         self._digest = manifest.short_digest
+        certified = (found := self._steps[-1].threshold) is not None and found.value is not None
+        self.certified_risk = (
+            manifest.risk if certified and self._judge.abstain.threshold is None else None
+        )
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
             self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)
@@ -206,10 +211,9 @@ class Predictor:
             return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
         if (least := self._judge.abstain.threshold) is not None:
             return not_sure(least)
-        threshold, risk = self._steps[-1].threshold, self._manifest.risk
+        threshold = self._steps[-1].threshold
         assert threshold is not None
-        assert risk is not None
         if threshold.value is None:
-            return f"This model abstains on every question. {threshold.reason}"
+            return NEVER_SURE
         [needed] = self._steps[-1].calibrator.apply(np.array([threshold.value]))
-        return f"An error rate of at most {100 * risk:g}% needs a confidence of {needed:.1%}."
+        return not_sure(needed)

@@ -1,5 +1,6 @@
 """Answering a whole file of questions, in which a bad row costs only itself."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.questions import QuestionRow, read_questions
-from cvqa.serving.answer import Answer
+from cvqa.serving.journal import Journal, journal_for
 from cvqa.serving.model import BATCH_SIZE, Model
 from cvqa.serving.result_files import WRITERS, Results, challenge_key, keyed_by_image
 from cvqa.storage.files import atomic
@@ -26,6 +27,7 @@ def answer_file(
     columns: Columns | None = None,
     encoding: str | None = None,
     separator: str = "|",
+    threshold: float | None = None,
 ) -> Results:
     """Write the answers to `output`. Whatever can fail at once does, before the model loads."""
     if not (output_format := output_format or _SUFFIXES.get(output.suffix.lower())):
@@ -41,12 +43,15 @@ def answer_file(
         questions = _with_unique_keys(questions, source)
     if all(question.problem for question in questions):
         raise CvqaError(f"no row can be answered. The first: {questions[0].problem}")
-    with (
-        atomic(output) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        results = answer_rows(load_model(), questions, source)
-        WRITERS[output_format](file, results)
+    with journal_for(output) as journal:
+        model = load_model()
+        journal.settings = [model.digest, threshold]
+        results = answer_rows(model, questions, source, journal=journal)
+        with (
+            atomic(output) as scratch,
+            scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            WRITERS[output_format](file, results)
     return results
 
 
@@ -74,19 +79,25 @@ def answer_rows(
     questions: Sequence[QuestionRow],
     source: Path,
     after_batch: Callable[[list[int]], None] = lambda places: None,
+    journal: Journal | None = None,
 ) -> Results:
     """`after_batch` gets the places of the rows just answered, while their images are at hand."""
     if reads_options := model.takes_options or model.learned_options:
         questions = [
             _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
         ]
+    results = [
+        (question, journal.find(question) if journal and not question.problem else None)
+        for question in questions
+    ]
+    if kept := sum(answer is not None for _, answer in results):
+        print(f"Resuming: {kept:,} answers are kept from an earlier run.", file=sys.stderr)
     # Questions on one image go together, so that it is encoded once however the file is ordered.
     by_image: dict[Path | bytes, list[int]] = defaultdict(list)
-    for place, question in enumerate(questions):
-        if not question.problem and question.image is not None:
+    for place, (question, answer) in enumerate(results):
+        if not question.problem and question.image is not None and answer is None:
             by_image[question.image].append(place)
     work = [(place, image) for image, places in by_image.items() for place in places]
-    results: list[tuple[QuestionRow, Answer | None]] = [(question, None) for question in questions]
     with progress_bar("Answering", len(work), "question") as bar:
         for start in range(0, len(work), BATCH_SIZE):
             batch = work[start : start + BATCH_SIZE]
@@ -100,7 +111,10 @@ def answer_rows(
                     results[place] = _failed(questions[place], source, str(reply)), None
                 else:
                     results[place] = questions[place], reply
-            after_batch([place for place, _ in batch if results[place][1]])
+            answered = {place: answer for place, _ in batch if (answer := results[place][1])}
+            if journal:
+                journal.add((questions[place], answer) for place, answer in answered.items())
+            after_batch(list(answered))
             bar.update(len(batch))
     return results
 

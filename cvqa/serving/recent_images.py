@@ -8,6 +8,7 @@ from collections import OrderedDict
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.device import describe_device
 from cvqa.backbones.trunk import encode_images
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
@@ -21,6 +22,7 @@ class RecentImages:
         self._backbone, self._capacity = backbone, capacity
         self._states: OrderedDict[bytes, Tensor] = OrderedDict()
         self._lock = threading.Lock()
+        self.device = describe_device(backbone.device)
         backbone.remember_images(capacity)
 
     def state(self, image: ImageSource) -> Tensor:

@@ -7,21 +7,22 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 
 from cvqa.core.errors import CvqaError
+from cvqa.serving.limits import Limits
 from cvqa.serving.model import Model
 from cvqa.serving.traffic_log import TrafficLog
 
-_EXTRA = ("fastapi", "uvicorn", "python_multipart")
+_EXTRA = ("fastapi", "uvicorn", "python_multipart", "fastapi_offline", "prometheus_client")
 
 
 def run_server(
     load_model: Callable[[], Model],
     host: str,
     port: int,
-    body_bytes: int,
-    queue: int,
+    limits: Limits,
     log: TrafficLog | None = None,
 ) -> None:
     """Serve until interrupted. Whatever can fail at once does, before the model loads."""
@@ -30,10 +31,8 @@ def run_server(
             f"serving needs the `serve` extra ({missing[0]} is not installed). "
             'In your clone of cvqa, run: pip install ".[serve]"'
         )
-    import uvicorn
-
     from cvqa.serving.app import create_app
-    from cvqa.serving.gate import Limits
+    from cvqa.serving.connections import http_server
 
     token = _read_token()
     with _listen(host, port) as listener:
@@ -41,12 +40,13 @@ def run_server(
         local = ipaddress.ip_address(address).is_loopback
         if not local and not token:
             print("warning: CVQA_TOKEN is not set, so anyone in reach can ask.", file=sys.stderr)
-        limits = Limits(token, local and not token, body_bytes, queue)
-        config = uvicorn.Config(create_app(load_model(), limits, log), log_level="warning")
+        limits = replace(limits, token=token, local_names_only=local and not token)
+        server = http_server(create_app(model := load_model(), limits, log), limits.idle_seconds)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        print(f"Serving on {url} (API: {url}/docs). Ctrl+C stops it.", flush=True)
+        print(f"Serving on {url} (API: {url}/docs). Ctrl+C stops it.")
+        print(f"Running on {model.device}.", flush=True)
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
 
 
 def _read_token() -> str | None:

@@ -35,7 +35,7 @@ def stock_model(backbone):
 
 
 def stock_feature(backbone, model, image, question):
-    pixels = backbone.pixels(image)[None]
+    pixels = backbone.normalised([backbone.preprocess(image)])
     text = backbone.tokenizer(question, return_tensors="pt")
     ids, mask = text["input_ids"], text["attention_mask"]
     if model.config.model_type == "vilt":
@@ -62,7 +62,7 @@ def check_against_stock(backbone, tolerance):
     )
     text = backbone.tokenizer(QUESTIONS, padding=True, return_tensors="pt")
     state = {
-        "image": backbone.image_trunk(torch.stack([backbone.pixels(image) for image in images])),
+        "image": backbone.image_trunk(list(map(backbone.preprocess, images))),
         "tokens": text["input_ids"],
         "mask": text["attention_mask"].bool(),
     }
@@ -81,7 +81,7 @@ def check_generation(backbone):
     for image, question, proposed in zip(images, QUESTIONS, proposals, strict=True):
         stock = model.generate(
             backbone.tokenizer(question, return_tensors="pt")["input_ids"],
-            backbone.pixels(image)[None],
+            backbone.normalised([backbone.preprocess(image)]),
             interpolate_pos_encoding=True,
             max_new_tokens=20,
             output_logits=True,
@@ -120,7 +120,7 @@ def test_pixels_equal_the_stock_processor():
         tiny_folder("tiny-blip"), size={"height": 48, "width": 48}
     )
     stock = processor(pictures()[0], return_tensors="pt")["pixel_values"][0]
-    torch.testing.assert_close(backbone.pixels(pictures()[0]), stock)
+    torch.testing.assert_close(backbone.normalised([backbone.preprocess(pictures()[0])])[0], stock)
 
 
 @pytest.mark.parametrize("kind", DEPTHS)

@@ -22,7 +22,7 @@ def tiny(name, layers=2):
 
 def stock_likelihood(blip, question, option):
     model, ids = blip.model, blip.tokenizer([question], return_tensors="pt")["input_ids"]
-    image = model.vision_model(blip.pixels(IMAGE)[None]).last_hidden_state
+    image = model.vision_model(blip.normalised([blip.preprocess(IMAGE)])).last_hidden_state
     text = model.text_encoder(ids, encoder_hidden_states=image).last_hidden_state
     answer = blip.tokenizer([option], return_tensors="pt")["input_ids"]
     answer[0, 0] = blip.text_config.bos_token_id

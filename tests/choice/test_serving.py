@@ -13,7 +13,7 @@ import cvqa
 from cvqa.cli.main import app
 from cvqa.data.rows import read_image_paths
 from cvqa.serving.app import create_app
-from cvqa.serving.gate import Limits
+from cvqa.serving.limits import Limits
 from cvqa.storage import layout
 from cvqa.storage.files import FORMAT_VERSION
 

@@ -11,7 +11,7 @@ from cvqa.backbones.base import Proposal
 from cvqa.backbones.cache import FeatureCache
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
-from cvqa.experts.cells import compute_cell
+from cvqa.experts.cells import compute_cells
 from cvqa.experts.heads import PretrainedHead
 from cvqa.experts.losses import binary_loss, softmax_loss
 from cvqa.experts.params import ExpertParams
@@ -83,7 +83,7 @@ def test_a_head_scores_given_answers_by_their_columns(bench):
     [shares] = asked.logits[0].softmax(1)
     [scored] = asked.score([[f"{expert.vocabulary.answers[1].upper()}.", "no such answer"]])
     assert scored.log_probs.exp().tolist() == pytest.approx([float(shares[1]), 0])
-    assert scored.chosen == [int(shares.argmax()) == 1, False]
+    assert scored.chosen.tolist() == [int(shares.argmax()) == 1, False]
 
 
 def test_experts_sharing_a_pass_or_racing_in_threads_answer_as_they_do_alone(bench):
@@ -133,7 +133,7 @@ def test_a_head_trained_alone_needs_no_backbone_pass_and_gives_the_same_cell(ben
     bench.backbone.top = None
     assert train(bench, tmp_path / "e", epochs=0)["best_epoch"] == 1
     expert = load_expert(tmp_path / "e", bench.backbone)
-    cell = compute_cell(runner, expert, task, None)
+    [cell] = compute_cells(runner, [expert], task, None)
     del bench.backbone.top
     [logits] = runner.logits(
         task.states.batch(ROWS),

@@ -24,7 +24,7 @@ from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.serving.answer import NEW_IMAGE, Answer
 from cvqa.serving.app import create_app
-from cvqa.serving.gate import Limits
+from cvqa.serving.limits import Limits
 from cvqa.serving.traffic_log import TrafficLog
 from cvqa.storage import layout
 from cvqa.storage.files import read_json

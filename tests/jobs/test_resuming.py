@@ -32,8 +32,8 @@ class Stopping(Checkpoint):
         super().__init__(path, 0)
         self.left = steps
 
-    def save_if_due(self, at):
-        super().save_if_due(at)
+    def save(self, at):
+        super().save(at)
         self.left -= 1
         if not self.left:
             raise Stop

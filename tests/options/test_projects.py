@@ -29,7 +29,7 @@ from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables
 from cvqa.serving.app import create_app
-from cvqa.serving.gate import Limits
+from cvqa.serving.limits import Limits
 from cvqa.serving.question_files import answer_file
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table

@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 CHECKOUT = Path(__file__).parents[2]
-EXTRAS = ("serve", "ray")
+EXTRAS = ("serve", "int8", "ray")
 QUESTION = "Is there a red circle?"
 slow = pytest.mark.slow
 

@@ -1,5 +1,7 @@
 import shutil
+import ssl
 
+import httpx2
 import pytest
 from typer.testing import CliRunner
 
@@ -70,3 +72,11 @@ def cli():
     from cvqa.cli.main import app
 
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def http():
+    # An empty context spares reading the system's certificates, which plain HTTP never uses.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with httpx2.Client(timeout=120, trust_env=False, verify=context) as client:
+        yield client

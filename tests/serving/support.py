@@ -5,6 +5,7 @@ import socket
 import threading
 from contextlib import contextmanager
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,10 +17,24 @@ from cvqa.pipeline.project.presets import merge, resolve
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.serving.answer import Alternative, Answer
+from cvqa.serving.model import Model
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
 
 ANSWER = Answer("=1+1", 0.5, True, "Unsure.", {"a": 1.0}, [Alternative("café", 0.25)], False)
+
+
+def stub_model(answer=lambda question: ANSWER, tasks=None, **kinds):
+    """It reads no image. `passes` lists the questions of each batch."""
+
+    def answer_batch(images, questions, options):
+        model.passes.append(questions)
+        return list(map(answer, questions))
+
+    images = SimpleNamespace(state=lambda image: None, device="nothing")
+    model = Model(tasks or {"a": "A"}, answer_batch, images, **kinds)
+    model.passes = []
+    return model
 
 
 def held_out(project):
@@ -50,13 +65,11 @@ def assert_alike(answer, expected, tolerance):
 @contextmanager
 def serving(model, **limits):
     """The URL of a real server on loopback."""
-    import uvicorn
-
     from cvqa.serving.app import create_app
-    from cvqa.serving.gate import Limits
+    from cvqa.serving.connections import http_server
+    from cvqa.serving.limits import Limits
 
-    app = create_app(model, Limits(**limits))
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    server = http_server(create_app(model, own := Limits(**limits)), own.idle_seconds)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

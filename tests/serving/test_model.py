@@ -156,7 +156,7 @@ def test_an_uncertified_model_guesses_and_says_why(selective_project, pairs):
     answer = cvqa.load(selective_project / layout.MODEL, device="cpu").ask(*pairs[0])
     assert answer.abstained
     assert answer.answer == held_out(selective_project)[0][0]["answer"]
-    assert "Too few held-out rows to certify an error rate of at most 1%" in answer.reason
+    assert answer.reason == "This model has not proved accurate enough to vouch for any answer."
 
 
 def test_a_threshold_splits_the_answers(smoke_project, model_copy, pairs):
@@ -165,13 +165,16 @@ def test_a_threshold_splits_the_answers(smoke_project, model_copy, pairs):
     threshold = ordered[(gap := np.diff(ordered).argmax()) : gap + 2].mean()
     manifest, record = read_manifest(model_copy), read_record(model_copy / "calibration.json")
     record["steps"]["count"]["threshold"] = {"value": threshold, "rows": 9, "images": 9}
+    record["abstain"]["unfamiliar"] = False
+    for step in record["steps"].values():
+        step["selector"] = None  # So that the threshold is one of the pooled probability.
     write_record(model_copy / "calibration.json", record)
     seal(model_copy, manifest.model_copy(update={"risk": 0.2}))
     answers = cvqa.load(model_copy, device="cpu").ask_many(pairs)
     assert [answer.abstained for answer in answers] == list(probability < threshold)
     reasons = {answer.abstained: answer.reason for answer in answers}
     assert reasons[False] is None
-    assert "at most 20% needs a confidence of" in reasons[True]
+    assert "not sure enough: an answer needs a confidence of" in reasons[True]
 
 
 @given(st.lists(st.floats(1e-6, 1), min_size=1, max_size=8), st.floats(0, 1))

@@ -1,12 +1,12 @@
 import os
 import shutil
+import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from cvqa import Alternative
-from tests.serving.support import ANSWER, serving
+from tests.serving.support import ANSWER, serving, stub_model
 
 pytest.importorskip("uvicorn", reason="the serve extra is not installed")
 webdriver = pytest.importorskip("selenium.webdriver", reason="selenium is not installed")
@@ -98,9 +98,7 @@ def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
         alternatives=[Alternative(markup, 0.25)],
         truncated=True,
     )
-    model = SimpleNamespace(
-        tasks={"a": markup}, takes_options=False, learned_options=False, ask=lambda *asked: answer
-    )
+    model = stub_model(lambda _: answer, {"a": markup})
     with serving(model, token="secret") as url:
         browser.get(url)
         assert shown(browser, "token-field") == "Access token"
@@ -117,3 +115,60 @@ def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
         assert browser.find_elements("tag name", "i") == []
         names = [field(browser, name).accessible_name for name in ("token", "question", "ask")]
         assert names == ["Access token", "Question", "Ask"]
+
+
+def in_view(browser, name):
+    script = "const b = arguments[0].getBoundingClientRect(); return [b.top, b.bottom, innerHeight]"
+    top, bottom, height = browser.execute_script(script, field(browser, name))
+    return top >= 0 and bottom <= height
+
+
+def test_on_a_phone_answers_and_errors_come_into_view(browser, pairs):
+    phone = {"width": 390, "height": 480, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    with serving(stub_model()) as url:
+        browser.get(url)
+        browser.execute_script("document.getElementById('form').requestSubmit()")
+        assert shown(browser, "error")
+        assert in_view(browser, "error")
+        field(browser, "image").send_keys(str(pairs[0][0]))
+        field(browser, "question").send_keys("Why?\n")
+        assert shown(browser, "answer")
+        assert in_view(browser, "answer")
+        assert in_view(browser, "reason")
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_a_result_goes_when_its_question_or_its_photo_changes(browser, pairs):
+    with serving(stub_model()) as url:
+        browser.get(url)
+        field(browser, "image").send_keys(str(pairs[0][0]))
+        for name, keys in (("question", "x"), ("image", str(pairs[0][0]))):
+            field(browser, "question").send_keys("Why?\n")
+            assert shown(browser, "answer")
+            assert field(browser, "image").get_attribute("value") == ""
+            field(browser, name).send_keys(keys)
+            assert not field(browser, "result").is_displayed()
+
+
+def test_the_box_for_options_appears_once_the_token_is_typed(browser):
+    with serving(stub_model(takes_options=True), token="secret") as url:
+        browser.get(url)
+        assert shown(browser, "token-field")
+        field(browser, "token").send_keys("secret")
+        assert shown(browser, "options-field").startswith("Options")
+
+
+def test_a_hung_service_is_given_up_on(browser, pairs):
+    release = threading.Event()
+    with serving(stub_model(lambda _: release.wait(120) and ANSWER)) as url:
+        browser.get(url)
+        browser.execute_script(
+            "const S = AbortSignal, real = S.timeout; S.timeout = () => real.call(S, 500)"
+        )
+        field(browser, "image").send_keys(str(pairs[0][0]))
+        field(browser, "question").send_keys("Why?\n")
+        message = shown(browser, "error")
+        release.set()
+        assert "did not answer in time" in message

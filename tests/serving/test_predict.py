@@ -50,7 +50,13 @@ def test_bad_rows_are_reported_and_lose_nothing_else(cli, model, model_folder, f
     options = ["--questions", source, "--output", output, "--column", "question=Frage", "--json"]
     done = cli("predict", model_folder, *options)
     assert done.exit_code == 1
-    assert json.loads(done.stdout) == {"answered": 2, "abstained": 0, "truncated": 0, "failed": 2}
+    assert json.loads(done.stdout) == {
+        "answered": 2,
+        "abstained": 0,
+        "unfamiliar": 0,
+        "truncated": 0,
+        "failed": 2,
+    }
     first, absent, half, last = map(json.loads, output.read_text().splitlines())
     for row in (first, last):
         assert row["answer"] == model.ask(folder / "a.png", row["question"]).answer

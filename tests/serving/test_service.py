@@ -1,30 +1,21 @@
 import re
 import socket
-import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import httpx2
 import pytest
 
 import cvqa
 from cvqa import CvqaError
-from tests.serving.support import ANSWER, serving
+from tests.serving.support import ANSWER, serving, stub_model
 
 uvicorn = pytest.importorskip("uvicorn", reason="the serve extra is not installed")
 
 NO_OPTIONS = {"takes_options": False, "learned_options": False}
-CONSTANT = SimpleNamespace(tasks={"a": "A"}, **NO_OPTIONS, ask=lambda *asked: ANSWER)
-
-
-@pytest.fixture(scope="module")
-def http():
-    # An empty context spares reading the system's certificates, which plain HTTP never uses.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    with httpx2.Client(timeout=120, trust_env=False, verify=context) as client:
-        yield client
+CONSTANT = stub_model()
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +43,22 @@ def test_16_concurrent_clients_get_the_answers_they_get_alone(http, selective_pr
         assert list(pool.map(client, asked)) == alone
 
 
-def test_the_service_describes_itself(http, url, model):
+def test_the_service_describes_itself(http, url, model, pairs):
     assert http.get(f"{url}/health").json() == {"status": "ok"}
+    assert http.head(f"{url}/health").status_code == 200
     about = {"tasks": model.tasks, "max_upload_bytes": 100_000, **NO_OPTIONS}
+    about |= {"keeps_questions": False, "guaranteed_risk": None, "max_pixels": 150_000_000}
+    about["model"] = model.ask(*pairs[0]).model
     assert http.get(f"{url}/model").json() == about
     schemas = http.get(f"{url}/openapi.json").json()["components"]["schemas"]
     assert list(schemas["Answer"]["properties"]) == list(asdict(ANSWER))
-    assert "openapi.json" in http.get(f"{url}/docs").text
+
+
+def test_the_api_page_needs_neither_the_internet_nor_the_token(http):
+    with serving(CONSTANT, token="secret") as url:
+        needed = re.findall(r'(?:src|href)="(.*?)"', http.get(f"{url}/docs").text)
+        assert len(needed) >= 2
+        assert all(path.startswith("/") and http.get(url + path).is_success for path in needed)
 
 
 def test_only_uploaded_images_are_read(http, url, pairs):
@@ -117,7 +117,7 @@ def test_a_full_queue_replies_503_and_recovers(http):
         return ANSWER
 
     with (
-        serving(SimpleNamespace(ask=ask, **NO_OPTIONS), queue=1) as url,
+        serving(stub_model(ask), queue=1) as url,
         ThreadPoolExecutor() as pool,
     ):
         first = pool.submit(http.post, f"{url}/ask", **form())
@@ -143,7 +143,7 @@ def test_the_command_listens_on_loopback_with_its_limits(cli, monkeypatch, token
 
     def run(server, sockets):
         seen["address"] = sockets[0].getsockname()
-        seen.update(asdict(server.config.app.user_middleware[0].kwargs["limits"]))
+        seen.update(asdict(server.config.app.user_middleware[-1].kwargs["limits"]))
 
     monkeypatch.setattr(uvicorn.Server, "run", run)
     monkeypatch.setattr(uvicorn.Config, "configure_logging", lambda config: None)
@@ -151,11 +151,11 @@ def test_the_command_listens_on_loopback_with_its_limits(cli, monkeypatch, token
     monkeypatch.delenv("CVQA_TOKEN", raising=False)
     if token:
         monkeypatch.setenv("CVQA_TOKEN", f"{token}\n")
-    done = cli("serve", "model", "--port", 0, "--max-upload", 2, "--max-queue", 3)
+    done = cli("serve", "model", "--port", 0, "--max-upload", 2, "--max-queue", 3, "--batch", 4)
     assert f"http://127.0.0.1:{seen['address'][1]}" in done.stdout
     assert seen["address"][0] == "127.0.0.1"
     assert (seen["token"], seen["local_names_only"]) == (token, not token)
-    assert (seen["body_bytes"], seen["queue"]) == (2_000_000, 3)
+    assert (seen["body_bytes"], seen["queue"], seen["batch"]) == (2_000_000, 3, 4)
 
 
 def test_the_command_says_why_it_cannot_start(cli, url, monkeypatch):
@@ -168,3 +168,28 @@ def test_the_command_says_why_it_cannot_start(cli, url, monkeypatch):
     monkeypatch.setattr("cvqa.serving.server.find_spec", lambda name: None)
     with pytest.raises(CvqaError, match=re.escape('pip install ".[serve]"')):
         cli("serve", "model", "--port", 0)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nHost"])
+def test_a_connection_that_asks_nothing_is_closed(sent):
+    with (
+        serving(CONSTANT, idle_seconds=0.1) as url,
+        socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 60) as idle,
+    ):
+        idle.sendall(sent)
+        assert idle.recv(100) == b""
+
+
+def test_a_slow_answer_is_not_taken_for_idleness(http):
+    with serving(stub_model(lambda _: time.sleep(1.5) or ANSWER), idle_seconds=0.5) as url:
+        assert http.post(f"{url}/ask", **form()).json() == asdict(ANSWER)
+
+
+def test_a_stalled_upload_does_not_delay_the_end(http):
+    with socket.socket() as stalled:
+        with serving(CONSTANT) as url:
+            stalled.connect(("127.0.0.1", httpx2.URL(url).port))
+            stalled.sendall(b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx")
+            while "cvqa_queue 1.0" not in http.get(f"{url}/metrics").text:
+                time.sleep(0.01)
+        assert stalled.recv(100) == b""  # A timeout would have sent a reply.

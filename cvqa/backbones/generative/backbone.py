@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone, Proposal, State
+from cvqa.backbones.device import moved
 from cvqa.backbones.generative.chat import Chat
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.generative.language import LanguageModel
@@ -56,14 +57,14 @@ class Generative(Backbone):
     def question_settings(self) -> list[object]:
         return [self.params.prompt, self.max_tokens]
 
-    def preprocess(self, images: Sequence[Image.Image]) -> list[tuple[dict[str, Any], int]]:
-        return list(map(self.chat.image_part, images))
+    def preprocess(self, image: Image.Image) -> tuple[dict[str, Any], int]:
+        return self.chat.image_part(image)
 
     def image_trunk(self, pixels: Sequence[tuple[dict[str, Any], int]]) -> Iterator[Tensor]:
         for inputs, length in pixels:
-            moved = {name: value.to(self.device) for name, value in inputs.items()}
+            given = {name: moved(value, self.device) for name, value in inputs.items()}
             with self.autocast():
-                opening = encode_opening(self.model, moved, length)
+                opening = encode_opening(self.model, given, length)
             yield opening
 
     def pool_image(self, image: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from cvqa.backbones.device import moved
+
 ATTENTION = "cvqa_branches"
 _SPARE_SLOTS = 32
 
@@ -57,15 +59,15 @@ class Branches:
         if 2 * len(live) > live[-1] - live[0]:
             self._live, line = slice(live[0], live[-1] + 1), rows - live[0]
         else:
-            self._live = torch.from_numpy(live).to(self._device)
+            self._live = moved(live, self._device)
         size = (self._slots + 7) // 8
         bits = np.frombuffer(b"".join(t.sees.to_bytes(size, "little") for t in tokens), np.uint8)
         sees = np.ones((line[-1] + 1, place.max() + 1, self._slots), bool)
         sees[line, place] = np.unpackbits(bits.reshape(-1, size), 1, self._slots, "little")
         bias = np.where(sees, np.float32(0), np.float32(-np.inf))
-        self._bias = torch.from_numpy(bias).to(self._device)[:, None]
+        self._bias = moved(torch.from_numpy(bias), self._device)[:, None]
         places = np.stack([rows, [token.slot for token in tokens], line, place])
-        row, slot, *queries = torch.from_numpy(places).to(self._device)
+        row, slot, *queries = moved(places, self._device)
         self._written, self._queries = (row, slot), tuple(queries)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cvqa.backbones.device import moved
 from cvqa.backbones.generative.branches import ATTENTION, Branches, Token
 from cvqa.backbones.generative.opening import Opening, allow_stopping
 
@@ -58,7 +59,7 @@ class LanguageModel:
         return branches, branches.roots, openings
 
     def embed(self, ids: Sequence[int]) -> Tensor:
-        return self._decoder.get_input_embeddings()(torch.tensor(ids, device=self.device))
+        return self._decoder.get_input_embeddings()(moved(ids, self.device))
 
     def run(
         self,
@@ -105,20 +106,21 @@ class LanguageModel:
             ends.append(token)
         extra: dict[str, Any] = {}
         if openings[0].deepstack:
-            extra["visual_pos_masks"] = torch.cat([own.visual[:-1, None] for own in openings])
+            visual = torch.cat([own.visual[:-1, None] for own in openings])
+            extra["visual_pos_masks"] = moved(visual, self.device)
             by_layer = zip(
                 *([f[own.visual] for f in own.deepstack] for own in openings), strict=True
             )
-            extra["deepstack_visual_embeds"] = list(map(torch.cat, by_layer))
-        embeddings = torch.cat([own.embeddings[:-1] for own in openings])
-        positions = torch.cat([own.positions[:, :-1] for own in openings], dim=1)
+            extra["deepstack_visual_embeds"] = [moved(torch.cat(f), self.device) for f in by_layer]
+        embeddings = moved(torch.cat([own.embeddings[:-1] for own in openings]), self.device)
+        positions = moved(torch.cat([own.positions[:, :-1] for own in openings], 1), self.device)
         self.run(branches, tokens, embeddings, positions, adapted, **extra)
         return ends
 
     def _past(self, opening: Opening) -> Tensor:
         """Keyed by content. Run alone, an image's bits cannot depend on what else is asked."""
-        content = opening.embeddings.cpu().numpy().tobytes()
-        key = hashlib.sha256(content + opening.positions.cpu().numpy().tobytes()).digest()
+        content = opening.embeddings.numpy().tobytes()
+        key = hashlib.sha256(content + opening.positions.numpy().tobytes()).digest()
         with self._lock:
             if key in self._shared:
                 self._shared.move_to_end(key)

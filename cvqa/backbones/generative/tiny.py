@@ -25,11 +25,11 @@ def byte_tokenizer(words: Sequence[str], marks: Sequence[str]) -> Any:
     return tokenizer
 
 
-def tiny_processor(words: Sequence[str]) -> Any:
-    tile = {"longest_edge": 32}
+def tiny_processor(words: Sequence[str], side: int = 32, image_tokens: int = 4) -> Any:
+    tile = {"longest_edge": side}
     images = transformers.Idefics3ImageProcessorPil(size=tile, max_image_size=tile)
     tokenizer = byte_tokenizer(words, _MARKS)
-    return transformers.Idefics3Processor(images, tokenizer, 4, chat_template=_TEMPLATE)
+    return transformers.Idefics3Processor(images, tokenizer, image_tokens, chat_template=_TEMPLATE)
 
 
 def tiny_model(tokenizer: Any, layers: dict[str, int]) -> Any:

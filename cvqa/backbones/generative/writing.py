@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import rms_norm
 
 from cvqa.backbones.base import Scored, State
+from cvqa.backbones.device import moved
 from cvqa.backbones.generative.branches import Token
 from cvqa.backbones.generative.chat import Chat
 from cvqa.backbones.generative.language import LanguageModel
@@ -37,7 +39,9 @@ class Writing:
     def __init__(
         self, language: LanguageModel, chat: Chat, state: State, max_given: int, max_written: int
     ) -> None:
-        self._language, self._chat, self._images = language, chat, state["image"]
+        # Passes are laid out by the host, so a state that is still there spares a wait.
+        self._language, self._chat, self._images = language, chat, state["image"].cpu()
+        self._moved = partial(moved, device=language.device)
         self._max_given, self._max_written = max_given, max_written
         rows = zip(state["tokens"].tolist(), state["mask"].sum(1).tolist(), strict=True)
         self._questions = [tokens[:length] for tokens, length in rows]
@@ -70,13 +74,16 @@ class Writing:
         for paths in chunks(list(following), _STATES_AT_ONCE):
             log_probs = self._next(paths)
             lines = [line for line, path in enumerate(paths) for _ in following[path]]
-            values.append(log_probs[lines, [token for path in paths for token in following[path]]])
-            is_best += (values[-1] == log_probs.detach().amax(1)[lines]).tolist()
+            tokens = [token for path in paths for token in following[path]]
+            rows, columns = self._moved([lines, tokens])
+            values.append(log_probs[rows, columns])
+            is_best.append(values[-1] == log_probs.detach().amax(1)[rows])
         place = {step: at for at, step in enumerate(ordered)}
-        places, every = [[place[step] for step in own] for own in steps], torch.cat(values)
-        totals = torch.stack([every[own].sum() for own in places]).split(list(map(len, answers)))
-        greedy = (all(is_best[at] for at in own) for own in places)
-        return [Scored(own, [next(greedy) for _ in own]) for own in totals]
+        places = self._moved([place[step] for own in steps for step in own])
+        by_answer, by_row = list(map(len, steps)), list(map(len, answers))
+        totals = torch.stack([own.sum() for own in torch.cat(values)[places].split(by_answer)])
+        greedy = torch.stack([own.all() for own in torch.cat(is_best)[places].split(by_answer)])
+        return list(map(Scored, totals.split(by_row), greedy.split(by_row)))
 
     def propose(self, count: int) -> list[list[tuple[str, float]]]:
         """Each row's best answers by beam search, with their log-probabilities, the best first.
@@ -107,7 +114,8 @@ class Writing:
                 yield list(zip(values, tokens, strict=True))
 
     def _next(self, paths: Sequence[Path]) -> Tensor:
-        return self._language.next_token(self._states[[self._places[path] for path in paths]])
+        places = self._moved([self._places[path] for path in paths])
+        return self._language.next_token(self._states[places])
 
     def _run(self, paths: Iterable[Path]) -> None:
         """One pass over those that are new. Each one's beginning is among them, or has been run."""
@@ -129,11 +137,10 @@ class Writing:
             self._tokens[row, path], self._places[row, path] = token, before + len(tokens) - 1
         embeddings = self._language.embed(ids)
         if first:
-            embeddings[openers] = torch.stack([own.embeddings[-1] for own in openings])
+            last = torch.stack([own.embeddings[-1] for own in openings])
+            embeddings[self._moved(openers)] = self._moved(last)
         positions = [token.sees.bit_count() + self._shifts[token.row] for token in tokens]
-        states = self._language.run(
-            self._branches, tokens, embeddings, torch.tensor([positions], device=embeddings.device)
-        )
+        states = self._language.run(self._branches, tokens, embeddings, self._moved([positions]))
         self._states: Tensor = states if first else torch.cat([self._states, states])
 
 

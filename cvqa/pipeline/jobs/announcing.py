@@ -52,6 +52,7 @@ def _about_risk(params: Params) -> Iterator[str]:
 def measure_rates(work: Work, workers: Workers, questions: Sequence[str], proposals: int) -> Rates:
     sample = Random(0).sample(questions, min(len(questions), _SAMPLE))
     [rates] = workers.run(work.rates, [(sample, proposals)], "Measuring", "job")
+    print(f"Running on {rates.device}.")
     return rates
 
 

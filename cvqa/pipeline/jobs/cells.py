@@ -1,11 +1,10 @@
-"""The jobs of the `tables` stage: one expert on one task."""
+"""The jobs of the `tables` stage: some experts on one task."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import pyarrow as pa
-
-from cvqa.experts.cells import compute_cell
+from cvqa.experts.cells import compute_cells
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
@@ -41,17 +40,14 @@ class CellWork(Work):
         """Run the trunk if the store lacks its states, so that several workers do not each."""
         self._task(task)
 
-    def fill(self, expert: str, task: str) -> None:
-        cell = self._compute(expert, task)
-        listed = {"listed": True} if "answers" in cell.column_names else {}
-        self.entry(expert, task).write_table(cell, **self._notes(expert), **listed)
-
-    def _compute(self, expert: str, task: str) -> pa.Table:
-        loaded = load_expert(layout.EXPERTS / expert, self.bench.backbone)
-        cell = compute_cell(self._runner, loaded, self._task(task), self._sizes.train_rows)
-        top = self._sizes.top_logits
-        has_logits = cell["logits"].null_count < len(cell)
-        return keep_top_logits(cell, len(loaded.vocabulary), top) if top and has_logits else cell
+    def fill(self, experts: Sequence[str], task: str) -> None:
+        loaded = [load_expert(layout.EXPERTS / name, self.bench.backbone) for name in experts]
+        cells = compute_cells(self._runner, loaded, self._task(task), self._sizes.train_rows)
+        for name, expert, cell in zip(experts, loaded, cells, strict=True):
+            if (top := self._sizes.top_logits) and cell["logits"].null_count < len(cell):
+                cell = keep_top_logits(cell, len(expert.vocabulary), top)
+            listed = {"listed": True} if "answers" in cell.column_names else {}
+            self.entry(name, task).write_table(cell, **self._notes(name), **listed)
 
     def _notes(self, expert: str) -> dict[str, Any]:
         return {

@@ -32,6 +32,8 @@ class Rates:
     image_bytes: float
     question_bytes: float
     width: int
+    device: str = ""
+    """What they were measured on, in words."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from cvqa.backbones import trunk
 from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.device import describe_device
 from cvqa.pipeline.jobs.estimate import Rates
 
 Result = TypeVar("Result")
@@ -25,7 +26,7 @@ def probe(cache: FeatureCache, questions: Sequence[str], proposals: int) -> Rate
         result = run(rows)
         return (_clock(device) - started) / rows, result
 
-    pixels = backbone.preprocess([Image.new("RGB", (32, 32), "grey")] * cache.image_batch)
+    pixels = [backbone.preprocess(Image.new("RGB", (32, 32), "grey"))] * cache.image_batch
     asked = questions[: cache.question_batch]
     image, [state, *_] = timed(len(pixels), lambda n: trunk.encode_pixels(backbone, pixels[:n]))
     question, rows = timed(
@@ -36,7 +37,8 @@ def probe(cache: FeatureCache, questions: Sequence[str], proposals: int) -> Rate
         len(rows), lambda n: backbone.propose(trunk.collate(rows[:n], device), proposals)
     )
     own = sum(value.nbytes for row in rows for key, value in row.items() if key != "image")
-    return Rates(image, question + untrained, top, state.nbytes, own / len(rows), backbone.width)
+    sizes = state.nbytes, own / len(rows), backbone.width
+    return Rates(image, question + untrained, top, *sizes, describe_device(device))
 
 
 def _clock(device: torch.device) -> float:

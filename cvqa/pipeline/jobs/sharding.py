@@ -1,5 +1,6 @@
 """Running the backbone over tables of questions, in jobs whose results the store keeps."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -15,7 +16,8 @@ from cvqa.storage.store import StoreEntry
 Shard = tuple[list[Any], ...]
 """Some questions, as a list for each column. The first is their images."""
 
-_IMAGES_IN_A_JOB = 256
+# Decoding starts afresh with each job, while the device waits. So many images make larger jobs.
+_LEAST_IMAGES_IN_A_JOB, _MOST_IMAGE_JOBS = 256, 32
 
 
 class ShardedWork(Work, ABC):
@@ -64,7 +66,8 @@ def describe_tables(
         [unseen] = workers.run(work.missing_images, [(missing,)], "Looking for images", "job")
         announce(unseen, missing)
         # Images go first, since shards that share one would each encode it.
-        image_jobs = [(part,) for part in chunks(unseen, _IMAGES_IN_A_JOB)]
+        size = max(_LEAST_IMAGES_IN_A_JOB, math.ceil(len(unseen) / _MOST_IMAGE_JOBS))
+        image_jobs = [(part,) for part in chunks(unseen, size)]
         workers.run(work.fill_images, image_jobs, "Images", "shard")
         workers.run(work.fill_shard, [(shard,) for shard in missing], "Questions", "shard")
     for own, parts in zip(shards, places, strict=True):

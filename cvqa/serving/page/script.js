@@ -2,20 +2,24 @@
 // Text from the person or the model only ever goes into textContent, so it stays text.
 const byId = (id) => document.getElementById(id);
 const percent = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1 });
+const PATIENCE_SECONDS = 120;
 let image = null;
 let about = null;
+let typing = null;
 let latest = 0; // A reply to anything but the latest image and question is dropped.
 
 async function call(path, options = {}) {
   const token = byId("token").value.trim();
   if (/[^!-~]/.test(token)) throw new Error("That token is not right.");
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const reply = await fetch(path, { ...options, headers }).catch(() => {
+  const signal = AbortSignal.timeout(1000 * PATIENCE_SECONDS);
+  const reply = await fetch(path, { ...options, headers, signal }).catch(() => {
+    if (signal.aborted) throw new Error("The service did not answer in time. Try again.");
     throw new Error("The service cannot be reached, or the image can no longer be read.");
   });
   if (reply.status === 401) {
     byId("token-field").hidden = false;
-    byId("token").focus();
+    if (token === byId("token").value.trim()) byId("token").focus();
     throw new Error(token ? "That token is not right." : "Enter the access token.");
   }
   const body = await reply.json().catch(() => null);
@@ -79,6 +83,12 @@ function show(question, reply) {
   byId("result").classList.toggle("abstained", reply.abstained);
   byId("result").hidden = false;
   byId("status").hidden = true;
+  reveal("verdict", "confidence", "reason");
+}
+
+// On a small screen, what has just appeared may lie below the fold. The first matters most.
+function reveal(...ids) {
+  for (const id of ids.reverse()) byId(id).scrollIntoView({ block: "nearest" });
 }
 
 async function ask(event) {
@@ -89,23 +99,38 @@ async function ask(event) {
     if (!image) throw new Error("Choose an image first.");
     if (!question) throw new Error("Type a question first.");
     await describe();
+    const options = byId("options-field").hidden ? [] : byId("options").value.split("\n");
+    if (about.takes_options && options.filter((option) => option.trim()).length < 2) {
+      byId("options").focus();
+      throw new Error("Type two or more options, one on each line.");
+    }
     if (image.size > about.max_upload_bytes) {
       throw new Error(`The image is over ${about.max_upload_bytes / 1e6} MB. Choose a smaller one.`);
     }
     const body = new FormData();
     body.append("image", image);
     body.append("question", question);
-    const options = byId("options-field").hidden ? [] : byId("options").value.split("\n");
     for (const option of options) if (option.trim()) body.append("options", option);
     const reply = await call("ask", { method: "POST", body });
     if (turn === latest) show(question, reply);
   } catch (error) {
-    if (turn === latest) reset(undefined, error.message);
+    if (turn !== latest) return;
+    reset(undefined, error.message);
+    reveal("error");
   }
 }
 
 byId("form").addEventListener("submit", ask);
-byId("image").addEventListener("change", (event) => choose(event.target.files[0]));
+byId("image").addEventListener("change", (event) => {
+  choose(event.target.files[0]);
+  event.target.value = ""; // Or the same path, with a new photo behind it, would be no change.
+});
+for (const id of ["question", "options"]) byId(id).addEventListener("input", () => reset());
+// The token may unlock a model that needs options, whose box should be there before asking.
+byId("token").addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => describe().catch(() => {}), 300);
+});
 // The model reads formats that browsers cannot show, such as TIFF and HEIC.
 byId("preview").addEventListener("load", () => (byId("preview").hidden = false));
 byId("preview").addEventListener("error", () => (byId("preview").hidden = true));

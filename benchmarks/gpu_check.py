@@ -1,0 +1,199 @@
+"""Check a GPU against the CPU, then measure each stage on it beside stock transformers.
+
+    make gpu-check
+
+It needs no network, data or DVC: the weights are random, at full size, and the images generated.
+The exit status is 1 if the two devices disagree.
+"""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import torch
+import typer
+from PIL import Image
+from timing import command
+from timing.clock import Ledger, hardware
+from timing.random_models import random_blip, random_smolvlm
+from timing.rates import plain_rates, time_floor
+from timing.stock import StockBlip
+from timing.workload import Stream
+from torch import Tensor
+
+from cvqa.backbones import trunk
+from cvqa.backbones.device import choose_device
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import pin
+from cvqa.backbones.untrained import describe
+from cvqa.data.rows import read_rule, read_task
+from cvqa.experts.cells import compute_cells
+from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.params import ExpertParams
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import load_expert
+from cvqa.experts.task import TASK_COLUMNS, Task
+from cvqa.experts.training import train_expert
+from cvqa.pipeline.jobs.work import open_workbench
+from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.storage import layout
+
+MOST_ERROR = {"float32": 0.01, "bfloat16": 0.15}
+QUESTIONS, OPTIONS = ["Is it red?", "How many are there to the left?"], ["yes", "no", "2"]
+TASK, EXPERTS, STOCK_ROWS = "exist", 10, 128
+
+
+def outputs(name: str, device: str, precision: str, tiny: bool) -> dict[str, Tensor]:
+    settings = {"adapted_layers": 2, "resolution": 32} if tiny else {}
+    params = BackboneParams.model_validate({"name": name, "precision": precision, **settings})
+    backbone = load_backbone(pin(name, None), params, device)
+    images = trunk.encode_images(backbone, [Image.radial_gradient("L").convert("RGB")])
+    rows = trunk.encode_questions(backbone, images * len(QUESTIONS), QUESTIONS)
+    state = trunk.collate(rows, backbone.device)
+    with torch.no_grad():
+        features, scores = backbone.score(state, [OPTIONS] * len(rows))
+        backbone.propose(state, 2)
+    torch.manual_seed(0)
+    with fresh_lora(backbone, ExpertParams()) as adapted:
+        backbone.top(state)[:, ::2].mean().backward()
+        gradients = [w.grad.flatten() for n, w in adapted.named_parameters() if "lora_B" in n]
+    found = {"image": images[0], "features": features, "scores": torch.tensor(scores)}
+    return {
+        key: own.float().cpu() for key, own in (found | {"gradient": torch.cat(gradients)}).items()
+    }
+
+
+def errors(
+    name: str, device: str, precisions: list[str], tiny: bool
+) -> dict[str, dict[str, float]]:
+    """Relative to the CPU in float32."""
+    exact = outputs(name, "cpu", "float32", tiny)
+    return {
+        precision: {
+            key: float((own - exact[key]).norm() / exact[key].norm())
+            for key, own in outputs(name, device, precision, tiny).items()
+        }
+        for precision in precisions
+    }
+
+
+@contextmanager
+def watching(device: torch.device) -> Iterator[list[float]]:
+    """Afterwards the list holds the percent of each tenth of a second in which a kernel ran."""
+    shares: list[float] = []
+    if device.type != "cuda" or not shutil.which("nvidia-smi"):
+        yield shares
+        return
+    asked = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=100"]
+    own = f"--id=GPU-{torch.cuda.get_device_properties(device).uuid}"
+    with subprocess.Popen(["nvidia-smi", own, *asked], stdout=subprocess.PIPE, text=True) as watch:
+        try:
+            yield shares
+        finally:
+            watch.terminate()
+        shares += [float(line) for line in watch.communicate()[0].split() if line.isdecimal()]
+
+
+def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """Of the pipeline's own code, from files to files."""
+    params = create_project(project, overlay)
+    run_pipeline(project, last="stream")
+    sample, stages = Stream(project, params).sample(STOCK_ROWS), {}
+    with chdir(project):
+        bench = open_workbench(pin(params.backbone.name, None).revision)
+        backbone, cache = bench.backbone, bench.cache
+        rows = read_task(layout.task_file(TASK), TASK_COLUMNS)
+        images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
+
+        @contextmanager
+        def stage(name: str, count: int) -> Iterator[None]:
+            command.announce(name)
+            with watching(backbone.device) as shares, (ledger := Ledger()).timing(name, count):
+                yield
+            stages[name] = {"cvqa": ledger.rates()[name], "busy": mean(shares) if shares else None}
+
+        with stage("images", len(set(images))):
+            cache.fill_images(images, TASK)
+        with stage("questions", len(rows)):
+            states = cache.states(images, questions, TASK)
+        with stage("proposals", len(rows)):
+            features = describe(cache, images, questions, params.features.proposals)
+        features, rule = features.add_column(0, "id", rows["id"]), read_rule(layout.task_file(TASK))
+        task = Task(TASK, rows, features, states, params.expert, rule)
+        with stage("training", params.expert.epochs * len(task.rows("train"))):
+            train_expert(backbone, task, params.expert, project / "expert")
+        runner, expert = ExpertRunner(backbone), load_expert(project / "expert", backbone)
+        for _, up in expert.lora.values():
+            up += 1e-6  # An expert that learned nothing would be spared its passes.
+        with stage("tables", EXPERTS * len(rows)):
+            compute_cells(runner, [expert] * EXPERTS, task, None)
+
+    command.announce("stock transformers")
+    stock, floor, batch = StockBlip(backbone), Ledger(), sample[: params.expert.batch_size]
+    time_floor(stock, sample, STOCK_ROWS, floor)
+    with torch.no_grad():
+        seen, count = stock.see(batch), params.features.proposals
+        floor.warmed(
+            "proposals", len(batch), lambda own: stock.propose(seen[own], batch[own], count)
+        )
+    rates = floor.rates() | plain_rates(stock, batch, params)
+    alike = ["image", "question", "proposals", "training", "forward"]
+    return {
+        name: own | {"stock": rates[kind]}
+        for (name, own), kind in zip(stages.items(), alike, strict=True)
+    }
+
+
+def measure(work: Path, device: str, images: int, tiny: bool) -> dict[str, Any]:
+    chosen = choose_device(device)
+    torch.manual_seed(0)
+    blip = "tiny-blip" if tiny else random_blip(work / "blip")
+    writer = "tiny-smolvlm" if tiny else random_smolvlm(work / "smolvlm")
+    precisions = ["float32", "bfloat16"] if chosen.type == "cuda" else ["float32"]
+    command.announce("the device against the CPU")
+    found = {
+        kind: errors(name, device, precisions, tiny)
+        for kind, name in (("blip", blip), ("smolvlm", writer))
+    }
+    settings = [
+        f"stream={{tasks: [{TASK}], scenes: {{images: {images}, questions_per_image: 16}}}}",
+        "expert={head_epochs: 0, epochs: 1, head_sees_image: true}",
+        f"compute.device={device}",
+    ]
+    overlay = resolve(["smoke"] if tiny else [], settings)
+    overlay["backbone"] = overlay.get("backbone", {}) | {"name": blip}
+    overlay["features"] = overlay.get("features", {}) | {"question_encoder": "tiny-bert"}
+    return {
+        "agree": all(
+            error <= MOST_ERROR[precision]
+            for model in found.values()
+            for precision, own in model.items()
+            for error in own.values()
+        ),
+        "hardware": hardware(chosen),
+        "relative_errors": found,
+        "stages": stage_rates(work / "project", overlay),
+    }
+
+
+def main(
+    device: str = "cuda",
+    images: int = typer.Option(2048, min=8, help="To generate, with about three questions each."),
+    tiny: bool = typer.Option(False, help="Tiny models, to try the check itself."),
+    as_json: command.AsJson = False,
+) -> None:
+    if not command.run_and_print(lambda work: measure(work, device, images, tiny), as_json)[
+        "agree"
+    ]:
+        raise SystemExit(f"error: the device differs from the CPU by more than {MOST_ERROR}.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

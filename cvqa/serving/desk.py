@@ -1,0 +1,93 @@
+"""Where the service's requests wait for the model, alone or in batches."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+
+from anyio import CapacityLimiter, to_thread
+from starlette.exceptions import HTTPException
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.images import decoded_size
+from cvqa.serving.answer import Answer
+from cvqa.serving.limits import Limits
+from cvqa.serving.model import BATCH_SIZE, Model, Prepared, answer_prepared, prepare
+from cvqa.serving.monitoring import Monitor
+from cvqa.serving.traffic_log import TrafficLog
+
+# One question already uses every core. A second thread keeps a slow one from blocking the rest.
+_THREADS = 2
+_LARGE_PIXELS = 30_000_000
+
+
+class Desk:
+    """Unless `limits.batch` allows it, not even an answer's rounding depends on other callers."""
+
+    def __init__(
+        self, model: Model, limits: Limits, monitor: Monitor, log: TrafficLog | None
+    ) -> None:
+        self._model, self._limits, self._monitor, self._log = model, limits, monitor, log
+        self._threads = CapacityLimiter(_THREADS if limits.batch == 1 else 1)
+        # Large images are decoded one at a time, which bounds the memory and holds up no others.
+        self._large = CapacityLimiter(1)
+        self._waiting: deque[tuple[list[Prepared], asyncio.Future[Sequence[Answer]]]] = deque()
+        self._turn = asyncio.Lock()
+
+    async def ask(
+        self, image: bytes, questions: Sequence[str], options: Sequence[str] | None
+    ) -> Sequence[Answer]:
+        if not 0 < len(questions) <= BATCH_SIZE:
+            raise CvqaError(f"Ask from 1 to {BATCH_SIZE} questions, not {len(questions)}.")
+        # A model that learned none ignores them, as it does every field that it does not know.
+        options = options if self._model.takes_options or self._model.learned_options else None
+        pairs = [(image, question, options) for question in questions]
+        large = await self._checked_size(image) > _LARGE_PIXELS
+        threads = self._large if large else self._threads
+        if self._limits.batch == 1:
+            answers = await to_thread.run_sync(
+                lambda: answer_prepared(self._model, prepare(self._model, pairs)), limiter=threads
+            )
+        else:
+            rows = await to_thread.run_sync(prepare, self._model, pairs, limiter=threads)
+            answers = await self._with_others(rows)
+        self._monitor.count(answers)
+        for pair, answer in zip(pairs, answers, strict=True):
+            if self._log:
+                await to_thread.run_sync(self._log.record, *pair, answer)
+        return answers
+
+    async def _checked_size(self, image: bytes) -> int:
+        if (size := await to_thread.run_sync(decoded_size, image)) > self._limits.pixels:
+            most = self._limits.pixels / 1e6
+            raise HTTPException(
+                413,
+                f"The image is too large: the limit is {most:g} megapixels, or {most / 4:g} with "
+                "over 8 bits a channel. Scale it down.",
+            )
+        return size
+
+    async def _with_others(self, rows: list[Prepared]) -> Sequence[Answer]:
+        """No timer: a batch is whatever has gathered by the time that the model is free."""
+        reply: asyncio.Future[Sequence[Answer]] = asyncio.get_running_loop().create_future()
+        self._waiting.append((rows, reply))
+        while not reply.done():
+            async with self._turn:
+                if not reply.done():
+                    async with self._threads:
+                        await self._answer_waiting()
+        return reply.result()
+
+    async def _answer_waiting(self) -> None:
+        batch = [self._waiting.popleft()]
+        rows = [*batch[0][0]]
+        while self._waiting and len(rows) + len(self._waiting[0][0]) <= self._limits.batch:
+            batch.append(self._waiting.popleft())
+            rows += batch[-1][0]
+        try:
+            answers = iter(await to_thread.run_sync(answer_prepared, self._model, rows))
+        except BaseException as error:
+            for _, reply in batch:
+                reply.set_exception(RuntimeError(f"its batch failed: {error!r}"))
+            raise
+        for own, reply in batch:
+            reply.set_result([next(answers) for _ in own])

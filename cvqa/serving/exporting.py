@@ -1,0 +1,94 @@
+"""Copying a saved model: with its pretrained weights, with smaller ones, or for a container."""
+
+import os
+from pathlib import Path
+
+from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
+from cvqa.core.errors import CvqaError
+from cvqa.serving.container import MODEL, write_container
+from cvqa.serving.manifest import CARD, PRETRAINED, AnyManifest, Role, Weights, read_manifest, seal
+from cvqa.serving.sources import Overrides, find_sources
+from cvqa.storage.files import atomic, copy
+
+ROUNDED = (
+    "This copy's backbone has int8 weights, which move its confidences. Its results, calibration "
+    "and thresholds are those of the float32 model, so no error rate is guaranteed for it."
+)
+
+
+def export_model(
+    model: Path,
+    out: Path,
+    with_backbone: bool,
+    overrides: Overrides,
+    weights: Weights | None = None,
+    container: bool = False,
+) -> AnyManifest:
+    """Without `weights`, the copy keeps the kind that the model has."""
+    manifest, out = read_manifest(model), out.resolve()
+    _check_destination(model, out)
+    if (weights := weights or manifest.weights) == "float32" != manifest.weights:
+        raise CvqaError(f"{model} has int8 weights. Export the model that it was made from.")
+    whole = with_backbone or container or weights == "int8"
+    sources = find_sources(model, manifest, overrides) if whole else {}
+    own = [name for name in manifest.files if not name.startswith(f"{PRETRAINED}/")]
+    rounds = weights != manifest.weights
+    with atomic(out) as scratch:
+        folder = scratch / MODEL if container else scratch
+        for name in [*own, CARD] if (model / CARD).is_file() else own:
+            copy(model / name, folder / name)
+        for role, source in sources.items():
+            _include(role, source, manifest, folder / PRETRAINED / role, rounds)
+        if rounds:
+            with (folder / CARD).open("a", encoding="utf-8") as card:
+                card.write(f"\n## Smaller weights\n\n{ROUNDED}\n")
+        pretrained = {
+            role: found.model_copy(update={"included": whole})
+            for role, found in manifest.pretrained.items()
+        }
+        manifest = manifest.model_copy(update={"pretrained": pretrained, "weights": weights})
+        seal(folder, manifest)
+        if container:
+            write_container(scratch, manifest)
+    return manifest
+
+
+def _check_destination(model: Path, out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CvqaError(f"{out} already exists. Choose a new or empty folder.")
+    if out == Path.cwd() or os.path.ismount(out):  # The finished copy replaces the empty folder.
+        raise CvqaError(f"{out} cannot be replaced. Name a folder in it, such as {out / 'model'}.")
+    if out.is_relative_to(model.resolve()):
+        raise CvqaError(f"{out} is inside the model. Choose a folder elsewhere.")
+
+
+def _include(role: Role, source: Source, manifest: AnyManifest, folder: Path, rounds: bool) -> None:
+    """Loading downloads exactly the files that are needed, and proves that they work."""
+    from cvqa.backbones.int8 import check_runtime, save_int8
+    from cvqa.backbones.pretrained import load_frozen
+    from cvqa.backbones.registry import load_backbone
+
+    if rounds:
+        check_runtime()
+    backbone = load_backbone(source, manifest.backbone, "cpu") if role == "backbone" else None
+    model = backbone.model if backbone else load_frozen("AutoModel", source)[0]
+    files = model_files(_checkpoint(source))
+    if rounds and backbone:
+        folder.mkdir(parents=True)
+        save_int8(model, folder, backbone.read_directly)
+        files = [path for path in files if ".safetensors" not in path.suffixes]
+    elif not any(path.suffix == ".safetensors" for path in files):
+        model.save_pretrained(folder)  # Older checkpoints are pickles.
+    for path in files:
+        if ".bin" not in path.suffixes and not path.name.startswith("."):
+            copy(path, folder / path.name)
+
+
+def _checkpoint(source: Source) -> Path:
+    from cvqa.backbones.tiny import tiny_folder
+
+    if source.name in TINY_MODELS:
+        return tiny_folder(source.name)
+    if is_folder(source.name):
+        return Path(source.name)
+    return hub_file(source.name, source.revision, "config.json").parent

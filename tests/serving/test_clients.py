@@ -1,0 +1,163 @@
+"""The service as other tools call it: in JSON, with OpenAI's client, from Prometheus or a page."""
+
+import base64
+import io
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+
+import openai
+import pytest
+from PIL import Image
+
+from cvqa import CvqaError
+from cvqa.serving.limits import web_origin
+from tests.serving.support import ANSWER, assert_alike, serving, stub_model
+
+pytest.importorskip("uvicorn", reason="the serve extra is not installed")
+
+
+def data_url(content=b"x"):
+    return f"data:image/png;base64,{base64.b64encode(content).decode()}"
+
+
+def turn(text, *urls):
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
+
+
+def echo(question):
+    return replace(ANSWER, answer=question, abstained="a" in question, familiar="u" not in question)
+
+
+@pytest.fixture(scope="module")
+def url(model):
+    with serving(model, pixels=10_000) as address:
+        yield address
+
+
+def test_json_and_several_questions(http, url, model, pairs):
+    image, questions = pairs[0][0].read_bytes(), [pairs[0][1], "Is it red?"]
+    expected = [asdict(found) for found in model.ask_many([(image, q) for q in questions])]
+    as_json = http.post(f"{url}/ask", json={"image": data_url(image), "questions": questions})
+    as_form = http.post(f"{url}/ask", files={"image": image}, data={"question": questions})
+    assert as_json.json() == as_form.json() == {"answers": expected}
+    one = http.post(f"{url}/ask", json={"image": data_url(image), "question": questions[0]})
+    assert one.json() == asdict(model.ask(image, questions[0]))
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [
+        ({"json": {"image": data_url()}}, "either `question` or `questions`"),
+        ({"json": {"image": data_url(), "questions": ["Why?"] * 33}}, "1 to 32 questions"),
+        ({"json": {"image": data_url(), "questions": "Why?"}}, "`questions`: Input should be"),
+        ({"json": {"image": "data:image/png;base64,é", "question": "Why?"}}, "not valid base64"),
+        ({"content": b"{", "headers": {"Content-Type": "application/json"}}, "Invalid JSON"),
+        ({"files": [("image", b"x"), ("image", b"y")]}, "one `image`, not 2"),
+        ({"files": {"image": b"x", "question": b"Why?"}}, "`question` must be text"),
+    ],
+)
+def test_a_bad_request_is_told_its_fault(http, url, sent, cause):
+    reply = http.post(f"{url}/ask", **sent)
+    assert reply.status_code == 422
+    assert cause in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "side", "status"),
+    [("L", 100, 200), ("L", 101, 413), ("I;16", 50, 200), ("I;16", 51, 413)],
+)
+def test_too_many_pixels_are_refused_from_the_header(http, url, mode, side, status):
+    Image.new(mode, (side, side)).save(file := io.BytesIO(), "PNG")
+    content = file.getvalue() if status == 200 else file.getvalue()[:50]
+    reply = http.post(f"{url}/ask", files={"image": content}, data={"question": "Why?"})
+    assert reply.status_code == status
+
+
+def test_openais_client_gets_the_answer_and_its_confidence(http, model, pairs):
+    image, question = pairs[0]
+    expected, asked = model.ask(image, question), turn(question, data_url(image.read_bytes()))
+    with serving(model, token="secret") as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="secret", http_client=http)
+        [listed] = client.models.list()
+        chat = client.chat.completions
+        reply = chat.create(model=listed.id, messages=[asked], temperature=0, max_tokens=16)
+        assert (reply.choices[0].message.content, reply.cvqa) == (expected.answer, asdict(expected))
+        chunks = list(chat.create(model="any", messages=[asked], stream=True))
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected.answer
+        assert (chunks[-1].choices[0].finish_reason, chunks[-1].cvqa) == ("stop", asdict(expected))
+
+        talk = [{"role": "system", "content": "Be brief."}, asked, reply.choices[0].message]
+        again = chat.create(
+            model="cvqa", messages=[*talk, {"role": "user", "content": "Is it red?"}]
+        )
+        assert again.cvqa == asdict(model.ask(image, "Is it red?"))
+
+        bad = {"data URL": [f"{url}/a.png"], "an image_url": [], "not 2": [data_url()] * 2}
+        for cause, urls in bad.items():
+            with pytest.raises(openai.BadRequestError, match=cause):
+                chat.create(model="cvqa", messages=[turn("Why?", *urls)])
+        with pytest.raises(openai.AuthenticationError) as refused:
+            client.with_options(api_key="wrong").models.list()
+        assert "token is missing or wrong" in refused.value.body["message"]
+
+
+def test_metrics_count_answers_and_refusals(http):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    with serving(stub_model(echo)) as url:
+        http.post(f"{url}/ask", json={"image": data_url(), "questions": ["a", "au", "x"]})
+        http.post(f"{url}/ask", json={})
+        families = text_string_to_metric_families(http.get(f"{url}/metrics").text)
+    found = {(s.name, s.labels.get("status")): s.value for own in families for s in own.samples}
+    totals = [found[f"cvqa_{name}_total", None] for name in ("answers", "abstained", "unfamiliar")]
+    assert totals == [3, 2, 1]
+    assert [found["cvqa_request_seconds_count", status] for status in ("200", "422")] == [1, 1]
+
+
+def test_only_the_listed_sites_may_call_from_a_page(http):
+    site, allow = "https://app.example", "Access-Control-Allow-Origin"
+    asking = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "authorization",
+    }
+    with serving(
+        stub_model(), token="secret", origins=(web_origin("HTTPS://App.example:443/"),)
+    ) as url:
+        assert http.options(f"{url}/ask", headers={"Origin": site, **asking}).headers[allow] == site
+        assert http.get(f"{url}/model", headers={"Origin": site}).headers[allow] == site
+        other = http.options(f"{url}/ask", headers={"Origin": "https://other.example", **asking})
+        assert allow not in other.headers
+    with serving(stub_model()) as url:
+        assert allow not in http.get(f"{url}/model", headers={"Origin": site}).headers
+    for text in ("*", "app.example", f"{site}/page"):
+        with pytest.raises(CvqaError, match="takes a site"):
+            web_origin(text)
+
+
+def test_waiting_requests_share_passes_and_keep_their_own_answers(http):
+    release = threading.Event()
+    model = stub_model(lambda question: release.wait(120) and echo(question))
+
+    def ask(question):
+        return http.post(f"{url}/ask", json={"image": data_url(), "question": question})
+
+    with serving(model, batch=4) as url, ThreadPoolExecutor(10) as pool:
+        replies = pool.map(ask, [*"012345678", " "])
+        while not any(f"cvqa_queue {n}.0" in http.get(f"{url}/metrics").text for n in (9, 10)):
+            time.sleep(0.01)
+        release.set()
+        assert [reply.json().get("answer") for reply in replies] == [*"012345678", None]
+    assert 1 < max(map(len, model.passes)) <= 4
+
+
+def test_batching_changes_only_rounding(http, model, pairs):
+    def ask(pair):
+        sent = {"image": data_url(pair[0].read_bytes()), "question": pair[1]}
+        return http.post(f"{url}/ask", json=sent).json()
+
+    with serving(model, batch=8) as url, ThreadPoolExecutor(8) as pool:
+        for pair, found in zip(pairs[:8], pool.map(ask, pairs[:8]), strict=True):
+            assert_alike(model.ask(*pair), found, 0.005)
