@@ -67,7 +67,7 @@ def check_runtime() -> None:
 
 
 def save_int8(model: Any, folder: Path, read_directly: Collection[nn.Module]) -> None:
-    rest, rounded = dict(model.state_dict()), {}
+    rest, rounded = dict(model.state_dict()), dict[str, Tensor]()
     for name, module in model.named_modules():
         if isinstance(module, nn.Linear) and module.weight.numel() >= MIN_WEIGHTS:
             scales = _scales(module.weight)

@@ -26,7 +26,7 @@ def load_frozen(class_name: str, source: Source) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     kind = getattr(transformers, class_name)
     if folder := int8_folder(source):
-        model, report = load_int8(kind, folder), {"missing_keys": []}
+        model, report = load_int8(kind, folder), {"missing_keys": list[str]()}
     else:
         model, report = _load(kind, source, dtype=torch.float32, output_loading_info=True)
     tokenizer = _load(transformers.AutoTokenizer, source)

@@ -7,7 +7,7 @@ from cvqa.backbones.flava import Flava
 from cvqa.backbones.generative.backbone import Generative
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.params import BackboneParams
-from cvqa.backbones.pretrained import read_config
+from cvqa.backbones.pretrained import int8_folder, read_config
 from cvqa.backbones.sources import Source
 from cvqa.backbones.support import supported_type
 from cvqa.backbones.vilt import Vilt
@@ -22,4 +22,6 @@ BACKBONES: dict[str, type[Backbone]] = {
 
 def load_backbone(source: Source, params: BackboneParams, device: str) -> Backbone:
     kind = supported_type(params, read_config(source, "config.json"))
+    if int8_folder(source):  # ONNX Runtime takes no bfloat16.
+        params = params.model_copy(update={"precision": "float32"})
     return BACKBONES[kind](source, params, choose_device(device))

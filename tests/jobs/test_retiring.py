@@ -17,6 +17,7 @@ from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.report.warnings import find_warnings
+from cvqa.routing.judging import Calibrations
 from cvqa.storage import layout
 from cvqa.storage.files import read_json
 from cvqa.storage.parquet import read_notes, read_table, write_table
@@ -74,6 +75,13 @@ def test_appending_gives_the_model_that_the_old_files_would_have(runs):
     np.testing.assert_allclose(retired["confidence"], kept["confidence"], atol=1e-3)
     first, second = (json.loads((p / "reports/comparison_details.json").read_text()) for p in runs)
     assert first["answers"] == second["answers"]
+
+
+def test_a_retired_task_still_knows_its_input(runs):
+    kept, retired = (Calibrations.read(project / layout.CALIBRATION).steps for project in runs)
+    for task in ("exist", "color"):
+        after, before = retired[task].familiarity, kept[task].familiarity
+        assert after.model_dump_json() == before.model_dump_json()
 
 
 def test_only_the_stated_rows_are_kept(runs):

@@ -65,6 +65,16 @@ def test_int8_answers_nearly_alike_and_gives_up_its_guarantee(
         cvqa.load(out, device="cuda")
 
 
+def test_a_model_that_learned_in_bfloat16_can_be_rounded(small_maps, model_copy, pairs, tmp_path):
+    manifest = read_manifest(model_copy)
+    export_model(model_copy, tmp_path / "exact", False, {}, "int8")
+    halved = manifest.backbone.model_copy(update={"precision": "bfloat16"})
+    seal(model_copy, manifest.model_copy(update={"backbone": halved}))
+    export_model(model_copy, tmp_path / "halved", False, {}, "int8")
+    first, second = (cvqa.load(tmp_path / name).ask(*pairs[0]) for name in ("exact", "halved"))
+    assert (first.answer, first.confidence) == (second.answer, second.confidence)
+
+
 def test_a_containers_folder_holds_the_model_and_no_training_tool(
     model_folder, model, tmp_path, cli
 ):
