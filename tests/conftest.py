@@ -33,6 +33,8 @@ def smoke_project(tmp_path_factory, private_store):
     from cvqa.pipeline.project.stages import run_pipeline
 
     folder = tmp_path_factory.mktemp("smoke") / "project"
-    create_project(folder, resolve(["smoke"], ["stream.tasks=[exist, color, count]"]))
+    # A head that had converged would leave LoRA nothing to learn, and faults in it unseen.
+    settings = ["stream.tasks=[exist, color, count]", "expert.head_epochs=4"]
+    create_project(folder, resolve(["smoke"], settings))
     run_pipeline(folder)
     return folder

@@ -48,7 +48,10 @@ def check(
 
     blocks = resolve([], settings or []).keys()
     if others := blocks - {"stream", "choice_data", "backbone", *_RISK_BLOCKS}:
-        raise CvqaError(f"{min(others)}.* settings have no bearing on what is checked.")
+        raise CvqaError(
+            f"--set {min(others)} has no bearing on what is checked. Give a setting of the data, "
+            "such as stream.key=value."
+        )
     values = resolve(presets or [], settings or [])
     check_model(validate(BackboneParams, values.get("backbone", {}), "backbone"))
     generative = values.get("expert", {}).get("head") == "generative"

@@ -10,11 +10,11 @@ from cvqa.pipeline.project.presets import resolve
 @pytest.mark.parametrize(
     ("block", "message"),
     [
-        ("{methods: [err]}", "'err' is no method or variant. The methods are: joint, naive"),
+        ("{methods: [err]}", "'err' is not a method or variant. Choose from joint, naive"),
         ("{methods: [er, er]}", "lists er twice"),
         ("{ewc: {lambda: 3}}", "the keys here are pace, weight, rows"),
         ("{variants: {x: {memory: 5}}}", "x needs a `method`"),
-        ("{variants: {x: {method: err}}}", "'err' is no method"),
+        ("{variants: {x: {method: err}}}", "'err' is not a method"),
         ("{variants: {x: {method: er, weight: 1}}}", "x sets weight, but er has"),
         ("{variants: {x: {method: ewc, weight: -1}}}", "in the variant x, weight"),
         ("{variants: {x: {method: clt, head: cosine}}}", "clt needs the balanced one"),

@@ -62,6 +62,7 @@ def our_answers(project):
     "overlay", [{}, {"router": {"buffer": 10}}, {"aggregate": {"calibrate": False}}]
 )
 def test_a_baseline_with_our_answers_gets_our_figures(project, overlay):
+    update_params(project / "params.yaml", {"aggregate": {"selector": False}})  # It has none.
     update_params(project / "params.yaml", overlay)
     run_pipeline(project, "calibrate", "evaluate")
     add_baseline(project, "er", our_answers(project))

@@ -41,7 +41,7 @@ def test_the_figures_of_a_worked_case(tmp_path):
     assert survey["task_details"]["color"] == {
         **{"label": "color", "train": 3, "val": 1, "test": 2, "images": 6, "novel": 0},
         **{"with_options": 0, "training_answers": 2, "coverage": 0.5, "rare_share": 1.0},
-        **{"top_answer": "red", "top_share": 0.6667},
+        **{"top_answer": "red", "top_share": 0.6667, "val_images": 1},
         **{"scoring": "plain", "merged": [["red", "Red", "red."]]},
     }
     assert survey["answer_overlap"] == []
@@ -130,7 +130,8 @@ def test_a_preset_whose_tasks_are_absent_fails(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("setting", "cause"), [("stream.resplt=true", "stream.resplt"), ("resplit=true", "only stream")]
+    ("setting", "cause"),
+    [("stream.resplt=true", "stream.resplt"), ("resplit=true", "such as stream.key=value")],
 )
 def test_a_wrong_setting_is_named(tmp_path, setting, cause):
     assert cause in str(run(tmp_path, "--set", setting).exception)

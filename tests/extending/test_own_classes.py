@@ -167,7 +167,7 @@ def test_open_run_gives_what_the_pipeline_does(own_project, smoke_project, tmp_p
         100 * run.predictions.query("task == 'color'")["score"].mean(), abs=1e-3
     )
     cell = pd.read_parquet(smoke_project / layout.cell_file("exist", "color"))
-    assert run.utilities.loc["color", "exist"].tolist() == cell["expected_score"].tolist()
+    assert run.utilities["exist"].loc["color"].tolist() == cell["expected_score"].tolist()
     own = cvqa.open_run(own_project)
     pd.testing.assert_frame_equal(own.evaluate({}).metrics, own.metrics)
     with pytest.raises(CvqaError, match="a change of expert needs the pipeline"):

@@ -51,9 +51,10 @@ def run(tmp_path_factory):
     write_sources(folder := tmp_path_factory.mktemp("generative"))
     seen, original = [], Generative.preprocess
 
-    def counting(backbone, images):
-        seen.extend(image for image in images if len(image.getcolors(2**16)) > 1)
-        return original(backbone, images)
+    def counting(backbone, image):
+        if len(image.getcolors(2**16)) > 1:
+            seen.append(image)
+        return original(backbone, image)
 
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setenv("CVQA_CACHE", str(folder / "store"))

@@ -39,6 +39,7 @@ SETTINGS = [
     "backbone={name: tiny-blip, adapted_layers: 2, resolution: 32, precision: float32}",
     "features={question_encoder: tiny-bert, proposals: 2}",
     "expert={learning_rate: 0.01, head_learning_rate: 0.005, batch_size: 8, head_epochs: 1}",
+    "expert={head_sees_image: true, min_answer_score: 1}",
     "compute.device=cpu",
 ]
 KINDS = [

@@ -110,7 +110,7 @@ def test_auto_is_official_only_for_data_with_the_challenges_annotators():
     for questions in ([], [["yes"]], [ten[:5]], [ten, ten, ["-5"]]):
         assert choose_rule("auto", questions) is PLAIN
     assert choose_rule("exact", [ten]) is EXACT
-    with pytest.raises(CvqaError, match="Unknown scoring rule 'fuzzy'"):
+    with pytest.raises(CvqaError, match="entry point fuzzy"):
         choose_rule("fuzzy", [])
 
 

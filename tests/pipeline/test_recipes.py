@@ -13,6 +13,7 @@ from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.warnings import find_warnings
 
@@ -64,13 +65,13 @@ def test_a_cold_run_sees_each_image_once_and_reaches_the_same_bytes(
 
     def counted(self, pixels):
         # The estimate is timed on plain grey.
-        seen.update(image.numpy().tobytes() for image in pixels if len(image[0].unique()) > 1)
+        seen.update(image.numpy().tobytes() for image in pixels if len(image.unique()) > 1)
         return stock(self, pixels)
 
     monkeypatch.setattr(LayeredBackbone, "image_trunk", counted)
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
     project = tmp_path / "project"
-    create_project(project, resolve(["smoke"], ["stream.tasks=[exist, color, count]"]))
+    create_project(project, read_yaml(smoke_project / "params.yaml"))
     run_pipeline(project, last="evaluate")
     assert list(seen.values()) == [1] * len(pd.read_parquet(project / "data/stream/images.parquet"))
     for output in ("stream", "features", "experts", "tables", "routers"):

@@ -104,7 +104,8 @@ def test_the_summary_shows_the_results_if_main_has_no_metrics(project):
 
 
 def test_a_failed_diff_is_not_shown_as_no_change(tmp_path):
-    script = read_yaml(CHECKOUT / WORKFLOW)["jobs"]["diff"]["steps"][-1]["run"]
+    steps = read_yaml(CHECKOUT / WORKFLOW)["jobs"]["diff"]["steps"]
+    [script] = [step["run"] for step in steps if step.get("shell") == "bash"]
     stand_ins = 'git() { echo reports/metrics.json; }; dvc() { [ "$1" = params ]; }\n'
     environment = os.environ | {"BASE": "main", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", stand_ins + script], env=environment)
