@@ -117,9 +117,15 @@ jobs:
           rm .dvc/config.local
       - name: Rerun the cheap stages
         run: |
-          # The source data need not be here. A change that needs it fails, and says so.
+          # The source data need not be here, so a change to how it is read cannot be rerun.
+          refuse() { echo "error: $1 has changed. Run that where the data is." >&2; exit 1; }
+          rule() { python -c 'import json; print(json.load(open("data/inputs/stream.json")).get("scoring"))'; }
+          status=$(dvc status stream --json)
+          if grep -q '"params.yaml"' <<<"$status"; then refuse "The block stream of params.yaml"; fi
+          locked=$(rule)
           dvc freeze stream
           dvc repro
+          if [ "$(rule)" != "$locked" ]; then refuse "The code of a scoring rule"; fi
           {
             printf '## Changes from the committed metrics\n\n'
             dvc metrics diff --md | awk -F '|' '$3 !~ /\./'

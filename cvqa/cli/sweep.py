@@ -54,12 +54,18 @@ def sweep(
         trial, done = experiment.trial, experiment.revision()
         point = "".join(f", {key}={shown(value)}" for key, value in trial.point.items())
         what = f"{trial.method}{point}, seed {trial.seed}, order {','.join(trial.order)}"
+        if compared := trial.overlay["baselines"]["methods"]:
+            what += f", with {', '.join(compared)}"
         state = "done" if done else "to run" if dry_run else "running"
         typer.echo(
             one_line(f"{number}/{len(trials)} {experiment.name} ({state}): {what}"), err=True
         )
         if not done and not dry_run:
-            experiment.run()
+            try:
+                experiment.run()
+            except KeyboardInterrupt:
+                typer.echo("Stopped. The same command goes on from this run.", err=True)
+                raise
     if not dry_run:
         typer.echo(markdown(write_sweep(tidy_table(experiments), layout.SWEEPS / name)))
         typer.echo(f"Wrote {layout.SWEEPS / name}.", err=True)

@@ -15,11 +15,12 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar, get_type_hints
 
-from pydantic import Field, create_model
+from pydantic import Field, PydanticSchemaGenerationError, create_model
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
@@ -28,7 +29,7 @@ from cvqa.core.section import Section, validate
 Group = Literal["routers", "pooling", "baselines", "scoring"]
 Base = TypeVar("Base")
 
-_IN_FILE = re.compile(r"(?P<path>([\w-]+/)*[\w-]+\.py):(?P<name>\w+)")
+_IN_FILE = re.compile(r"(\./)?(?P<path>([\w-]+/)*[\w-]+\.py):(?P<name>\w+)")
 _ROOT = ContextVar[Path | None]("root", default=Path())
 
 
@@ -60,8 +61,9 @@ def check_name(group: Group, name: object, own: Collection[str], what: str) -> s
 def load_class(group: Group, name: str, base: type[Base]) -> type[Base]:
     try:
         if found := _IN_FILE.fullmatch(name):
-            module = _module(_root(name).resolve() / found["path"], code_digest(group, name))
-            kind = getattr(module, found["name"], None)
+            module = _module(_root(name).resolve(), found["path"], code_digest(group, name))
+            if (kind := getattr(module, found["name"], None)) is None:
+                raise CvqaError(f"{found['path']} has no class {found['name']}.")
         else:
             kind = _installed(group, name).load()
     except (ImportError, SyntaxError) as error:
@@ -88,9 +90,14 @@ def check_settings(kind: type, base: type, given: Mapping[str, Any], key: str) -
             f"{key} sets {min(given)}, but {kind.__name__} has no settings. They are the annotated "
             "fields of a class that has @dataclass."
         )
-    return validate(
-        create_model(kind.__name__, __base__=Section, **fields), given, key
-    ).model_dump()
+    try:
+        model = create_model(kind.__name__, __base__=Section, **fields)
+    except PydanticSchemaGenerationError:
+        raise CvqaError(
+            f"a field of {kind.__name__} has a type that YAML cannot hold. If it is no setting, "
+            "declare it with field(init=False)."
+        ) from None
+    return validate(model, given, key).model_dump()
 
 
 def build(group: Group, name: str, base: type[Base], given: Mapping[str, Any], key: str) -> Base:
@@ -115,13 +122,13 @@ def code_digest(group: Group, name: str) -> str:
 
 
 def project_files(name: str) -> dict[str, Path]:
-    """The class's file, and those beside it that it imports. An entry point has none."""
+    """The class's file, and those of the project that it imports. An entry point has none."""
     if not (found := _IN_FILE.fullmatch(name)):
         return {}
     if not (first := (root := _root(name)) / found["path"]).is_file():
         raise CvqaError(
-            f"{found['path']} is not in the project. For an experiment in a temporary folder, "
-            "Git must know the file: run `git add` on it."
+            f"{found['path']} is not in the project. Check its name. If this is an experiment in a "
+            "temporary folder, Git must know the file: run `git add` on it."
         )
     files, pending = {first}, [first]
     while pending:
@@ -131,8 +138,9 @@ def project_files(name: str) -> dict[str, Path]:
             raise CvqaError(f"{name} cannot be imported: {error}") from None
         for dotted in names:
             parts = dotted.lstrip(".").split(".")
-            start = path.parent if dotted.startswith(".") else first.parent
-            for stem in (start.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)):
+            starts = [path.parent] if dotted.startswith(".") else [first.parent, root]
+            for start, end in product(starts, range(len(parts) if parts[0] != "cvqa" else 0)):
+                stem = start.joinpath(*parts[: end + 1])
                 new = {p for p in (stem / "__init__.py", Path(f"{stem}.py")) if p.is_file()} - files
                 files |= new
                 pending += new
@@ -182,22 +190,29 @@ def _installed(group: Group, name: str) -> EntryPoint:
 
 
 @cache
-def _module(path: Path, version: str) -> ModuleType:
+def _module(root: Path, relative: str, version: str) -> ModuleType:
     """From source, since bytecode can miss an edit within the second and would litter a model."""
-    folder, before = str(path.parent), set(sys.modules)
+    folders, before = [(path := root / relative).parent, root], set(sys.modules)
     module = ModuleType(f"cvqa_own_{digest(str(path), version)[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     writes, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.insert(0, folder)
+    sys.path[:0] = map(str, folders)
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     finally:
         sys.dont_write_bytecode = writes
-        sys.path.remove(folder)
+        for folder in folders:
+            sys.path.remove(str(folder))
         # Its neighbours are forgotten, or an edited one, or another project's, would not be read.
-        for name in set(sys.modules) - before:
-            top = path.parent / name.partition(".")[0]
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if file and (Path(file).is_relative_to(top) or file == f"{top}.py"):
-                del sys.modules[name]
+        for name in [name for name in set(sys.modules) - before if _is_from(name, folders)]:
+            del sys.modules[name]
     return module
+
+
+def _is_from(name: str, folders: list[Path]) -> bool:
+    top, own = name.partition(".")[0], getattr(sys.modules[name], "__dict__", {})
+    if top == "cvqa":  # A checkout of it can be a project too.
+        return False
+    if not (file := own.get("__file__")):  # A package without __init__.py has none.
+        return "__path__" in own and any((folder / top).is_dir() for folder in folders)
+    return any(Path(file).is_relative_to(f / top) or file == f"{f / top}.py" for f in folders)

@@ -69,6 +69,7 @@ def latex(table: Table) -> str:
         r"\centering\small",
         rf"\caption{{{_latex_text(f'{table.title}. {table.caption}')}}}",
         rf"\label{{tab:{table.name}}}",
+        r"\smallskip",
         rf"\begin{{tabular}}{{{alignment}}}",
         *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",

@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cvqa.backbones.sources import is_folder
 from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
@@ -12,8 +14,10 @@ from cvqa.core.plugins import project_files
 from cvqa.pipeline.project.inputs import stage_inputs
 from cvqa.pipeline.project.own_code import own_classes
 from cvqa.pipeline.project.own_data import data_files
+from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import updated_params
 from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.suitability import check_backbone
 from cvqa.pipeline.project.tools import dvc, git
 from cvqa.storage import layout
 from cvqa.sweep.grid import Trial, leaves
@@ -27,22 +31,25 @@ class Experiment:
 
     def __init__(self, trial: Trial) -> None:
         self.trial, params = trial, updated_params(PARAMS_FILE, trial.overlay)
+        check_backbone(params)
         blocks = params.baselines, params.backbone, params.expert, params.router
         plans = [plan_baseline(name, *blocks) for name in params.baselines.methods]
         inputs = {stage: own for stage, own in stage_inputs(params).items() if stage not in _UNUSED}
         values = params.model_dump(exclude=_WITHOUT_BEARING)
         self.name = f"sweep-{digest(values, inputs, plans)[:12]}"
         code = [path for name in own_classes(params) for path in project_files(name).values()]
-        # An experiment's folder gets only what Git or DVC tracks.
-        local = [path for path in data_files(params) if not path.is_absolute()]
-        tops = {Path(path.parts[0]) for path in local if not path.is_relative_to(layout.SOURCES)}
-        self._copied = sorted({*code, *tops} - {Path(".."), Path("data")})
+        self._copied = sorted({*code, *_local_folders(params)})
 
     def revision(self) -> str | None:
         listed = git(Path(), "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{self.name}")
         return next(iter((listed or "").split()), None)
 
     def run(self) -> None:
+        if Experiment(self.trial).name != self.name:
+            raise CvqaError(
+                f"{PARAMS_FILE}, your code or the data has changed since the sweep began, so its "
+                "rows would not be comparable. Undo that and it goes on, or run it anew."
+            )
         settings = [f"--set-param=++{key}={_override(v)}" for key, v in leaves(self.trial.overlay)]
         copies = [f"--copy-paths={path}" for path in self._copied]
         outcome = "the sweep stops. Run it again, and it goes on from here"
@@ -50,11 +57,26 @@ class Experiment:
         dvc(Path(), *words, outcome=outcome, quiet=True)
 
     def read(self, path: Path) -> dict[str, Any]:
-        # DVC makes no experiment of a run that changes nothing.
-        text = git(Path(), "show", f"{self.revision() or 'HEAD'}:./{path.as_posix()}")
+        if not (revision := self.revision()):
+            raise CvqaError(f"the experiment {self.name} is gone. Run the sweep again.")
+        text = git(Path(), "show", f"{revision}:./{path.as_posix()}")
         if text is None:
             raise CvqaError(f"the experiment {self.name} has no {path}. Does Git ignore that file?")
         return dict(json.loads(text))
+
+
+def _local_folders(params: Params) -> Iterator[Path]:
+    """An experiment runs elsewhere, and gets only what Git or DVC tracks unless told."""
+    models = filter(is_folder, (params.backbone.name, params.features.question_encoder))
+    for path in (*data_files(params), *map(Path, models)):
+        if path.is_absolute() or path.is_relative_to(layout.SOURCES):
+            continue
+        if path.parts[0] == "..":
+            raise CvqaError(
+                f"a sweep runs in another folder, from which it cannot find {path}. "
+                f"Give absolute paths in {PARAMS_FILE}."
+            )
+        yield Path(*path.parts[: 2 if path.parts[0] == "data" else 1])
 
 
 def _override(value: object) -> str:

@@ -1,18 +1,24 @@
 """From the options of `cvqa sweep` to the runs that it makes."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from cvqa.analysis.studies.runs import task_orders
 from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project.own_code import drop_stale_settings
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.presets import merge, nested, parse_setting
 
 OURS = "cvqa"
-_SET_BY_OPTIONS = {"seed": "--seeds", "stream.tasks": "--orders", "baselines.methods": "--method"}
+_SET_BY_OPTIONS = {
+    **dict.fromkeys(("seed", "expert.seed", "router.seed", "mixture.seed"), "--seeds"),
+    "stream.tasks": "--orders",
+    "baselines.methods": "--method",
+}
 
 
 @dataclass(frozen=True)
@@ -38,13 +44,13 @@ def plan_trials(
     """The first has the project's own method, the grid's first values and the first seed."""
     axes, named = _by_name(grid, "--grid", list), _by_name(variants, "--variant", dict)
     baselines = list(methods or params.baselines.methods)
+    if listed := [name for name in methods if "," in name]:
+        raise CvqaError(f"give --method once for each of {listed[0]}.")
     if taken := named.keys() & {OURS, *baselines}:
         raise CvqaError(f"a variant cannot be called {min(taken)}, since another row is.")
-    for key in (*axes, *(key for own in named.values() for key, _ in leaves(nested(own)))):
-        if key in _SET_BY_OPTIONS:
-            raise CvqaError(f"a sweep sets {key} through {_SET_BY_OPTIONS[key]}.")
-    first, trials = params.seed or 0, []
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    _check_keys(_keys(points), _keys(named.values()))
+    first, trials = params.seed or 0, []
     for point, (method, own), seed, order in product(
         points, ({OURS: {}} | named).items(), range(first, first + seeds), _orders(params, orders)
     ):
@@ -53,6 +59,7 @@ def plan_trials(
             {"seed": seed, "stream.tasks": order, "baselines.methods": compared, **point}
         )
         merge(overlay, nested(own))
+        drop_stale_settings(overlay, params)
         trials.append(Trial(method, point, seed, order, overlay))
     return trials
 
@@ -69,11 +76,33 @@ def shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _keys(settings: Iterable[Mapping[str, Any]]) -> set[str]:
+    return {key for own in settings for key, _ in leaves(nested(own))}
+
+
+def _check_keys(of_grid: set[str], of_variants: set[str]) -> None:
+    """Each of these would label a row with a value that it did not run with."""
+    if fixed := (of_grid | of_variants) & _SET_BY_OPTIONS.keys():
+        raise CvqaError(f"a sweep sets {min(fixed)} through {_SET_BY_OPTIONS[min(fixed)]}.")
+    if "pipeline" in of_grid | of_variants:
+        raise CvqaError("a sweep runs the continual pipeline alone.")
+    if both := of_grid & of_variants:
+        raise CvqaError(f"{min(both)} is set by both --grid and --variant.")
+    if unused := [key for key in of_variants if key.startswith("baselines.")]:
+        raise CvqaError(
+            f"a --variant is cvqa itself, on which {min(unused)} has no effect. "
+            "Use --grid, or name an entry of baselines.variants with --method."
+        )
+
+
 def _by_name(options: Sequence[str], flag: str, kind: type) -> dict[str, Any]:
     example = "'router.entropy=[0.1, 0.2]'" if kind is list else "'Top 1={aggregate.top_k: 1}'"
     found = {}
     for option in options:
-        name, value = parse_setting(option)
+        if kind is dict and (labelled := re.fullmatch(r"(.+?)=\s*(\{.*)", option, re.DOTALL)):
+            name, value = labelled[1].strip(), parse_setting(f"{flag}={labelled[2]}")[1]
+        else:
+            name, value = parse_setting(option)
         if not isinstance(value, kind) or not value:
             raise CvqaError(f"write {flag} as in {example}, not {option!r}.")
         if name in found or (isinstance(value, list) and len({*map(shown, value)}) < len(value)):
@@ -86,7 +115,7 @@ def _orders(params: Params, orders: int | Sequence[str]) -> list[list[str]]:
     tasks = params.stream.tasks
     if isinstance(orders, int):
         return task_orders(tasks, orders)
-    found = [[task.strip() for task in order.split(",")] for order in dict.fromkeys(orders)]
+    found = dict.fromkeys(tuple(map(str.strip, order.split(","))) for order in orders)
     if any(sorted(order) != sorted(tasks) for order in found):
         raise CvqaError(f"--order must list each task once, as in {','.join(tasks)}.")
-    return found
+    return list(map(list, found))

@@ -1,6 +1,6 @@
 """A sweep's tidy table, and the table for a paper that is made from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from cvqa.sweep.experiments import Experiment
 from cvqa.sweep.grid import shown
 
 _HIGHER_IS_BETTER = ("micro_accuracy", "macro_accuracy")
+_DIFFERENCES = "Differences are from the first row"
 _OF_A_RUN = ["seed", "order", "experiment", *HEADLINE]
 
 
@@ -59,7 +60,7 @@ def paper_table(runs: pd.DataFrame, name: str) -> Table:
         rows.append([*labels, *levels, *gaps])
     caption = (
         f"Mean ± standard deviation over {count(seeds, 'seed')} and {count(orders, 'task order')}. "
-        "The best mean is in bold. Differences are from the first row"
+        f"The best mean is in bold. {_DIFFERENCES}"
     )
     caption += f", paired, with a 95% t-interval over {unit}s." if seeds * orders > 1 else "."
     columns = ["Method", *keys[1:], *(METRIC_NAMES[metric] for metric in HEADLINE)]
@@ -74,9 +75,20 @@ def write_sweep(runs: pd.DataFrame, folder: Path) -> Table:
         inert = runs.assign(**{key: runs[key].map(spreadsheet_text) for key in keys})
         write_text(scratch / "runs.csv", inert.to_csv(index=False, lineterminator="\n"))
         for suffix, write in FORMATS.items():
-            write_text(scratch / f"table.{suffix}", write(table))
+            parts = _page_wide(table, len(keys)) if suffix == "tex" else [table]
+            write_text(scratch / f"table.{suffix}", "\n".join(map(write, parts)))
         write_json(scratch / "means.json", dict(_named(row, keys) for _, row in means.iterrows()))
     return table
+
+
+def _page_wide(table: Table, labels: int) -> Iterator[Table]:
+    """The means, and then any differences, since a portrait page cannot hold both abreast."""
+    end, (means, _, gaps) = labels + len(HEADLINE), table.caption.partition(f" {_DIFFERENCES}")
+    yield Table(table.name, table.title, means, table.columns[:end], [r[:end] for r in table.rows])
+    header, first, *rest = ([*row[:labels], *row[end:]] for row in (table.columns, *table.rows))
+    if rest:
+        caption = f"Differences from {', '.join(map(str, first[:labels]))}{gaps}"
+        yield Table(f"{table.name}-differences", table.title, caption, list(map(str, header)), rest)
 
 
 def _named(row: Mapping[str, Any], keys: Sequence[str]) -> tuple[str, dict[str, Any]]:

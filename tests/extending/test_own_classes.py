@@ -99,6 +99,7 @@ def test_a_broken_class_is_caught(here, check, name, old, new, cause):
         (ROUTER, {"cuont": 3}, r"router.settings.cuont: unknown key \(did you mean `count`"),
         (ROUTER, {"count": 0}, "router.settings.count: Input should be greater than 0"),
         (ROUTER, {"count": "3"}, "valid integer"),
+        ("./neighbours.py:Neighbors", {}, "has no class Neighbors"),
         ("absent.py:Mine", {}, "absent.py is not in the project"),
         ("../neighbours.py:Neighbours", {}, "is not a router"),
         ("utility", {"count": 3}, "not for utility"),
@@ -109,19 +110,23 @@ def test_settings_and_names_are_checked(here, name, given, cause):
         check_router(name, **given)
 
 
-def test_an_edit_to_an_imported_neighbour_counts_and_is_read(here):
-    (here / "helper.py").write_text("SIGN = 1\n")
-    edit(
-        here / "neighbours.py", "import numpy as np", "import numpy as np\nfrom helper import SIGN"
-    )
-    edit(here / "neighbours.py", 'return state["logits"]', 'return SIGN * state["logits"]')
-    check_router(ROUTER)
-    before = code_digest("routers", ROUTER)
+@pytest.mark.parametrize(
+    ("module", "place"),
+    [("helper", "own/helper.py"), ("helper", "helper.py"), ("own.helper", "own/helper.py")],
+)
+def test_an_edit_to_an_imported_file_counts_and_is_read(here, module, place):
+    (here / "own").mkdir()
+    file, name = (here / "neighbours.py").rename(here / "own/neighbours.py"), f"own/{ROUTER}"
+    (here / place).write_text("SIGN = 1\n")
+    edit(file, "import numpy as np", f"import numpy as np\nfrom {module} import SIGN")
+    edit(file, 'return state["logits"]', 'return SIGN * state["logits"]')
+    check_router(name)
+    before = code_digest("routers", name)
     (here / "distil.py").write_text("")
-    assert code_digest("routers", ROUTER) == before
-    (here / "helper.py").write_text("SIGN =-1\n")
+    assert code_digest("routers", name) == before
+    (here / place).write_text("SIGN =-1\n")
     with pytest.raises(AssertionError, match="misroutes"):
-        check_router(ROUTER)
+        check_router(name)
 
 
 def test_an_entry_point_is_a_name(here, monkeypatch):

@@ -1,13 +1,16 @@
+import shutil
+
 import pandas as pd
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from scipy import stats
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.sections import with_seed
+from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.sections import PARAMS_FILE, with_seed
 from cvqa.report.formats import latex, markdown
-from cvqa.sweep.experiments import _override
+from cvqa.sweep.experiments import Experiment, _override
 from cvqa.sweep.grid import plan_trials
 from cvqa.sweep.results import paper_table, write_sweep
 
@@ -59,6 +62,10 @@ def test_the_grid_is_whole_and_only_cvqa_itself_runs_the_baselines():
         (1, ["router.entropy=0.1,0.2"], [], "write --grid as in"),
         (1, ["router.entropy=[1, 1]"], [], "repeats a value"),
         (1, ["seed=[1, 2]"], [], "through --seeds"),
+        (1, ["router.seed=[1, 2]"], [], "through --seeds"),
+        (1, ["stream=[{tasks: [exist]}]"], [], "through --orders"),
+        (1, ["router.anchor=[0, 1]"], ["a={router: {anchor: 2}}"], "both --grid and --variant"),
+        (1, [], ["a={baselines.er.pace: 2}"], "has no effect"),
         (1, [], ["cvqa={router.anchor: 0}"], "cannot be called cvqa"),
         (["exist,color"], [], [], "each task once"),
     ],
@@ -74,3 +81,31 @@ def test_a_bad_grid_is_refused(orders, grid, variants, cause):
 def test_dvc_reads_a_setting_back_as_it_was(value):
     [parsed] = OverridesParser.create().parse_overrides([f"++key={_override(value)}"])
     assert parsed.value() == value
+
+
+def test_another_router_starts_without_the_settings_of_this_one():
+    params = Params(router={"kind": "a.py:A", "settings": {"count": 5}})
+    variants = ["λ=0.2={router.entropy: 0.2}", "ours={router.kind: utility}"]
+    trials = plan_trials(params, 1, 1, [], [], variants)
+    assert {trial.method: trial.overlay.get("router") for trial in trials} == {
+        "cvqa": None,
+        "λ=0.2": {"entropy": 0.2},
+        "ours": {"kind": "utility", "settings": None},
+    }
+
+
+def test_latex_has_the_differences_in_a_table_of_their_own(tmp_path):
+    write_sweep(runs(), tmp_path / "s")
+    means, gaps = (tmp_path / "s/table.tex").read_text().split("\n\n")
+    assert ("diff." in means, "diff." in gaps) == (False, True)
+    assert "Differences from cvqa, paired" in gaps
+
+
+def test_a_sweep_stops_if_its_project_is_edited_under_it(smoke_project, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(smoke_project, tmp_path / "project"))
+    [experiment] = map(Experiment, plan_trials(read_params(), 1, 1, [], [], []))
+    update_params(PARAMS_FILE, {"aggregate": {"top_k": 1}})
+    with pytest.raises(CvqaError, match="changed since the sweep began"):
+        experiment.run()
+    with pytest.raises(CvqaError, match="is gone"):
+        experiment.read(PARAMS_FILE)

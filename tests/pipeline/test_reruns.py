@@ -187,6 +187,11 @@ def test_the_workflow_reruns_cheap_stages_from_a_remote_without_the_data(project
     assert "**Does it use the image?**" in (runner.root / "summary").read_text()
     assert (runner.root / "reports/index.html").exists()
 
+    runner.run("git", "checkout", "dvc.yaml")
+    runner.set("stream.test_share=0.4")
+    runner.run("env", *variables, "bash", "-c", '! bash -ec "$0"', script)
+    assert "The block stream of params.yaml has changed" in runner.output
+
 
 def test_edited_code_reruns_the_stages_that_import_it(project):
     source = project.root / "cvqa/routing/training.py"

@@ -43,6 +43,18 @@ def own_classes(params: Params) -> list[str]:
     return [*filter(None, named), *(method for method in methods if method not in METHODS)]
 
 
+def drop_stale_settings(overlay: dict[str, Any], params: Params) -> None:
+    """Merging would leave one class's settings to another, and could never empty them."""
+    for block, name, key in (
+        ("router", "kind", "settings"),
+        ("aggregate", "pooling", "pooling_settings"),
+    ):
+        if isinstance(own := overlay.get(block), dict):
+            now = getattr(getattr(params, block), name)
+            if own.get(key) == {} or (key not in own and own.get(name, now) != now):
+                own[key] = None
+
+
 def _scoring_classes(params: Params) -> list[str]:
     choices = {task_choice(params.stream.scoring, task) for task in params.stream.tasks}
     return sorted(filter(is_own, choices))

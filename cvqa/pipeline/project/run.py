@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pydantic_core import to_jsonable_python
 
 from cvqa.analysis.evaluation.results import evaluate_stream
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import code_digest, code_from
 from cvqa.core.section import validate
+from cvqa.pipeline.project.own_code import drop_stale_settings
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.presets import merge, nested
 from cvqa.pipeline.retirement.settings import check_retired
@@ -84,7 +86,8 @@ class Run:
         They are keys of `router`, `aggregate` and `abstain`, and `stream.tasks` for another order.
         Nothing in the project is written.
         """
-        params, tables = self._changed(nested(settings)), self._tables
+        plain = to_jsonable_python(dict(settings), fallback=lambda value: np.array(value).tolist())
+        params, tables = self._changed(nested(plain)), self._tables
         with code_from(tables.root):
             routers, router = self._routers_for(params), params.router
             steps = calibrate_stream(
@@ -104,9 +107,12 @@ class Run:
                     f"a change of {block} needs the pipeline. Here, only stream.tasks and keys of "
                     f"{', '.join(_FROM_TABLES)} can change."
                 )
+        drop_stale_settings(overlay, self._params)
         merge(values := self._params.model_dump(), overlay)
         if sorted((params := validate(Params, values)).stream.tasks) != sorted(self.tasks):
             raise CvqaError(f"stream.tasks must be an order of {', '.join(self.tasks)}.")
+        if params.seed not in (None, params.router.seed):
+            raise CvqaError("params.yaml sets `seed`, which overrides router.seed.")
         if params.stream.retired:
             with chdir(self._tables.root):
                 check_retired(params)

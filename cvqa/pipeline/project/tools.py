@@ -31,7 +31,12 @@ def dvc(folder: Path, *arguments: str, outcome: str, quiet: bool = False) -> Non
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     command, env = [sys.executable, "-m", "dvc", *arguments], {**os.environ, "PATH": path}
     kept, merged = (subprocess.PIPE, subprocess.STDOUT) if quiet else (None, None)
-    done = subprocess.run(command, cwd=folder, env=env, stdout=kept, stderr=merged)
-    if done.returncode:
-        print((done.stdout or b"").decode(errors="replace"), end="", file=sys.stderr)
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=kept, stderr=merged) as process:
+        try:
+            printed, _ = process.communicate()
+        except KeyboardInterrupt:
+            process.communicate()  # It got the signal too, and has temporary folders to remove.
+            raise
+    if process.returncode:
+        print((printed or b"").decode(errors="replace"), end="", file=sys.stderr)
         raise CvqaError(f"`dvc {arguments[0]}` failed, so {outcome}.")
