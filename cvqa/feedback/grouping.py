@@ -14,7 +14,7 @@ FEWEST = 10
 """Inputs in a group."""
 _NEIGHBOURS, _MOST_GROUPS, _MOST_CLUSTERED = 9, 8, 3000
 # Below this silhouette, clusters are parts of one domain. docs/loop.md has the measurements.
-_LEAST_SILHOUETTE = 0.25
+_LEAST_SILHOUETTE = 0.3
 
 
 def find_groups(vectors: Floats, unfamiliar: NDArray[np.bool_]) -> list[Rows]:
