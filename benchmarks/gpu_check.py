@@ -8,7 +8,7 @@ The exit status is 1 if the two devices disagree.
 
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from statistics import mean
@@ -16,13 +16,13 @@ from typing import Any
 
 import torch
 import typer
+from peft import get_peft_model
 from PIL import Image
 from timing import command
 from timing.clock import Ledger, hardware
 from timing.random_models import random_blip, random_smolvlm
-from timing.rates import plain_rates, time_floor
 from timing.stock import StockBlip
-from timing.workload import Stream
+from timing.workload import Question, Stream
 from torch import Tensor
 
 from cvqa.backbones import trunk
@@ -41,13 +41,14 @@ from cvqa.experts.task import TASK_COLUMNS, Task
 from cvqa.experts.training import train_expert
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.create import create_project
+from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.storage import layout
 
 MOST_ERROR = {"float32": 0.01, "bfloat16": 0.15}
 QUESTIONS, OPTIONS = ["Is it red?", "How many are there to the left?"], ["yes", "no", "2"]
-TASK, EXPERTS, STOCK_ROWS = "exist", 10, 128
+TASK, EXPERTS, STOCK_ROWS, STOCK_ROUNDS = "exist", 10, 128, 3
 
 
 def outputs(name: str, device: str, precision: str, tiny: bool) -> dict[str, Tensor]:
@@ -59,12 +60,14 @@ def outputs(name: str, device: str, precision: str, tiny: bool) -> dict[str, Ten
     state = trunk.collate(rows, backbone.device)
     with torch.no_grad():
         features, scores = backbone.score(state, [OPTIONS] * len(rows))
-        backbone.propose(state, 2)
+        _, proposed = backbone.propose(state, 2)
     torch.manual_seed(0)
     with fresh_lora(backbone, ExpertParams()) as adapted:
         backbone.top(state)[:, ::2].mean().backward()
         gradients = [w.grad.flatten() for n, w in adapted.named_parameters() if "lora_B" in n]
     found = {"image": images[0], "features": features, "scores": torch.tensor(scores)}
+    # Random weights have near ties, which rounding decides. The likelihoods stay close.
+    found["decoding"] = torch.tensor([[own.rest_log_prob for own in row] for row in proposed])
     return {
         key: own.float().cpu() for key, own in (found | {"gradient": torch.cat(gradients)}).items()
     }
@@ -118,6 +121,7 @@ def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, f
             with watching(backbone.device) as shares, (ledger := Ledger()).timing(name, count):
                 yield
             stages[name] = {"cvqa": ledger.rates()[name], "busy": mean(shares) if shares else None}
+            command.announce(f"{name}: {stages[name]}")
 
         with stage("images", len(set(images))):
             cache.fill_images(images, TASK)
@@ -136,23 +140,35 @@ def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, f
             compute_cells(runner, [expert] * EXPERTS, task, None)
 
     command.announce("stock transformers")
-    stock, floor, batch = StockBlip(backbone), Ledger(), sample[: params.expert.batch_size]
-    time_floor(stock, sample, STOCK_ROWS, floor)
+    rates = stock_rates(StockBlip(backbone), sample, params)
+    return {name: own | {"stock": rates[name]} for name, own in stages.items()}
+
+
+def stock_rates(stock: StockBlip, sample: list[Question], params: Params) -> dict[str, float]:
+    """It caches nothing, so its proposals start from image states, and later stages from files."""
+    ledger, batch = Ledger(), sample[: params.expert.batch_size]
+
+    def timed(name: str, rows: list[Question], work: Callable[[], object]) -> None:
+        work()  # At the real shape, so that kernels are chosen before the clock starts.
+        with ledger.timing(name, STOCK_ROUNDS * len(rows)):
+            for _ in range(STOCK_ROUNDS):
+                work()
+
     with torch.no_grad():
-        seen, count = stock.see(batch), params.features.proposals
-        floor.warmed(
-            "proposals", len(batch), lambda own: stock.propose(seen[own], batch[own], count)
-        )
-    rates = floor.rates() | plain_rates(stock, batch, params)
-    alike = ["image", "question", "proposals", "training", "forward"]
-    return {
-        name: own | {"stock": rates[kind]}
-        for (name, own), kind in zip(stages.items(), alike, strict=True)
-    }
+        seen, count = stock.see(sample), params.features.proposals
+        timed("images", sample, lambda: stock.see(sample))
+        timed("questions", sample, lambda: stock.ask(seen, sample))
+        timed("proposals", sample, lambda: stock.propose(seen, sample, count))
+        get_peft_model(stock.model, stock.lora(params.expert)).eval()
+        timed("tables", sample, lambda: stock.features(sample))
+    timed("training", batch, lambda: stock.features(batch).square().mean().backward())
+    return ledger.rates()
 
 
 def measure(work: Path, device: str, images: int, tiny: bool) -> dict[str, Any]:
     chosen = choose_device(device)
+    if not shutil.which("git"):
+        raise SystemExit("error: this needs Git, for the project that it makes.")
     torch.manual_seed(0)
     blip = "tiny-blip" if tiny else random_blip(work / "blip")
     writer = "tiny-smolvlm" if tiny else random_smolvlm(work / "smolvlm")
@@ -162,6 +178,7 @@ def measure(work: Path, device: str, images: int, tiny: bool) -> dict[str, Any]:
         kind: errors(name, device, precisions, tiny)
         for kind, name in (("blip", blip), ("smolvlm", writer))
     }
+    command.announce(f"relative errors: {found}")  # Now, in case a later stage fails.
     settings = [
         f"stream={{tasks: [{TASK}], scenes: {{images: {images}, questions_per_image: 16}}}}",
         "expert={head_epochs: 0, epochs: 1, head_sees_image: true}",

@@ -93,8 +93,10 @@ def load_int8(kind: Any, folder: Path) -> Any:
     with init_empty_weights(include_buffers=False):
         model = getattr(kind, "from_config", kind)(config)
     rest = load_file(folder / REST)
+    with safe_open(folder / CODES, "np") as file:
+        rounded = set(file.keys())
     for name, module in model.named_modules():
-        if isinstance(module, nn.Linear) and module.weight.numel() >= MIN_WEIGHTS:
+        if f"{name}.codes" in rounded:
             module.__class__, module.weight = Int8Linear, nn.Parameter(rest[f"{name}.weight"])
             # Opened for each map, so that its pages are let go once the session has its own copy.
             with safe_open(folder / CODES, "np") as file:

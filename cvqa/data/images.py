@@ -52,7 +52,7 @@ def load_image(source: Path | bytes) -> Image.Image:
 
 
 def decoded_size(content: bytes) -> int:
-    """In pixels, from the header alone. Deep ones count four times, as they take that much memory.
+    """In pixels, from the header. Deep or transparent ones count four times, for their memory.
 
     0 for what cannot be read, since `load_image` has the words for that.
     """
@@ -60,7 +60,7 @@ def decoded_size(content: bytes) -> int:
     try:
         with _open(content) as image:
             deep = image.mode.startswith(("I", "F")) or _is_deep_colour(image)
-            return image.width * image.height * (4 if deep else 1)
+            return image.width * image.height * (4 if deep or image.has_transparency_data else 1)
     except Image.DecompressionBombError:
         return sys.maxsize
     except Exception:  # Decoders raise nearly every kind of error on damaged bytes.

@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
-from cvqa.serving.chat import ChatBody, completion, model_list
+from cvqa.serving.chat import MODEL_NAME, ChatBody, completion, model_entry
 from cvqa.serving.desk import Desk
 from cvqa.serving.gate import DOCS_FILES, Gate, refusal
 from cvqa.serving.limits import Limits
@@ -126,19 +126,23 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     async def ask(request: Request) -> Response:
         """Answer questions about one image. Further questions about a recent image are faster."""
         asked = await read_asked(request)
-        found = list(map(asdict, await desk.ask(asked.image, asked.questions, asked.options)))
+        found = list(map(asdict, await desk.ask(asked, request.is_disconnected)))
         return JSONResponse({"answers": found} if asked.several else found[0])
 
     @app.get("/v1/models", dependencies=secured)
     async def models() -> dict[str, Any]:
         """In OpenAI's format."""
-        return model_list(started)
+        return {"object": "list", "data": [model_entry(started)]}
+
+    @app.get(f"/v1/models/{MODEL_NAME}", dependencies=secured, include_in_schema=False)
+    async def one_model() -> dict[str, Any]:
+        return model_entry(started)
 
     @app.post("/v1/chat/completions", dependencies=secured)
     async def chat(request: Request) -> Response:
         """In OpenAI's format, with an image as a data URL. `cvqa` holds what `/ask` replies."""
         asked = (body := await read_json(request, ChatBody)).asked()
-        [answer] = await desk.ask(asked.image, asked.questions, asked.options)
+        [answer] = await desk.ask(asked, request.is_disconnected)
         return completion(answer, bool(body.stream))
 
     @app.exception_handler(CvqaError)

@@ -59,7 +59,8 @@ class ChatBody(BaseModel):
             raise CvqaError("No message of the user has an image_url. cvqa answers about an image.")
         if len(shown[-1]) > 1:
             raise CvqaError(f"Send one image in a message, not {len(shown[-1])}.")
-        question = "\n".join(part.text for part in turns[-1] if part.type == "text")
+        texts = ("\n".join(p.text for p in turn if p.type == "text") for turn in reversed(turns))
+        question = next(filter(None, texts), "")
         return Asked(from_data_url(shown[-1][0], _NO_ADDRESS), [question], self.options)
 
 
@@ -70,6 +71,7 @@ def completion(answer: Answer, stream: bool) -> Response:
         "created": int(time.time()),
         "model": MODEL_NAME,
         "system_fingerprint": answer.model,
+        "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         "cvqa": asdict(answer),
     }
 
@@ -87,6 +89,5 @@ def completion(answer: Answer, stream: bool) -> Response:
     return Response(events, media_type="text/event-stream")
 
 
-def model_list(started: int) -> dict[str, Any]:
-    entry = {"id": MODEL_NAME, "object": "model", "created": started, "owned_by": MODEL_NAME}
-    return {"object": "list", "data": [entry]}
+def model_entry(started: int) -> dict[str, Any]:
+    return {"id": MODEL_NAME, "object": "model", "created": started, "owned_by": MODEL_NAME}

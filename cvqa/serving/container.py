@@ -25,6 +25,7 @@ _DOCKERFILE = """\
 FROM python:{python}-slim
 WORKDIR /app
 COPY requirements.txt .
+ARG PIP_EXTRA_INDEX_URL
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY . .
 RUN useradd --create-home service

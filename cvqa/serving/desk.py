@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from anyio import CapacityLimiter, to_thread
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import decoded_size
@@ -13,6 +14,7 @@ from cvqa.serving.answer import Answer
 from cvqa.serving.limits import Limits
 from cvqa.serving.model import BATCH_SIZE, Model, Prepared, answer_prepared, prepare
 from cvqa.serving.monitoring import Monitor
+from cvqa.serving.requests import Asked
 from cvqa.serving.traffic_log import TrafficLog
 
 # One question already uses every core. A second thread keeps a slow one from blocking the rest.
@@ -27,28 +29,28 @@ class Desk:
         self, model: Model, limits: Limits, monitor: Monitor, log: TrafficLog | None
     ) -> None:
         self._model, self._limits, self._monitor, self._log = model, limits, monitor, log
+        # With batches, one thread encodes the waiting images first, so that a pass is fuller.
         self._threads = CapacityLimiter(_THREADS if limits.batch == 1 else 1)
         # Large images are decoded one at a time, which bounds the memory and holds up no others.
         self._large = CapacityLimiter(1)
         self._waiting: deque[tuple[list[Prepared], asyncio.Future[Sequence[Answer]]]] = deque()
         self._turn = asyncio.Lock()
 
-    async def ask(
-        self, image: bytes, questions: Sequence[str], options: Sequence[str] | None
-    ) -> Sequence[Answer]:
-        if not 0 < len(questions) <= BATCH_SIZE:
-            raise CvqaError(f"Ask from 1 to {BATCH_SIZE} questions, not {len(questions)}.")
+    async def ask(self, asked: Asked, is_gone: Callable[[], Awaitable[bool]]) -> Sequence[Answer]:
+        if not 0 < len(asked.questions) <= BATCH_SIZE:
+            raise CvqaError(f"Ask from 1 to {BATCH_SIZE} questions, not {len(asked.questions)}.")
         # A model that learned none ignores them, as it does every field that it does not know.
-        options = options if self._model.takes_options or self._model.learned_options else None
-        pairs = [(image, question, options) for question in questions]
-        large = await self._checked_size(image) > _LARGE_PIXELS
-        threads = self._large if large else self._threads
-        if self._limits.batch == 1:
-            answers = await to_thread.run_sync(
-                lambda: answer_prepared(self._model, prepare(self._model, pairs)), limiter=threads
-            )
-        else:
-            rows = await to_thread.run_sync(prepare, self._model, pairs, limiter=threads)
+        reads_options = self._model.takes_options or self._model.learned_options
+        options = asked.options if reads_options else None
+        pairs = [(asked.image, question, options) for question in asked.questions]
+        large = await self._checked_size(asked.image) > _LARGE_PIXELS
+        async with self._large if large else self._threads:
+            if await is_gone():  # Callers that time out and try again would deepen an overload.
+                raise ClientDisconnect
+            rows = await to_thread.run_sync(prepare, self._model, pairs)
+            if self._limits.batch == 1:
+                answers = await to_thread.run_sync(answer_prepared, self._model, rows)
+        if self._limits.batch > 1:
             answers = await self._with_others(rows)
         self._monitor.count(answers)
         for pair, answer in zip(pairs, answers, strict=True):
@@ -62,7 +64,7 @@ class Desk:
             raise HTTPException(
                 413,
                 f"The image is too large: the limit is {most:g} megapixels, or {most / 4:g} with "
-                "over 8 bits a channel. Scale it down.",
+                "transparency or over 8 bits a channel. Scale it down.",
             )
         return size
 

@@ -1,6 +1,7 @@
 """Copying a saved model: with its pretrained weights, with smaller ones, or for a container."""
 
 import os
+import re
 from pathlib import Path
 
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
@@ -40,8 +41,7 @@ def export_model(
         for role, source in sources.items():
             _include(role, source, manifest, folder / PRETRAINED / role, rounds)
         if rounds:
-            with (folder / CARD).open("a", encoding="utf-8") as card:
-                card.write(f"\n## Smaller weights\n\n{ROUNDED}\n")
+            _warn_in_card(folder / CARD)
         pretrained = {
             role: found.model_copy(update={"included": whole})
             for role, found in manifest.pretrained.items()
@@ -60,6 +60,13 @@ def _check_destination(model: Path, out: Path) -> None:
         raise CvqaError(f"{out} cannot be replaced. Name a folder in it, such as {out / 'model'}.")
     if out.is_relative_to(model.resolve()):
         raise CvqaError(f"{out} is inside the model. Choose a folder elsewhere.")
+
+
+def _warn_in_card(card: Path) -> None:
+    """Under its title, and so above the figures that it qualifies. A user may have edited it."""
+    text, warning = card.read_bytes() if card.is_file() else b"", f"\n**{ROUNDED}**\n".encode()
+    end = title.end() if (title := re.search(rb"(?m)^# .*\n", text)) else len(text)
+    card.write_bytes(text[:end] + warning + text[end:])
 
 
 def _include(role: Role, source: Source, manifest: AnyManifest, folder: Path, rounds: bool) -> None:

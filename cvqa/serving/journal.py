@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -60,7 +61,10 @@ def journal_for(output: Path) -> Iterator[Journal]:
     try:
         yield journal
     except BaseException:
-        if not journal.path.stat().st_size:
+        if journal.path.stat().st_size:
+            kept = f"The answers so far are in {journal.path}, and the same command goes on."
+            print(kept, file=sys.stderr)
+        else:
             journal.path.unlink()
         raise
     journal.path.unlink()

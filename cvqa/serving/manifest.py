@@ -100,6 +100,8 @@ def read_manifest(folder: Path) -> Manifest | ChoiceManifest:
         raise CvqaError(f"{folder} is not a folder. A model is one, such as data/model.")
     if not path.exists() and (folder / "dvc.yaml").exists():
         raise CvqaError(f"{folder} is a project. Its model is {folder / 'data' / 'model'}.")
+    if not path.exists() and (folder / "model" / MANIFEST).exists():
+        raise CvqaError(f"{folder} holds a model, in {folder / 'model'}. Name that folder.")
     record = read_record(path)
     if record.pop("checksum", None) != digest(record):
         raise _changed(path)

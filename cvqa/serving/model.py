@@ -121,7 +121,13 @@ class Model:
 
 def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
     """The half of `ask_many` that bad input can fail."""
-    return [model._prepare(*pair) for pair in pairs]
+    rows: list[Prepared] = []
+    try:
+        for pair in pairs:
+            rows.append(model._prepare(*pair))
+    except CvqaError as error:
+        raise (CvqaError(f"Question {len(rows) + 1}: {error}") if rows else error) from None
+    return rows
 
 
 def answer_prepared(model: Model, rows: Sequence[Prepared]) -> Sequence[Answer]:

@@ -72,6 +72,8 @@ async def _read_form(request: Request) -> Asked:
             raise CvqaError(f"Send one `image`, not {len(images)}.")
         if not images or not isinstance(images[0], UploadFile):
             raise CvqaError(f"Send multipart/form-data or application/json. {_NO_ADDRESS}")
+        if "questions" in form and "question" not in form:
+            raise CvqaError("In a form, repeat `question`. `questions` is for JSON.")
         texts = {}
         for name in ("question", "options"):
             texts[name] = [text for text in form.getlist(name) if isinstance(text, str)]

@@ -63,6 +63,9 @@ def _listen(host: str, port: int) -> socket.socket:
         raise CvqaError("--host is empty. Give an address, such as 127.0.0.1.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), port), family=family)
+        listener = socket.create_server((host.strip("[]"), port), family=family)
     except (OSError, TypeError) as error:
         raise CvqaError(f"cannot listen on {host}, port {port}: {error}") from None
+    # asyncio does not on a socket that it is given, and every reply would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

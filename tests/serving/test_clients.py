@@ -2,17 +2,20 @@
 
 import base64
 import io
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
+import httpx2
 import openai
 import pytest
 from PIL import Image
 
 from cvqa import CvqaError
 from cvqa.serving.limits import web_origin
+from cvqa.serving.server import _listen
 from tests.serving.support import ANSWER, assert_alike, serving, stub_model
 
 pytest.importorskip("uvicorn", reason="the serve extra is not installed")
@@ -67,7 +70,7 @@ def test_a_bad_request_is_told_its_fault(http, url, sent, cause):
 
 @pytest.mark.parametrize(
     ("mode", "side", "status"),
-    [("L", 100, 200), ("L", 101, 413), ("I;16", 50, 200), ("I;16", 51, 413)],
+    [("L", 100, 200), ("L", 101, 413), ("I;16", 50, 200), ("I;16", 51, 413), ("RGBA", 51, 413)],
 )
 def test_too_many_pixels_are_refused_from_the_header(http, url, mode, side, status):
     Image.new(mode, (side, side)).save(file := io.BytesIO(), "PNG")
@@ -82,6 +85,7 @@ def test_openais_client_gets_the_answer_and_its_confidence(http, model, pairs):
     with serving(model, token="secret") as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="secret", http_client=http)
         [listed] = client.models.list()
+        assert client.models.retrieve(listed.id) == listed
         chat = client.chat.completions
         reply = chat.create(model=listed.id, messages=[asked], temperature=0, max_tokens=16)
         assert (reply.choices[0].message.content, reply.cvqa) == (expected.answer, asdict(expected))
@@ -161,3 +165,36 @@ def test_batching_changes_only_rounding(http, model, pairs):
     with serving(model, batch=8) as url, ThreadPoolExecutor(8) as pool:
         for pair, found in zip(pairs[:8], pool.map(ask, pairs[:8]), strict=True):
             assert_alike(model.ask(*pair), found, 0.005)
+
+
+def test_a_request_whose_caller_has_gone_is_not_answered(http):
+    asked, free = [], threading.Event()
+
+    def slow(question):
+        asked.append(question)
+        free.wait(30)
+        return ANSWER
+
+    def ask(question, **options):
+        return http.post(f"{url}/ask", json={"image": data_url(), "question": question}, **options)
+
+    with serving(stub_model(slow)) as url, ThreadPoolExecutor(2) as pool:
+        busy = [pool.submit(ask, "First?") for _ in range(2)]
+        while len(asked) < 2:
+            time.sleep(0.01)
+        with pytest.raises(httpx2.ReadTimeout):
+            ask("Impatient?", timeout=0.3)
+        http.get(f"{url}/health")  # By its reply, the service has seen that connection close.
+        free.set()
+        assert [own.result().status_code for own in busy] == [200, 200]
+        assert ask("Last?").status_code == 200
+    assert asked == ["First?", "First?", "Last?"]
+
+
+def test_replies_do_not_wait_for_an_acknowledgement():
+    with (
+        _listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
