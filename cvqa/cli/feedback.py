@@ -32,6 +32,7 @@ def triage(
     images: ImagesOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
+    list_separator: Annotated[str, typer.Option(help="Between the options in one cell.")] = "|",
     trust_code: TrustOption = False,
     device: DeviceOption = "auto",
     backbone: MovedOption = None,
@@ -49,7 +50,8 @@ def triage(
         raise CvqaError(f"{output} exists, and may hold answers. Name a new folder.")
     check_can_tell(model)
     names = Columns(**parse_columns(columns or [], ("image", "question", "options")))
-    rows = list(read_questions(source := questions_file(questions), images or [], names, encoding))
+    source = questions_file(questions)
+    rows = list(read_questions(source, images or [], names, encoding, list_separator or "|"))
     if all(row.problem for row in rows):
         raise CvqaError(rows[0].problem if rows else f"{source} holds no questions.")
     loaded = cvqa.load(
@@ -94,7 +96,7 @@ def add(
     for name, task in added.tasks.items():
         sizes = "{train:,} training, {val:,} validation and {test:,} test questions".format(**task)
         sizes += f" on {task['images']:,} images"
-        again = f"{name} now has {sizes}, and its expert will be trained again."
+        again = f"{name} now has {sizes}. If they changed, its expert will be trained again."
         typer.echo(again if name in added.grown else f"Added {name}: {sizes}.")
     typer.echo("Next: dvc repro")
 

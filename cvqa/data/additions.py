@@ -10,10 +10,8 @@ from cvqa.data.parsing.records import UNANSWERED, Log
 from cvqa.data.tasks.grouping import TaskRecords, group_by_task
 
 
-def read_sheets(
-    params: StreamParams, log: Log, unpack_to: Path | None
-) -> tuple[list[DataFile], dict[str, TaskRecords]]:
-    """Tasks come from a column, or else from the files' names. A blank answer is no mistake."""
+def read_sheet_files(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
+    """A blank answer is no mistake, and a spreadsheet's mark of text is no part of it."""
     files = read_stream_files(params, own := Log(), unpack_to)
     sound = [problem for problem in own.problems if problem.kind != "no answer"]
     if blank := len(own.problems) - len(sound):
@@ -23,6 +21,15 @@ def read_sheets(
     for record in (record for file in files for record in file.records):
         record.id = None  # Each export of a labelling tool counts from 1 again.
         record.question = from_spreadsheet(record.question)
+        record.answers = list(map(from_spreadsheet, record.answers))
+    return files
+
+
+def read_sheets(
+    params: StreamParams, log: Log, unpack_to: Path | None
+) -> tuple[list[DataFile], dict[str, TaskRecords]]:
+    """Tasks come from a column, or else from the files' names."""
+    files = read_sheet_files(params, log, unpack_to)
     rule = "column" if any("task" in file.columns for file in files) else "file"
     return files, group_by_task(files, params.model_copy(update={"task_from": rule}), log)
 
@@ -37,6 +44,11 @@ def read_addition(
         if new := addition.tasks.get(name):
             label = task.label if new == name else new
             tasks.setdefault(new, TaskRecords(label)).records.extend(task.records)
-        else:
-            log.left_out["task not in stream.added"] += len(task.records)
+            continue
+        log.left_out["task not in stream.added"] += len(task.records)
+        if new is None:
+            log.warn(
+                f"{addition.data} has a new task, {name}. To learn it, run `cvqa add` on that "
+                "file again."
+            )
     return files, tasks

@@ -110,8 +110,10 @@ def load_dataset(
     corrections.report(_by_task(tasks))
     repeats = find_repeats(_by_task(tasks), params.scoring, log)
 
-    shared = shared_images(tasks)
-    if shared and params.allow_shared_images:
+    overlap = None
+    if (shared := shared_images(tasks)) and not params.allow_shared_images:
+        overlap = describe_shared(shared, by_additions=not shared_images(apart[-1]))
+    elif shared:
         log.warn(
             f"The data's own splits share {count(len(shared), 'image')}, so scores are higher "
             "than they would be on new images."
@@ -123,7 +125,7 @@ def load_dataset(
         files=files,
         shared_images=len(shared),
         absent=absent,
-        overlap=describe_shared(shared) if shared and not params.allow_shared_images else None,
+        overlap=overlap,
         unusable={name: reason for name, reason in reasons.items() if reason},
         corrections=corrections,
         repeats=repeats,

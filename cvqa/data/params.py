@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from cvqa.core.errors import CvqaError
 from cvqa.core.section import Section, Settings
 from cvqa.data.choices.params import AnswerForm, companions
 from cvqa.data.parsing.limits import MAX_TASKS
@@ -39,7 +40,7 @@ class Addition(Section):
     data: str = Field(min_length=1)
     images: str | list[str] | None = None
     tasks: dict[str, str] = Field(min_length=1)
-    """The id of each task to take from it, and the id that the task has in the stream."""
+    """The id of each of its tasks, and its id in the stream. "" leaves a task out."""
     columns: dict[str, str] = Field(default={})
     encoding: str | None = None
 
@@ -139,6 +140,11 @@ class StreamParams(Section):
 
     def reading(self, addition: Addition) -> "StreamParams":
         """The settings by which an addition is read and split."""
+        if addition in self.added and not Path(addition.data).expanduser().exists():
+            raise CvqaError(
+                f"{addition.data} is missing. If it has moved, correct its path under "
+                "stream.added in params.yaml."
+            )
         shared = {"list_separator", "use_options", "val_share", "test_share"}
         own = addition.model_dump(exclude={"tasks"})
         return StreamParams(**self.model_dump(include=shared), **own)

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.dataset import Dataset, load_dataset, obstacles, rows_with_options
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
@@ -25,6 +26,8 @@ def build_stream(params: StreamParams, folder: Path) -> None:
         if reasons := obstacles(dataset, params):
             raise CvqaError("\n".join(reasons))
         rules = choose_rules(dataset.tasks, params, dataset.log)
+        for warning in dataset.log.warnings:
+            print_warning(warning)
         for name, task in dataset.tasks.items():
             notes = task_notes(rules[name], uses_options=bool(rows_with_options(task, params)))
             write_table(draft / "tasks" / f"{name}.parquet", _task_table(task.records), **notes)

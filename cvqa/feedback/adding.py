@@ -9,7 +9,7 @@ from typing import Any
 from cvqa.core.errors import CvqaError
 from cvqa.data.additions import read_sheets
 from cvqa.data.params import Addition, StreamParams
-from cvqa.data.parsing.records import Log, quote
+from cvqa.data.parsing.records import UNANSWERED, Log, count, quote
 from cvqa.data.survey import survey
 from cvqa.data.tasks.labels import task_id
 from cvqa.pipeline.project.create import seen_from
@@ -34,12 +34,15 @@ def add_data(
     columns: Mapping[str, str],
     encoding: str | None,
 ) -> Added:
-    """`names` gives tasks of the data other names. If anything is wrong, nothing changes."""
+    """`names` gives tasks of the data other names. If anything is wrong, nothing changes.
+
+    A file that was added before keeps its place, and the names that its tasks were given.
+    """
     if (params := read_params()).pipeline != "continual":
         raise CvqaError(
             "a multiple-choice project has no tasks. List the data in choice_data.sets."
         )
-    stream, log = params.stream, Log()
+    stream = params.stream
     entry: dict[str, Any] = {
         "data": seen_from(Path(), str(data), {}),
         "images": seen_from(Path(), list(map(str, images)), {}),
@@ -47,14 +50,17 @@ def add_data(
         "encoding": encoding,
     }
     entry = {key: value for key, value in entry.items() if value}
-    if any(entry["data"] == earlier.data for earlier in stream.added):
-        raise CvqaError(f"{data} is in stream.added already, and `dvc repro` picks up edits to it.")
-    found = _tasks_in(stream.reading(Addition(**entry, tasks={"": ""})), log)
-    entry["tasks"] = _named(found, names, stream)
-    wanted = list(dict.fromkeys(entry["tasks"].values()))
-    earlier = [addition.model_dump(exclude_defaults=True) for addition in stream.added]
-    tasks = list(dict.fromkeys([*stream.tasks, *wanted]))
-    overlay = {"stream": {"added": [*earlier, entry], "tasks": tasks}}
+    entries = {own.data: own.model_dump(exclude_defaults=True) for own in stream.added}
+    before = entries.get(entry["data"], {"tasks": {}})
+    entry = before | entry
+    found = _tasks_in(stream.reading(Addition(**entry | {"tasks": {"": ""}})))
+    entry["tasks"] = _named(found, names, before["tasks"], stream)
+    entries[entry["data"]] = entry
+    given = {task for own in entries.values() for task in own["tasks"].values()}
+    gone = [task for task in stream.tasks if task in {*before["tasks"].values()} - given]
+    wanted = [t for t in dict.fromkeys(entry["tasks"].values()) if t and t not in stream.retired]
+    tasks = [task for task in dict.fromkeys([*stream.tasks, *wanted]) if task not in gone]
+    overlay = {"stream": {"added": list(entries.values()), "tasks": tasks}}
     # The whole stream, since an image must not be in another split than it is in an older task.
     after = updated_params(PARAMS_FILE, overlay).stream
     result = survey(after, after.live_tasks, open_images=True)
@@ -63,10 +69,14 @@ def add_data(
     update_params(PARAMS_FILE, overlay)
     details = {task: result["task_details"][task] for task in wanted}
     grown = [task for task in wanted if task in stream.tasks]
-    return Added(details, grown, [*log.warnings, *log.left_out_lines()])
+    notes = [*result["warnings"], *(f"Took {task} out of stream.tasks." for task in gone)]
+    if blank := result["left_out"].get(UNANSWERED):
+        notes.append(f"Left out {count(blank, 'row')}: {UNANSWERED}.")
+    return Added(details, grown, notes)
 
 
-def _tasks_in(reading: StreamParams, log: Log) -> list[str]:
+def _tasks_in(reading: StreamParams) -> list[str]:
+    log = Log()
     try:
         with TemporaryDirectory(prefix="cvqa-") as scratch:
             _, tasks = read_sheets(reading, log, Path(scratch))
@@ -79,13 +89,20 @@ def _tasks_in(reading: StreamParams, log: Log) -> list[str]:
     return list(tasks)
 
 
-def _named(found: list[str], names: Mapping[str, str], stream: StreamParams) -> dict[str, str]:
-    """An empty name leaves a task out."""
+def _named(
+    found: list[str], names: Mapping[str, str], before: dict[str, str], stream: StreamParams
+) -> dict[str, str]:
+    """An empty name leaves a task out. A retired task stays as it was."""
     given = {task_id(old): new.strip() and task_id(new) for old, new in names.items()}
     if unknown := given.keys() - set(found):
-        raise CvqaError(f"the data has no task {quote(min(unknown))}. It has: {', '.join(found)}.")
-    if not (tasks := {old: new for old in found if (new := given.get(old, old))}):
-        raise CvqaError("--name leaves out every task of the data.")
+        raise CvqaError(
+            f"the data has no task {quote(min(unknown))} with an answered question. "
+            f"It has: {', '.join(found)}."
+        )
+    retired = {old: new for old, new in before.items() if new in stream.retired}
+    tasks = {old: (before | given).get(old, old) for old in found if old not in retired}
+    if not any(tasks.values()):
+        raise CvqaError("every task of the data is retired, or left out by --name.")
     for old, new in tasks.items():
         if new in (*stream.retired, *stream.own_tasks):
             state = "is retired" if new in stream.retired else "comes from stream.data"
@@ -93,4 +110,4 @@ def _named(found: list[str], names: Mapping[str, str], stream: StreamParams) -> 
                 f"the task {new} {state}, so rows cannot be added to it here. Make them a task of "
                 f"their own with --name {old}=NAME, or leave them out with --name {old}=."
             )
-    return tasks
+    return retired | tasks

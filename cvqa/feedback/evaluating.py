@@ -37,7 +37,10 @@ def evaluate(
     against: Sequence[Answer] | None = None,
     tolerance: float = 0,
 ) -> dict[str, Any]:
-    """In percent, but for ECE. A task is `worse` if its whole interval is below -`tolerance`."""
+    """In percent, but for ECE.
+
+    A task is `worse` if its whole interval is below -`tolerance`, or if it is no longer answered.
+    """
     owner = np.array([row.task for row in rows])
     images = np.array([row.image_hash for row in rows])
     new, old = _outcomes(rows, answers), _outcomes(rows, against) if against else None
@@ -55,8 +58,12 @@ def evaluate(
     if not against or old is None:
         return report
     report["against"]["model"] = against[0].model
-    gaps = {task: found["difference"] for task, found in tasks.items()}
-    report["worse"] = [task for task, gap in gaps.items() if gap and gap["high"] < -tolerance]
+    report["worse"] = [
+        task
+        for task, own in tasks.items()
+        if ((gap := own["difference"]) and gap["high"] < -tolerance)
+        or own["against"]["coverage"] > own["coverage"] == 0
+    ]
     changed = [
         {
             "task": row.task,
@@ -122,7 +129,7 @@ def describe_evaluation(report: dict[str, Any]) -> str:
             f"{quote(e['was'], 30)} > {quote(e['now'], 30)}"
             for e in lost[:_CHANGES_SHOWN]
         ),
-        f"\nClearly worse: {', '.join(report['worse'])}."
+        f"\nClearly worse, or no longer answered: {', '.join(report['worse'])}."
         if report["worse"]
         else "\nNo task is clearly worse.",
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
-from cvqa.data.choices.reading import read_stream_files
+from cvqa.data.additions import read_sheet_files
 from cvqa.data.image_files.check import attach_images
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.questions import QuestionRow
@@ -58,7 +58,7 @@ def file_rows(
 
     A task that the model has `learned` keeps its rule, unless `params` name one.
     """
-    files = read_stream_files(params, log := Log(), scratch)
+    files = read_sheet_files(params, log := Log(), scratch)
     tasks = group_by_task(files, params, log)
     stated = {record.split for task in tasks.values() for record in task.records}
     if split := next((split for split in ("test", "val") if split in stated), None):
@@ -66,6 +66,11 @@ def file_rows(
             kept = [record for record in task.records if record.split == split]
             log.left_out[f"not in the {split} split"] += len(task.records) - len(kept)
             task.records = kept
+    else:
+        log.warn(
+            "The data states no test or validation split, so all its rows are used. Any that a "
+            "model trained on will flatter it."
+        )
     attach_images([record for task in tasks.values() for record in task.records], log)
     if log.problems and not params.skip_bad_rows:
         raise CvqaError(log.bad_rows_message())

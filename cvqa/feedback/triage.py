@@ -22,6 +22,9 @@ from cvqa.serving.manifest import CALIBRATION, Manifest, read_manifest
 from cvqa.serving.model import Model, inspect
 from cvqa.serving.question_files import answer_rows
 
+# With this many images, the default shares leave some split empty for under 2% of tasks.
+_SAFE_TO_SPLIT = 25
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -51,7 +54,7 @@ class Proposal:
 @dataclass(frozen=True)
 class Triage:
     questions: int
-    """Those that differ in their image or their text."""
+    """Those that differ in their image, their text or their options."""
     unfamiliar: int
     proposals: list[Proposal]
     problems: list[str]
@@ -117,13 +120,21 @@ def describe_triage(found: Triage) -> str:
     for own in found.proposals:
         sizes = own.questions, own.images, len(own.chosen)
         table.append([own.name, *(f"{size:,}" for size in sizes), own.novelty])
-    strays = f"In no group, as false alarms would be: {found.strays:,}."
-    return "\n".join([*lines, "", aligned(table), "", strays])
+    lines += ["", aligned(table), "", f"In no group, as false alarms would be: {found.strays:,}."]
+    lines += [
+        f"{own.name} has under {_SAFE_TO_SPLIT} images to label, which may be too few to split. "
+        "Raise --budget, or wait for more traffic."
+        for own in found.proposals
+        if len({asked.image_hash for asked in own.chosen}) < _SAFE_TO_SPLIT
+    ]
+    return "\n".join(lines)
 
 
 def _ask(model: Model, rows: Sequence[QuestionRow], source: Path) -> tuple[list[Asked], list[str]]:
     """Each question once, however often it was asked, and what was wrong with any row."""
-    distinct = list({(r.image, r.question, r.problem): r for r in rows}.values())
+    distinct = list(
+        {(r.image, r.question, r.problem, *(r.options or ())): r for r in rows}.values()
+    )
     seen: dict[int, tuple[str, dict[str, Any]]] = {}
 
     def look(places: list[int]) -> None:
@@ -138,7 +149,7 @@ def _ask(model: Model, rows: Sequence[QuestionRow], source: Path) -> tuple[list[
 
     results = answer_rows(model, distinct, source, look)
     asked = [Asked(row, answer, *seen[at]) for at, (row, answer) in enumerate(results) if answer]
-    once = {(own.image_hash, own.row.question): own for own in asked}
+    once = {(a.image_hash, a.row.question, *(a.row.options or ())): a for a in asked}
     return [once[key] for key in sorted(once)], [row.problem for row, _ in results if row.problem]
 
 

@@ -105,9 +105,12 @@ def images_needed(risk: float, delta: float) -> int:
 
 
 def images_usually_needed(risk: float, delta: float) -> int:
-    """For the best bet to win, if each image has one answer and the error rate is half the risk."""
+    """Twice those at which the best bet breaks even, as it wins there only half of the time.
+
+    Each image has one answer, and the error rate is half the risk.
+    """
     growth = rel_entr([risk / 2, 1 - risk / 2], [risk, 1 - risk]).sum()
-    return math.ceil(-math.log(delta * max(_SHARES)) / growth)
+    return math.ceil(-2 * math.log(delta * max(_SHARES)) / growth)
 
 
 def _bet(gains: Iterator[Floats], images: int, risk: float, goal: float) -> Floats:

@@ -87,6 +87,8 @@ class Region(BaseModel):
         if (lacking := np.isinf(limits)).any():
             crossed = _cross_validated(vectors, images)
             limits[lacking] = _conformal_limits(crossed, images, crossed.max())[lacking]
+            # Where the two kinds meet, a lower rate must not get a tighter limit.
+            limits = np.maximum.accumulate(limits[::-1])[::-1]
         limits = np.maximum(limits, _LEEWAY[part] / gaussian.rest)
         # The margin keeps a row that equals a held-out one inside, however either was rounded.
         return cls(gaussian=gaussian, limits=1.001 * limits, estimated=int(lacking.sum()))

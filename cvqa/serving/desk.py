@@ -53,9 +53,10 @@ class Desk:
         if self._limits.batch > 1:
             answers = await self._with_others(rows)
         self._monitor.count(answers)
-        for pair, answer in zip(pairs, answers, strict=True):
+        for question, answer in zip(asked.questions, answers, strict=True):
             if self._log:
-                await to_thread.run_sync(self._log.record, *pair, answer)
+                entry = asked.image, question, asked.options, answer
+                await to_thread.run_sync(self._log.record, *entry)
         return answers
 
     async def _checked_size(self, image: bytes) -> int:

@@ -14,6 +14,7 @@ from cvqa.serving.answer import Answer
 from cvqa.storage.files import FORMAT_VERSION, atomic
 
 QUESTIONS = "questions.jsonl"
+_OPENING = b'{"time": '
 
 
 class TrafficLog:
@@ -23,7 +24,7 @@ class TrafficLog:
         self._folder, self._most_bytes = folder, most_bytes
         self._lock, self._warned = threading.Lock(), set[str]()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (folder / QUESTIONS).exists() and any(folder.iterdir()):
+        if any(folder.iterdir()) and not _is_log(folder / QUESTIONS):
             raise CvqaError(f"{folder} holds other files than a log. Name a new or empty folder.")
         (folder / QUESTIONS).touch(mode=0o600)
         self._size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
@@ -71,6 +72,14 @@ class TrafficLog:
         if kind not in self._warned:
             self._warned.add(kind)
             print_warning(message)
+
+
+def _is_log(path: Path) -> bool:
+    """Labelled data may have the same name, and must not be written to."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _OPENING.startswith(file.read(len(_OPENING)))
 
 
 def questions_file(path: Path) -> Path:

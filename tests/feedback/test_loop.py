@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import cvqa
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.questions import QuestionRow
+from cvqa.data.rows import read_task
 from cvqa.feedback.evaluating import evaluate
 from cvqa.feedback.labelled import Labelled
 from cvqa.metrics.rules import PLAIN
@@ -101,18 +103,52 @@ def test_an_added_task_is_answered_and_passes_the_gate(triaged, project, smoke_p
     assert (done.exit_code, report["worse"]) == (0, [])
     assert report["accuracy"] == pytest.approx(piped["micro_accuracy"], abs=1)
     assert report["tasks"]["red_frames"]["against"]["coverage"] == 0
-    named = "--set", "stream.task_from=column"
     back = cli(
-        "evaluate",
-        old,
-        sheet,
-        "--against",
-        layout.MODEL,
-        *named,
-        "--set",
-        "stream.skip_bad_rows=true",
+        "evaluate", old, sheet, "--against", layout.MODEL, "--set", "stream.task_from=column"
     )
-    assert (back.exit_code, back.stdout.splitlines()[-1]) == (1, "Clearly worse: new_1.")
+    assert back.exit_code == 1
+    assert back.stdout.endswith("Clearly worse, or no longer answered: new_1.\n")
+    assert "all its rows are used" in back.stderr
+
+
+def two_groups(project, second, answer="'-5 cm"):
+    lines = ["task,image,question,answer"]
+    for number in range(80):
+        (project / f"{number}.png").write_bytes(static(number))
+        task, said = ("new_1", answer) if number < 40 else ("new_2", second)
+        lines.append(f"{task},{number}.png,How deep?,{said}")
+    (project / "sheet.csv").write_text("\n".join(lines))
+
+
+def test_a_sheet_is_added_again_as_it_is_filled_and_renamed(project, capsys):
+    def added():
+        return read_params().stream.tasks[3:], read_params().stream.added[0].tasks
+
+    two_groups(project, "")
+    cli("add", "sheet.csv", "--name", "new_1=wells")
+    two_groups(project, "deep")
+    run_pipeline(project, last="stream")
+    assert "has a new task, new_2" in capsys.readouterr().err
+    assert read_task(layout.task_file("wells"), ["answers"])["answers"][0].as_py() == ["-5 cm"]
+
+    assert "Added new_2" in cli("add", "sheet.csv").output
+    assert added() == (["wells", "new_2"], {"new_1": "wells", "new_2": "new_2"})
+    assert "Took new_2 out" in cli("add", "sheet.csv", "--name", "new_2=").output
+    assert "new task" not in cli("add", "sheet.csv").output
+    assert added() == (["wells"], {"new_1": "wells", "new_2": ""})
+
+    shutil.copy("sheet.csv", "copy.csv")
+    again = cli("add", "copy.csv", "--name", "new_1=wells", "--name", "new_2=")
+    assert "repeat another row's image and question: 40" in again.output
+
+
+def test_added_rows_in_another_split_are_not_mended_by_cutting_the_stream_again(project):
+    two_groups(project, "deep")
+    rows = [f"a,{n}.png,How wide?,far,{('train', 'val', 'test')[n % 3]}" for n in range(80)]
+    (project / "own.csv").write_text("\n".join(["task,image,question,answer,split", *rows]))
+    update_params(project / "params.yaml", {"stream": {"data": "own.csv", "tasks": ["a"]}})
+    with pytest.raises(CvqaError, match="Delete the added rows about those images"):
+        cli("add", "sheet.csv")
 
 
 def test_a_label_studio_export_is_added(triaged, project):
@@ -156,7 +192,7 @@ def test_the_files_of_a_retired_addition_may_be_gone(project):
     update_params(
         project / "params.yaml", {"stream": {"added": [entry], "tasks": ["exist", "extra"]}}
     )
-    with pytest.raises(CvqaError, match="csv is missing"):
+    with pytest.raises(CvqaError, match=r"csv is missing.*stream\.added"):
         read_params().stream.all_sources()
     assert read_params().stream.model_copy(update={"retired": ["extra"]}).all_sources() == []
 
@@ -175,6 +211,12 @@ def test_a_log_stops_at_its_size_and_survives_a_cut_line(tmp_path, capsys):
     )
 
 
+def test_a_log_is_not_written_into_labelled_data(tmp_path):
+    (tmp_path / "questions.jsonl").write_text('{"image": "a.png", "answer": "yes"}')
+    with pytest.raises(CvqaError, match="other files than a log"):
+        TrafficLog(tmp_path, 9000)
+
+
 def test_only_a_clear_loss_beyond_the_tolerance_fails_the_gate():
     def said(wrong):
         return [
@@ -190,3 +232,5 @@ def test_only_a_clear_loss_beyond_the_tolerance_fails_the_gate():
     assert (first["accuracy"], first["ece"], first["coverage"], first["risk"]) == (70, 0.2, 50, 30)
     assert first["difference"]["estimate"] == -30
     assert evaluate(rows, new, old, tolerance=25)["worse"] == []
+    silent = [replace(answer, abstained=True) for answer in old[:100]] + old[100:]
+    assert evaluate(rows, silent, old, tolerance=25)["worse"] == ["a"]

@@ -58,8 +58,11 @@ def test_an_estimate_is_the_lowest_threshold_that_keeps_these_rows_within_the_ri
 
 
 def test_the_usual_need_is_worked_by_hand():
-    # ln(1 / 0.065) / (0.1 ln(0.1 / 0.2) + 0.9 ln(0.9 / 0.8)) = 74.5
-    assert images_usually_needed(0.2, 0.1) == 75
+    # 2 ln(1 / 0.065) / (0.1 ln(0.1 / 0.2) + 0.9 ln(0.9 / 0.8)) = 148.997
+    assert images_usually_needed(0.2, 0.1) == 149
+    scores = np.random.default_rng(0).random((50, 149)) > 0.1
+    found = [choose_threshold([0.9] * 149, 1.0 * own, np.arange(149), 0.2, 0.1) for own in scores]
+    assert np.mean([own.value is not None for own in found]) > 0.8
     # Memory keeps half of the 200 earlier reserved rows, which is 1 - 0.5^2 of their images.
     assert expected_images([(400, 200), (100, 50)], 0.5, 100) == int(0.5 * 250 * 0.75)
 

@@ -35,6 +35,7 @@ def test_false_alarms_keep_to_their_rate_and_another_cloud_is_noticed(held_out, 
     summaries = [summary(random, held_out) for _ in range(150)]
     alarms = [1 - own.holds("image", cloud(random, 100), 0.11).mean() for own in summaries]
     assert 0.06 < np.mean(alarms) < 0.12
+    assert all((np.diff(own.regions["image"].limits) <= 0).all() for own in summaries)
     assert summaries[0].is_estimate(0.11) == estimated
     assert summaries[0].holds("image", cloud(random, 100, -5), 0.11).mean() == 0
 

@@ -134,7 +134,8 @@ def _line(line: str) -> Any:
     try:
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
-        return BadRow("bad JSON", f"is not valid JSON: {error.msg} at column {error.colno}")
+        cause = error.msg.removesuffix(" at")
+        return BadRow("bad JSON", f"is not valid JSON: {cause} at column {error.colno}")
     except (ValueError, RecursionError) as error:
         return BadRow("bad JSON", str(error))
 
@@ -144,7 +145,8 @@ def _decode(path: Path, text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise CvqaError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}."
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: "
+            f"{error.msg.removesuffix(' at').removesuffix(' starting')}."
         ) from None
     except (ValueError, RecursionError) as error:
         raise CvqaError(f"{path}: {error}.") from None

@@ -89,15 +89,22 @@ def shared_images(tasks: dict[str, TaskRecords]) -> list[dict[str | None, Record
     return [splits for splits in uses.values() if len(splits) > 1]
 
 
-def describe_shared(shared: list[dict[str | None, Record]]) -> str:
+def describe_shared(shared: list[dict[str | None, Record]], *, by_additions: bool = False) -> str:
+    # Cutting again would have a deployed model compared on its own training rows.
+    advice = (
+        "Delete the added rows about those images, or give the added file a split column that "
+        "agrees with the stream's."
+        if by_additions
+        else "Set stream.resplit=true to cut by image, or stream.allow_shared_images=true to keep "
+        "these splits."
+    )
     example = " and ".join(
         f"{split} ({quote(record.image_name)}, {record.source.path}, {record.unit} {record.row})"
         for split, record in shared[0].items()
     )
     return (
         f"The splits share {count(len(shared), 'image')}, which makes scores look better than "
-        f"they are. One is in {example}. Set stream.resplit=true to cut by image, or "
-        "stream.allow_shared_images=true to keep these splits."
+        f"they are. One is in {example}. {advice}"
     )
 
 
