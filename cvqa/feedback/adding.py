@@ -11,6 +11,7 @@ from cvqa.data.additions import read_sheets
 from cvqa.data.params import Addition, StreamParams
 from cvqa.data.parsing.records import UNANSWERED, Log, count, quote
 from cvqa.data.survey import survey
+from cvqa.data.survey_text import advise_generative
 from cvqa.data.tasks.labels import task_id
 from cvqa.pipeline.project.create import seen_from
 from cvqa.pipeline.project.params import read_params
@@ -70,6 +71,8 @@ def add_data(
     details = {task: result["task_details"][task] for task in wanted}
     grown = [task for task in wanted if task in stream.tasks]
     notes = [*result["warnings"], *(f"Took {task} out of stream.tasks." for task in gone)]
+    if params.expert.head != "generative":
+        notes += advise_generative(details)
     if blank := result["left_out"].get(UNANSWERED):
         notes.append(f"Left out {count(blank, 'row')}: {UNANSWERED}.")
     return Added(details, grown, notes)

@@ -137,6 +137,11 @@ def test_a_sheet_is_added_again_as_it_is_filled_and_renamed(project, capsys):
     assert "new task" not in cli("add", "sheet.csv").output
     assert added() == (["wells"], {"new_1": "wells", "new_2": ""})
 
+    (project / "own.csv").write_text(
+        "image,question,answer\n" + "".join(f"{n}.png,Which?,no. {n}\n" for n in range(40))
+    )
+    assert "consider --preset vlm" in cli("add", "own.csv").output
+
     shutil.copy("sheet.csv", "copy.csv")
     again = cli("add", "copy.csv", "--name", "new_1=wells", "--name", "new_2=")
     assert "repeat another row's image and question: 40" in again.output
