@@ -4,7 +4,9 @@ Each map is a session of its own, so the layers around it, and experts' LoRA, ru
 """
 
 import os
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +25,8 @@ from cvqa.core.errors import CvqaError
 
 CODES, REST = "int8.safetensors", "float32.safetensors"
 _LARGEST_CODE = 127
+# torch's count of threads before the passes that are running now. A new thread would see only 1.
+_lending, _borrowers = threading.Lock(), list[int]()
 
 # Each row is rounded on a scale of its own, so the rest of a batch cannot change its result.
 _PRODUCT = """
@@ -56,6 +60,20 @@ class Int8Linear(nn.Linear):
             return input.new_zeros(shape)
         [found] = self.session.run(None, {"x": input.reshape(-1, self.in_features).numpy()})
         return torch.from_numpy(found).view(shape)
+
+
+@contextmanager
+def threads_lent() -> Iterator[None]:
+    """Both libraries' idle threads spin, so with two pools each would slow the other threefold."""
+    with _lending:
+        threads = _borrowers[0] if _borrowers else torch.get_num_threads()
+        _borrowers.append(threads)
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        with _lending:
+            torch.set_num_threads(_borrowers.pop())
 
 
 def check_runtime() -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -39,6 +40,7 @@ class Model:
         inspect: Callable[..., dict[str, Any]] | None = None,
         digest: str | None = None,
         guaranteed_risk: float | None = None,
+        running: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.digest = digest
         """Of the saved model, as each answer's `model` gives it."""
@@ -51,6 +53,7 @@ class Model:
         self.learned_options = learned_options
         """Whether some of its tasks had options. Any continual model can be given some."""
         self._answer, self._images, self._inspect = answer, images, inspect
+        self._running = running
 
     @property
     def device(self) -> str:
@@ -116,7 +119,8 @@ class Model:
         """Text is checked first, as the image costs far more."""
         open_ended = options is None and not self.takes_options
         texts = clean_question(question), None if open_ended else clean_options(options)
-        return self._images.state(image), *texts
+        with self._running():
+            return self._images.state(image), *texts
 
 
 def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
@@ -131,14 +135,16 @@ def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
 
 
 def answer_prepared(model: Model, rows: Sequence[Prepared]) -> Sequence[Answer]:
-    return model._answer(*zip(*rows, strict=True))
+    with model._running():
+        return model._answer(*zip(*rows, strict=True))
 
 
 def inspect(model: Model, pairs: Pairs) -> dict[str, Any]:
     """How a continual model sees these inputs: see `Predictor.inspect`."""
     assert model._inspect is not None
     images, questions, _ = zip(*prepare(model, pairs), strict=True)
-    return model._inspect(images, questions)
+    with model._running():
+        return model._inspect(images, questions)
 
 
 def load(
@@ -175,14 +181,23 @@ def load(
         folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
     )
     # Importing torch takes seconds, which a mistyped path should not have to wait for.
+    from cvqa.backbones.int8 import threads_lent
     from cvqa.serving.choice_predictor import ChoicePredictor
     from cvqa.serving.predictor import Predictor
     from cvqa.serving.recent_images import RecentImages
 
+    running = threads_lent if rounded else nullcontext
     if isinstance(manifest, ChoiceManifest):
         chooser = ChoicePredictor(folder, manifest, sources["backbone"], device, threshold)
         images = RecentImages(chooser.backbone, remembered_images)
-        return Model({}, chooser.choose, images, takes_options=True, digest=manifest.short_digest)
+        return Model(
+            {},
+            chooser.choose,
+            images,
+            takes_options=True,
+            digest=manifest.short_digest,
+            running=running,
+        )
     # Whatever the manifest says, no other file of the model can make it run code unasked.
     with code_from(folder / CODE if trust_code else None):
         predictor = Predictor(folder, manifest, sources, device, threshold)
@@ -197,4 +212,5 @@ def load(
         inspect=predictor.inspect,
         digest=manifest.short_digest,
         guaranteed_risk=None if rounded else predictor.certified_risk,
+        running=running,
     )
