@@ -119,7 +119,7 @@ def main(
     release: Path | None = None,
     release_model: Path | None = None,
     images: int = typer.Option(16, help="For predictions and the image tower."),
-    requests: int = 96,
+    requests: int = 192,
     part: list[str] = typer.Option(["tower", "predictions", "load", "quality"]),
     as_json: command.AsJson = False,
 ) -> None:

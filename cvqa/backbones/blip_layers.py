@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from cvqa.backbones.frozen_linear import working_weight
+from cvqa.backbones.frozen_linear import products, working_weight
 from cvqa.backbones.layered import Prefix, Tap
 
 Past = tuple[Tensor, Tensor]
@@ -60,15 +60,15 @@ def cross_attend(
     keys = working_weight(attention.key).unflatten(0, (heads, -1))
     values = working_weight(attention.value).unflatten(0, (heads, -1))
     query = attention.query(hidden).view(batch * few, heads, -1) * keys.shape[1] ** -0.5
-    probes = torch.bmm(query.transpose(0, 1), keys).transpose(0, 1).reshape(batch, few * heads, -1)
-    scores = torch.bmm(probes, memory.transpose(1, 2))
+    probes = products(query.transpose(0, 1), keys).transpose(0, 1).reshape(batch, few * heads, -1)
+    scores = products(probes, memory.transpose(1, 2))
     if bias is not None:
         scores = scores + bias[:, 0]
     weights, from_prefix = scores.softmax(-1), None
     if tap and (prefix := tap(memory, bias)):
         weights, from_prefix = _share(attention, query.unflatten(0, (batch, few)), scores, prefix)
-    gathered = torch.bmm(weights, memory).view(batch * few, heads, -1)
-    context = torch.bmm(gathered.transpose(0, 1), values.transpose(1, 2))
+    gathered = products(weights, memory).view(batch * few, heads, -1)
+    context = products(gathered.transpose(0, 1), values.transpose(1, 2))
     context = context.transpose(0, 1).reshape(batch, few, -1) + attention.value.bias
     return block.output(context if from_prefix is None else context + from_prefix, hidden)
 

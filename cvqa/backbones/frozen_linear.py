@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 MIN_WEIGHTS = 2**16  # below this, calling oneDNN costs more than it saves
+_LARGE_PRODUCT = 2**22  # the same, in multiplications, for weights that are not laid out
 _TYPICAL_ROWS = 128
 _MIN_ROWS = 4  # the kernels for fewer rows read the weights more slowly
 _POINTWISE = [0, 0], [1, 1], [1, 1], 1  # padding, stride, dilation and groups
@@ -60,6 +61,16 @@ def working_weight(linear: nn.Linear) -> Tensor:
     """The weight, already cast as autocast would cast it if that can be kept."""
     copies = linear._current_copies() if isinstance(linear, FrozenLinear) else None
     return copies.cast() if copies else linear.weight
+
+
+def products(left: Tensor, right: Tensor) -> Tensor:
+    """`torch.bmm`, by oneDNN where that pays: on AMD's processors, MKL leaves AVX-512 unused."""
+    large = left.shape[1] * left.shape[2] * right.shape[2] >= _LARGE_PRODUCT
+    plain = left.is_cpu and not (left.requires_grad or right.requires_grad)
+    exact = left.dtype == right.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not (large and plain and exact and len(left) and _has_kernels(torch.float32)):
+        return torch.bmm(left, right)
+    return torch.stack([_linear(a, b.T, None) for a, b in zip(left, right, strict=True)])
 
 
 class _Copies:

@@ -17,9 +17,16 @@ from cvqa.serving.monitoring import Monitor
 from cvqa.serving.requests import Asked
 from cvqa.serving.traffic_log import TrafficLog
 
-# One question already uses every core. A second thread keeps a slow one from blocking the rest.
+# A second pass keeps a slow one from blocking the rest, and fills the gaps between small products.
 _THREADS = 2
 _LARGE_PIXELS = 30_000_000
+
+
+def divide_threads() -> None:
+    """Between the passes. A lone request is then slower, and a crowd is served sooner."""
+    import torch
+
+    torch.set_num_threads(max(torch.get_num_threads() // _THREADS, 1))
 
 
 class Desk:
@@ -29,12 +36,11 @@ class Desk:
         self, model: Model, limits: Limits, monitor: Monitor, log: TrafficLog | None
     ) -> None:
         self._model, self._limits, self._monitor, self._log = model, limits, monitor, log
-        # With batches, one thread encodes the waiting images first, so that a pass is fuller.
-        self._threads = CapacityLimiter(_THREADS if limits.batch == 1 else 1)
+        # First come, first served: waiting images are encoded before a batch, which is then fuller.
+        self._threads = CapacityLimiter(_THREADS)
         # Large images are decoded one at a time, which bounds the memory and holds up no others.
         self._large = CapacityLimiter(1)
         self._waiting: deque[tuple[list[Prepared], asyncio.Future[Sequence[Answer]]]] = deque()
-        self._turn = asyncio.Lock()
 
     async def ask(self, asked: Asked, is_gone: Callable[[], Awaitable[bool]]) -> Sequence[Answer]:
         if not 0 < len(asked.questions) <= BATCH_SIZE:
@@ -73,12 +79,10 @@ class Desk:
         """No timer: a batch is whatever has gathered by the time that the model is free."""
         reply: asyncio.Future[Sequence[Answer]] = asyncio.get_running_loop().create_future()
         self._waiting.append((rows, reply))
-        while not reply.done():
-            async with self._turn:
-                if not reply.done():
-                    async with self._threads:
-                        await self._answer_waiting()
-        return reply.result()
+        async with self._threads:
+            while any(own is reply for _, own in self._waiting):
+                await self._answer_waiting()
+        return await asyncio.shield(reply)
 
     async def _answer_waiting(self) -> None:
         batch = [self._waiting.popleft()]

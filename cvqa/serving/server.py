@@ -33,6 +33,7 @@ def run_server(
         )
     from cvqa.serving.app import create_app
     from cvqa.serving.connections import http_server
+    from cvqa.serving.desk import divide_threads
 
     token = _read_token()
     with _listen(host, port) as listener:
@@ -41,6 +42,8 @@ def run_server(
         if not local and not token:
             print("warning: CVQA_TOKEN is not set, so anyone in reach can ask.", file=sys.stderr)
         limits = replace(limits, token=token, local_names_only=local and not token)
+        if limits.batch > 1:
+            divide_threads()
         server = http_server(create_app(model := load_model(), limits, log), limits.idle_seconds)
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         print(f"Serving on {url} (API: {url}/docs). Ctrl+C stops it.")

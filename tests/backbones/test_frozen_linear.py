@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 from torch.nn.utils import parametrize
 
 from cvqa.backbones import frozen_linear
-from cvqa.backbones.frozen_linear import FrozenLinear, accelerate, working_weight
+from cvqa.backbones.frozen_linear import FrozenLinear, accelerate, products, working_weight
 
 ROWS = torch.randn(3, 5, 256, generator=torch.Generator().manual_seed(0))
 
@@ -34,6 +34,15 @@ def check(layer, rows=ROWS):
 @pytest.mark.parametrize("rows", [ROWS, ROWS[:, 0], ROWS[0, 0], ROWS[:0], ROWS.transpose(0, 1)])
 def test_any_shape_of_input(model, rows):
     check(model[0], rows)
+
+
+def test_large_products_equal_bmm_and_keep_their_gradients():
+    draw = torch.Generator().manual_seed(0)
+    left = torch.randn(130, 3, 256, generator=draw).transpose(0, 1)
+    right = torch.randn(3, 200, 256, generator=draw).transpose(1, 2)
+    for own in (right, right.contiguous()):
+        torch.testing.assert_close(products(left, own), left @ own, atol=1e-3, rtol=0)
+    assert products(left.requires_grad_(), right).requires_grad
 
 
 @pytest.mark.parametrize("mixed", [False, True])

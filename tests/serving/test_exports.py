@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import venv
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -36,6 +37,22 @@ def test_a_product_is_close_at_the_extremes_and_ignores_other_rows():
     exact, found = rows @ weight.T, layer(rows)
     assert ((found - bias - exact).norm(dim=1) <= 0.03 * exact.norm(dim=1) + 1e-5).all()
     torch.testing.assert_close(layer(rows[:1]), found[:1])
+
+
+def test_torch_gets_its_threads_back_when_passes_overlap():
+    def another_pass():
+        with int8.threads_lent():
+            return torch.get_num_threads()
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with int8.threads_lent(), ThreadPoolExecutor(1) as pool:
+            assert (pool.submit(another_pass).result(), torch.get_num_threads()) == (1, 1)
+            assert pool.submit(torch.get_num_threads).result() == 3
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(usual)
 
 
 def test_int8_answers_nearly_alike_and_gives_up_its_guarantee(
