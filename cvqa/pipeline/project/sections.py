@@ -1,5 +1,8 @@
 """Reading params.yaml as DVC reads it (YAML 1.2), and checking its blocks."""
 
+import io
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +21,18 @@ _SEEDED = ("expert", "router", "mixture")
 
 def read_yaml(path: Path) -> dict[str, Any]:
     with reading(path, YAMLError):
-        values = YAML(typ="safe", pure=True).load(path) or {}
+        values = deepcopy(_parsed(path.read_bytes(), str(path))) or {}
     if not isinstance(values, dict):
         raise CvqaError(f"{path} must hold `key: value` pairs.")
     return values
+
+
+@lru_cache(maxsize=4)
+def _parsed(content: bytes, name: str) -> Any:
+    """A stage asks for the same file many times, and parsing is much of a short one."""
+    stream = io.BytesIO(content)
+    stream.name = name  # For the errors.
+    return YAML(typ="safe", pure=True).load(stream)
 
 
 def read_values(path: Path = PARAMS_FILE) -> dict[str, Any]:
