@@ -8,11 +8,12 @@ from benchmarks.kills import TORN_LOG, Repro, complete, kill_once, outputs
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.presets import resolve
 
-TASKS = "stream.tasks=[exist, color, count]"
+AS_SMOKE_PROJECT = "stream.tasks=[exist, color, count]", "expert.head_epochs=4"
 
 
 def start(folder):
-    create_project(folder / "project", resolve(["smoke"], [TASKS, "compute.checkpoint_seconds=0"]))
+    settings = [*AS_SMOKE_PROJECT, "compute.checkpoint_seconds=0"]
+    create_project(folder / "project", resolve(["smoke"], settings))
     return folder
 
 
