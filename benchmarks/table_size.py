@@ -43,10 +43,10 @@ REPORTED = ["studies.run=all", "report.examples=0"]  # There are no images to sh
 Array = NDArray[Any]
 
 
-def generate(root: Path, scale: float, count: int) -> None:
+def generate(root: Path, scale: float, count: int, settings: list[str]) -> None:
     random, names = np.random.default_rng(0), [f"task{number}" for number in range(count)]
     (root / PARAMS_FILE).write_text(
-        json.dumps(resolve(["default"], [f"stream.tasks={names}", *REPORTED]))
+        json.dumps(resolve(["default"], [f"stream.tasks={names}", *REPORTED, *settings]))
     )
     sizes = {}
     # Tasks mostly agree on which answers are common, so their vocabularies overlap in part.
@@ -207,7 +207,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, dict[str,
         link(arguments.project, whole, layout.TABLES)
     else:
         whole.mkdir()
-        apart(generate, whole, arguments.scale, arguments.tasks)
+        apart(generate, whole, arguments.scale, arguments.tasks, arguments.set)
     tasks = read_yaml(whole / PARAMS_FILE)["stream"]["tasks"]
     stages = {
         "steps": run(whole, ["steps"]),
@@ -244,6 +244,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=len(SHARES))
     parser.add_argument("--project", type=Path, help="use this project's tables instead")
     parser.add_argument("--top-logits", type=int, nargs="+", default=[], metavar="COUNT")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     if min(arguments.scale, arguments.tasks, *arguments.top_logits) <= 0:
