@@ -54,7 +54,7 @@ def add_data(
     entries = {own.data: own.model_dump(exclude_defaults=True) for own in stream.added}
     before = entries.get(entry["data"], {"tasks": {}})
     entry = before | entry
-    found = _tasks_in(stream.reading(Addition(**entry | {"tasks": {"": ""}})))
+    found = _tasks_in(stream.reading(Addition.model_validate(entry | {"tasks": {"": ""}})))
     entry["tasks"] = _named(found, names, before["tasks"], stream)
     entries[entry["data"]] = entry
     given = {task for own in entries.values() for task in own["tasks"].values()}
