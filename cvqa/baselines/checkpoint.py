@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from cvqa.baselines.method import Method
@@ -54,7 +54,7 @@ def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
         vocabulary = Vocabulary.from_record(notes.vocabulary)
         method.head = new_head(method.params, vocabulary, backbone)
     with reading(path, SafetensorError, KeyError):
-        tensors = {name: own.to(backbone.device) for name, own in load_file(path).items()}
+        tensors = {name: own.to(backbone.device) for name, own in load(path.read_bytes()).items()}
         for name, value in _live(method).items():
             value.copy_(tensors.pop(name))
     method.kept.clear()

@@ -92,9 +92,10 @@ class Checkpoint:
     def restore(self, at: Progress) -> bool:
         """False, with nothing changed, if the file is missing or was cut short."""
         try:
-            with safe_open(self.path, "pt") as file:
+            # With "pt" the path is opened twice, and another run may replace the file in between.
+            with safe_open(self.path, "np") as file:
                 notes = json.loads(file.metadata()["cvqa"])
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                tensors = {name: torch.tensor(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         except (OSError, SafetensorError):
             return False
         for measured in notes["history"]:

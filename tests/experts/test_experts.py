@@ -50,7 +50,7 @@ def train(bench, folder, name="color", **changes):
 def test_auto_keeps_the_image_term_only_where_it_holds_on_validation_rows(
     bench, tmp_path, shows_answer
 ):
-    task = load_task(bench)
+    task = load_task(bench, "count")
     answers = sorted({own[0] for own in task.references})
     shown = np.array([answers.index(own[0]) for own in task.references])
     shown[task.rows("val")] += not shows_answer  # What training taught is then wrong.
