@@ -58,7 +58,8 @@ def add_data(
     entry["tasks"] = _named(found, names, before["tasks"], stream)
     entries[entry["data"]] = entry
     given = {task for own in entries.values() for task in own["tasks"].values()}
-    gone = [task for task in stream.tasks if task in {*before["tasks"].values()} - given]
+    dropped = set(before["tasks"].values()) - given
+    gone = [task for task in stream.tasks if task in dropped]
     wanted = [t for t in dict.fromkeys(entry["tasks"].values()) if t and t not in stream.retired]
     tasks = [task for task in dict.fromkeys([*stream.tasks, *wanted]) if task not in gone]
     overlay = {"stream": {"added": list(entries.values()), "tasks": tasks}}

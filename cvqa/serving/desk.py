@@ -59,8 +59,8 @@ class Desk:
         if self._limits.batch > 1:
             answers = await self._with_others(rows)
         self._monitor.count(answers)
-        for question, answer in zip(asked.questions, answers, strict=True):
-            if self._log:
+        if self._log:
+            for question, answer in zip(asked.questions, answers, strict=True):
                 entry = asked.image, question, asked.options, answer
                 await to_thread.run_sync(self._log.record, *entry)
         return answers
