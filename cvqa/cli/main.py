@@ -8,8 +8,9 @@ import typer
 from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
+from cvqa.cli.evaluate import evaluate
 from cvqa.cli.experts import retrain, status
-from cvqa.cli.feedback import add, evaluate, triage
+from cvqa.cli.feedback import add, triage
 from cvqa.cli.model import export, predict, serve
 from cvqa.cli.project import init, preset, retire, upgrade
 from cvqa.cli.score import score

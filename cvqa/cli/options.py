@@ -10,6 +10,10 @@ from cvqa.core.errors import CvqaError
 
 ModelArgument = Annotated[Path, typer.Argument(help="A saved model, such as data/model.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+ImagesOption = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="DIR", help="The images, if not beside the questions; may be repeated."),
+]
 TrustOption = Annotated[
     bool, typer.Option("--trust-code", help="Run the router or rules that its maker wrote.")
 ]
