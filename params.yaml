@@ -140,9 +140,10 @@ aggregate:
 
 # When to withhold an answer
 abstain:
-  risk: null                      # the error rate to accept among answers, or null
+  threshold: auto                 # least confidence of an answer, or {task: it}; auto is 0.5 unless risk is set
+  risk: null                      # the error rate to accept among answers, or {task: it}, or null
   delta: 0.1                      # the chance that this guarantee fails
-  threshold: null                 # the least confidence of an answer; it overrides risk
+  estimate: false                 # where risk cannot be certified, take a threshold with no guarantee
   unfamiliar: true                # abstain on input unlike that of every task
   false_alarms: 0.05              # the share of a task's own input that may be unfamiliar
 

@@ -18,7 +18,6 @@ from cvqa.metrics.calibration import brier_score, ece_if_calibrated, expected_ca
 from cvqa.metrics.selective import risk_coverage_area
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -51,10 +50,9 @@ def dealt(project: Path, tasks: list[str], draw: int) -> Tables:
 def answers(tables: Tables, params: Params, variant: str, abstain: AbstainParams) -> pd.DataFrame:
     routers = [Router.load(tables.root / layout.router_file(task)) for task in params.stream.tasks]
     pooling = params.aggregate.model_copy(update=VARIANTS[variant])
-    steps = calibrate_stream(
+    judge = calibrate_stream(
         tables, routers, params.router, pooling, abstain, with_familiarity=abstain.unfamiliar
     )
-    judge = Judge(steps, abstain)
     return predict_stream(tables, routers, judge, params.router.inputs, pooling).to_pandas()
 
 

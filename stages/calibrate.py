@@ -1,5 +1,6 @@
 """Fit each step's summaries, calibrator and abstention threshold on held-out rows."""
 
+from cvqa.core.progress import print_warning
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.judging import Calibrations
@@ -11,7 +12,7 @@ from cvqa.storage import layout
 
 def main() -> None:
     tasks, abstain = read_tasks(), read_section("abstain", AbstainParams)
-    steps = calibrate_stream(
+    judge = calibrate_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],
         read_section("router", RouterParams),
@@ -19,5 +20,6 @@ def main() -> None:
         abstain,
         with_familiarity=True,
     )
-    by_task = dict(zip(tasks, steps, strict=True))
-    Calibrations(steps=by_task, abstain=abstain).write(layout.CALIBRATION)
+    Calibrations(steps=dict(judge.steps), abstain=abstain).write(layout.CALIBRATION)
+    for sentence in judge.refusals():
+        print_warning(sentence)

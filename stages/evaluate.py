@@ -4,7 +4,7 @@ from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.results import evaluate_stream
 from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.pipeline.project.sections import read_section, read_tasks
-from cvqa.routing.judging import Calibrations, Judge
+from cvqa.routing.judging import Judge
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -14,8 +14,7 @@ from cvqa.storage.parquet import write_table
 
 
 def main() -> None:
-    tasks, saved = read_tasks(), Calibrations.read(layout.CALIBRATION)
-    judge = Judge([saved.steps[task] for task in tasks], saved.abstain)
+    tasks, judge = read_tasks(), Judge.read(layout.CALIBRATION)
     predictions, metrics = evaluate_stream(
         Tables(),
         [Router.load(layout.router_file(task)) for task in tasks],

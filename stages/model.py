@@ -64,7 +64,7 @@ def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
         pooling=pooling.pooling,
         pooling_settings=pooling.pooling_settings,
         code=sorted(set(filter(None, code))),
-        risk=abstain.risk,
+        risk=None if isinstance(abstain.risk, dict) else abstain.risk,
         delta=abstain.delta,
         scoring={task: summary["scoring"] for task, summary in tasks.items()},
     )

@@ -9,7 +9,7 @@ import typer
 
 from cvqa.core.escaping import printable
 
-_RISK_BLOCKS = {"abstain", "router"}
+_RISK_BLOCKS = {"abstain", "router", "expert"}
 
 
 def check(

@@ -29,14 +29,17 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass(frozen=True)
 class Threshold:
-    """Answer when certainty >= `value`. If none could be certified, `reason` says why."""
+    """Answer when the certainty, which comes before the calibrator, is at least `value`.
+
+    If none could be certified, `reason` says why.
+    """
 
     value: Probability | None
     rows: int
     images: int
     reason: str | None = None
     estimate: Probability | None = None
-    """If none was certified: a value for `abstain.threshold`, which comes with no guarantee."""
+    """If none was certified: a confidence that may keep to the risk, with no guarantee."""
 
 
 def choose_threshold(
@@ -82,20 +85,24 @@ def choose_threshold(
     if (lowest := _lowest_certified(thresholds, levels, evidence)) is None:
         reason = (
             f"The {rows} held-out rows on {count} images do not certify {promise}: too few "
-            "confident answers are right. Hold out more images."
+            "confident answers are right."
         )
         return Threshold(None, rows, count, reason)
     return Threshold(lowest, rows, count)
 
 
 def estimate_threshold(confidence: ArrayLike, score: ArrayLike, risk: float) -> float | None:
-    """The lowest at which these rows have at most this risk. New rows exceed it half the time."""
+    """The lowest at which these rows have at most this risk. New rows exceed it half the time.
+
+    With too few confident rows to say, it is 1 - risk, which is safe if confidence is calibrated.
+    """
     confidence, score = confidence_and_score(confidence, score)
     for threshold in _GRID[::-1].tolist():
         errors = 1 - score[confidence >= threshold]
         if len(errors) >= _FEWEST_FOR_AN_ESTIMATE and errors.mean() <= risk:
             return threshold
-    return None
+    confident = (confidence >= 1 - risk).sum()
+    return round(1 - risk, 12) if confident < _FEWEST_FOR_AN_ESTIMATE else None
 
 
 def images_needed(risk: float, delta: float) -> int:

@@ -13,6 +13,7 @@ from cvqa.routing.calibrator import Calibrator, Selector
 from cvqa.routing.familiarity import Familiarity, compared_parts, summarize_task
 from cvqa.routing.judging import Calibration, Judge
 from cvqa.routing.mixture import Mixtures, Outcome
+from cvqa.routing.needs import advise_uncertified
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling, ScalingKind, fit_scaling
@@ -31,7 +32,7 @@ def calibrate_stream(
     abstain: AbstainParams,
     *,
     with_familiarity: bool = False,
-) -> list[Calibration]:
+) -> Judge:
     tasks, free = routers[-1].experts, free_splits(certifying=abstain.risk is not None)
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
     mixtures = Mixtures(tables, routers, routing.inputs, scalings, params)
@@ -46,7 +47,7 @@ def calibrate_stream(
         routed = [mixtures.routed(s, name, memories[s][0][name], params.top_k) for s in later]
         for step, outcome in zip(later, mixtures.answer(name, routed), strict=True):
             outcomes[step].append(outcome)
-    steps: list[Calibration] = []
+    steps: dict[str, Calibration] = {}
     for step, name in enumerate(tasks):
         task, selector = tables[name], selectors[step]
         used = free if selector and abstain.risk is None else ["reserved"]
@@ -59,11 +60,11 @@ def calibrate_stream(
             selector=selector,
             familiarity=fit_familiarity(task, routing, free) if with_familiarity else None,
         )
-        judge = Judge([*steps, own], abstain)
-        steps.append(
-            _calibrate_step(tables, *memories[step], outcomes[step], judge, routing, params)
+        judge = Judge(steps | {name: own}, abstain)
+        steps[name] = _calibrate_step(
+            tables, *memories[step], outcomes[step], judge, routing, params
         )
-    return steps
+    return Judge(steps, abstain)
 
 
 def free_splits(*, certifying: bool) -> list[str]:
@@ -150,7 +151,7 @@ def _calibrate_step(
     params: AggregateParams,
 ) -> Calibration:
     """Complete the last of the judge's steps, from its outcomes on the rows in memory."""
-    own, abstain = judge.steps[-1], judge.abstain
+    own, abstain = judge.last, judge.abstain
     parts = [(tables[name], rows) for name, rows in chosen.items()]
     judged = [
         judge.judge(found.probabilities, found.weights, task.vectors(judge.parts, rows))
@@ -158,40 +159,41 @@ def _calibrate_step(
     ]
     certainty = np.concatenate([found.certainty for found in judged])
     score = np.concatenate([outcome.score for outcome in outcomes])
-    calibrator, threshold = Calibrator(), None
+    calibrator = Calibrator()
     if params.calibrate:
         precision = _PRECISION_AFTER_SELECTORS if own.selector else 1
         calibrator = fit_calibrator(chosen, rate, certainty, score, precision)
 
     # Thresholds need one uniform sample of all tasks.
     uniform = np.concatenate([task.priorities(routing.seed)[rows] < rate for task, rows in parts])
-    confidence, score = calibrator.apply(certainty[uniform]), score[uniform]
-    if (risk := abstain.risk) is not None:
-        images = np.array([image for task, rows in parts for image in task.column("image", rows)])
-        allowed = ~np.concatenate([found.strange for found in judged])[uniform]
-        sample = certainty[uniform], score, images[uniform]
-        threshold = choose_threshold(*sample, risk, abstain.delta, allowed)
-        if threshold.value is None:
-            estimate = estimate_threshold(confidence[allowed], score[allowed], risk)
-            threshold = _with_advice(threshold, rate, estimate)
-    costs = {str(c): best_reliability_threshold(confidence, score, c) for c in _COSTS if len(score)}
+    confidence = calibrator.apply(certainty)
+    images = np.array([image for task, rows in parts for image in task.column("image", rows)])
+    first = np.concatenate([found.weights.argmax(axis=1) for found in outcomes])
+    withheld = np.concatenate([j.strange | o.cut for j, o in zip(judged, outcomes, strict=True)])
+    reserved = sum(len(task.rows("reserved")) for task, _ in parts[:-1])
+
+    def certify(tasks: Sequence[str], risk: float) -> Threshold:
+        """For the questions whose first choice is one of `tasks`."""
+        routed = uniform & np.isin(np.array(list(chosen))[first], tasks)
+        sample = certainty[routed], score[routed], images[routed]
+        found = choose_threshold(*sample, risk, abstain.delta, ~withheld[routed])
+        if found.value is not None:
+            return found
+        estimate = estimate_threshold(*(v[routed & ~withheld] for v in (confidence, score)), risk)
+        advice = advise_uncertified(estimate, reserved, routing, any(t.retired for t, _ in parts))
+        return replace(found, reason=f"{found.reason} {advice}", estimate=estimate)
+
+    risks = {task: risk for task in chosen if (risk := abstain.risk_of(task))}
+    if isinstance(abstain.risk, dict):
+        own = replace(own, task_thresholds={t: certify([t], risk) for t, risk in risks.items()})
+    elif abstain.risk and risks:
+        own = replace(own, threshold=certify(list(risks), abstain.risk))
+    sample = confidence[uniform], score[uniform]
+    costs = {str(c): best_reliability_threshold(*sample, c) for c in _COSTS if uniform.any()}
+    surest = float(confidence.max()) if len(confidence) else None
     return replace(
-        own, calibrator=calibrator, threshold=threshold, rows=len(uniform), cost_thresholds=costs
+        own, calibrator=calibrator, rows=len(uniform), cost_thresholds=costs, surest=surest
     )
-
-
-def _with_advice(failed: Threshold, rate: float, estimate: float | None) -> Threshold:
-    advice = [str(failed.reason)]
-    if rate < 1 or not failed.rows:
-        advice.append(
-            f"{'router.buffer' if rate < 1 else 'expert.reserved_share'} limits these rows."
-        )
-    if estimate is not None:
-        advice.append(
-            f"As an estimate with no guarantee, abstain.threshold: {estimate:g} kept those rows "
-            "within that error rate."
-        )
-    return replace(failed, reason=" ".join(advice), estimate=estimate)
 
 
 def fit_calibrator(

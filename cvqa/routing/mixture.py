@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cvqa.routing.params import AggregateParams
 from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
@@ -41,6 +43,13 @@ class Outcome:
     """(rows, 2): the pooled probabilities of the answer and of the next best."""
     score: Floats
     weights: Floats
+    cut: NDArray[np.bool_]
+    """Whether a row's text was not read or written whole."""
+
+    @classmethod
+    def blank(cls, weights: Floats) -> Self:
+        rows = len(weights)
+        return cls([], np.empty((rows, 2)), np.empty(rows), weights, np.zeros(rows, bool))
 
     @property
     def probability(self) -> Floats:
@@ -78,9 +87,7 @@ class Mixtures:
     def answer(self, name: str, parts: Sequence[RoutedRows]) -> list[Outcome]:
         """All at once, so that each cell is read once and each softmax is taken once."""
         task = self._tables[name]
-        outcomes = [
-            Outcome([], np.empty((len(p.rows), 2)), np.empty(len(p.rows)), p.weights) for p in parts
-        ]
+        outcomes = [Outcome.blank(part.weights) for part in parts]
         for chunk, votes in self._votes(task, parts):
             references = dict(zip(chunk.tolist(), task.column("answers", chunk), strict=True))
             for part, outcome in zip(parts, outcomes, strict=True):

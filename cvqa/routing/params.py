@@ -1,6 +1,6 @@
 """Parameters of everything that works from the tables."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -8,6 +8,9 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -109,15 +112,56 @@ class AggregateParams(Section):
         return None if self.pooling == "mixture" else self.pooling
 
 
+Risk = Annotated[float, Field(gt=0, lt=1)]
+Confidence = Annotated[float, Field(ge=0, le=1)]
+EVEN_ODDS = 0.5
+"""Below this confidence, an answer is likelier wrong than right."""
+
+
 class AbstainParams(Section):
-    risk: float | None = Field(
-        None, gt=0, lt=1, description="the error rate to accept among answers, or null"
+    """A question's task is the router's first choice for it."""
+
+    threshold: Confidence | Literal["auto"] | dict[str, Confidence] | None = Field(
+        None,
+        description="least confidence of an answer, or {task: it}; auto is 0.5 unless risk is set",
+    )
+    risk: Risk | dict[str, Risk] | None = Field(
+        None, description="the error rate to accept among answers, or {task: it}, or null"
     )
     delta: float = Field(0.1, gt=0, lt=1, description="the chance that this guarantee fails")
-    threshold: float | None = Field(
-        None, ge=0, le=1, description="the least confidence of an answer; it overrides risk"
+    estimate: bool = Field(
+        False, description="where risk cannot be certified, take a threshold with no guarantee"
     )
     unfamiliar: bool = Field(False, description="abstain on input unlike that of every task")
     false_alarms: float = Field(
         0.05, ge=0.002, le=0.5, description="the share of a task's own input that may be unfamiliar"
     )
+
+    @field_validator("threshold", "risk", mode="wrap")
+    @classmethod
+    def _one_or_by_task(
+        cls, value: object, check: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> object:
+        if isinstance(value, dict):  # YAML reads the task id 2024 as a number.
+            value = {str(task): own for task, own in value.items()} or None
+        try:
+            return check(value)
+        except ValidationError:
+            number = "from 0 to 1" if info.field_name == "threshold" else "above 0 and below 1"
+            raise ValueError(
+                f"it must be a number {number}, or one for each task, as in {{receipts: 0.2}}, "
+                f"not {value!r}"
+            ) from None
+
+    @property
+    def named_tasks(self) -> list[str]:
+        return [t for own in (self.threshold, self.risk) if isinstance(own, dict) for t in own]
+
+    def given_threshold(self, task: str) -> float | None:
+        """It overrides the task's risk."""
+        own = self.threshold.get(task) if isinstance(self.threshold, dict) else self.threshold
+        return None if own == "auto" else own
+
+    def risk_of(self, task: str) -> float | None:
+        own = self.risk.get(task) if isinstance(self.risk, dict) else self.risk
+        return own if self.given_threshold(task) is None else None

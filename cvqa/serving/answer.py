@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cvqa.routing.judging import Cutoff
 
 NEW_IMAGE = "This image is unlike those that the model has learned from."
-NEVER_SURE = "This model has not proved accurate enough to vouch for any answer."
 NEW_QUESTION = "The model has not learned to answer this kind of question about such an image."
 
 
@@ -48,8 +51,12 @@ class ChoiceAnswer(Answer):
     """Each option's probability, in the order given. They sum to 1."""
 
 
-def not_sure(threshold: float) -> str:
-    return f"The model is not sure enough: an answer needs a confidence of {threshold:.1%}."
+def not_sure(cutoff: "Cutoff") -> str:
+    if cutoff.confidence is None:
+        return "This model has not proved accurate enough to vouch for any answer of this kind."
+    mark = " That threshold is an estimate, with no guarantee." * (cutoff.basis == "estimated")
+    needed = f"{cutoff.confidence:.1%}"
+    return f"The model is not sure enough: an answer needs a confidence of {needed}.{mark}"
 
 
 def rank_alternatives(

@@ -13,6 +13,7 @@ from cvqa.choice.answering import ranking, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Words
 from cvqa.choice.features import read_options
 from cvqa.choice.mixture import Trained
+from cvqa.routing.judging import Cutoff
 from cvqa.serving.answer import Alternative, ChoiceAnswer, not_sure
 from cvqa.serving.manifest import MIXTURE, ChoiceManifest
 
@@ -28,7 +29,7 @@ class ChoicePredictor:
         device: str,
         threshold: float | None,
     ) -> None:
-        self._threshold = threshold or 0.0
+        self._threshold = manifest.threshold if threshold is None else threshold
         self._trained, self._digest = Trained.load(folder / MIXTURE), manifest.short_digest
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
@@ -57,7 +58,7 @@ class ChoicePredictor:
                     answer=best,
                     confidence=by_text[best],
                     abstained=unsure,
-                    reason=not_sure(self._threshold) if unsure else None,
+                    reason=not_sure(Cutoff(self._threshold, "given")) if unsure else None,
                     experts={name: gate / sum(gates.values()) for name, gate in gates.items()},
                     alternatives=[Alternative(text, by_text[text]) for text in others],
                     truncated=readings[row].truncated,

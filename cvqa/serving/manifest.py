@@ -59,6 +59,8 @@ class AnyManifest(Section):
 
 class ChoiceManifest(AnyManifest):
     kind: Literal["choice"] = "choice"
+    threshold: float = Field(0.0, ge=0, le=1)
+    """The least probability of an answer."""
 
 
 class Manifest(AnyManifest):
@@ -76,6 +78,7 @@ class Manifest(AnyManifest):
     router_inputs: list[str]
     top_k: PositiveInt
     risk: float | None
+    """That all tasks share, if they do."""
     delta: float
     scoring: dict[_Name, str] = Field(default_factory=dict)
     """The rule that each task was learned and scored by."""

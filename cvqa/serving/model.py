@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -13,10 +14,11 @@ from cvqa.core.plugins import code_from, untrusted
 from cvqa.core.progress import print_warning
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.inputs import ImageSource, clean_options, clean_question
-from cvqa.serving.manifest import CODE, ChoiceManifest, Manifest, read_manifest
+from cvqa.serving.manifest import CALIBRATION, CODE, ChoiceManifest, Manifest, read_manifest
 from cvqa.serving.sources import find_sources
 
 if TYPE_CHECKING:
+    from cvqa.routing.judging import Cutoff
     from cvqa.serving.recent_images import RecentImages
 
 Pairs = Iterable[tuple[ImageSource, str] | tuple[ImageSource, str, Sequence[str] | None]]
@@ -40,12 +42,15 @@ class Model:
         inspect: Callable[..., dict[str, Any]] | None = None,
         digest: str | None = None,
         guaranteed_risk: float | None = None,
+        thresholds: "dict[str, Cutoff] | None" = None,
         running: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.digest = digest
         """Of the saved model, as each answer's `model` gives it."""
         self.guaranteed_risk = guaranteed_risk
         """The error rate that its threshold is certified for, if it is."""
+        self.thresholds = thresholds or {}
+        """By task: the `confidence` that an answer needs, and the `basis` of that number."""
         self.tasks = tasks
         """Each task's id and its label in the data, in the order learned."""
         self.takes_options = takes_options
@@ -182,6 +187,7 @@ def load(
     )
     # Importing torch takes seconds, which a mistyped path should not have to wait for.
     from cvqa.backbones.int8 import threads_lent
+    from cvqa.routing.judging import Judge
     from cvqa.serving.choice_predictor import ChoicePredictor
     from cvqa.serving.predictor import Predictor
     from cvqa.serving.recent_images import RecentImages
@@ -198,10 +204,18 @@ def load(
             digest=manifest.short_digest,
             running=running,
         )
+    judge = Judge.read(folder / CALIBRATION, threshold)
     # Whatever the manifest says, no other file of the model can make it run code unasked.
     with code_from(folder / CODE if trust_code else None):
-        predictor = Predictor(folder, manifest, sources, device, threshold)
-    if rounded and predictor.certified_risk:
+        predictor = Predictor(folder, manifest, sources, device, judge)
+    for sentence in judge.refusals():
+        print_warning(sentence)
+    cutoffs = judge.cutoffs
+    if rounded and any(own.basis == "certified" for own in cutoffs.values()):
+        cutoffs = {
+            task: replace(own, basis="estimated") if own.basis == "certified" else own
+            for task, own in cutoffs.items()
+        }
         print_warning(f"{folder} has int8 weights, so its error rate is no longer guaranteed.")
     images = RecentImages(predictor.backbone, remembered_images)
     return Model(
@@ -211,6 +225,7 @@ def load(
         learned_options=manifest.learned_options,
         inspect=predictor.inspect,
         digest=manifest.short_digest,
-        guaranteed_risk=None if rounded else predictor.certified_risk,
+        guaranteed_risk=manifest.risk if judge.is_certified and not rounded else None,
+        thresholds=cutoffs,
         running=running,
     )

@@ -21,12 +21,11 @@ from cvqa.experts.proposed import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.familiarity import recognise
-from cvqa.routing.judging import Calibrations, Judge, Judgement
+from cvqa.routing.judging import Judge, Judgement
 from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
-    NEVER_SURE,
     NEW_IMAGE,
     NEW_QUESTION,
     Answer,
@@ -34,8 +33,7 @@ from cvqa.serving.answer import (
     not_sure,
     rank_alternatives,
 )
-from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest, Role
-from cvqa.storage.files import reading
+from cvqa.serving.manifest import EXPERTS, ROUTER, Manifest, Role
 
 _ALTERNATIVES = 4
 
@@ -52,20 +50,12 @@ class Predictor:
         manifest: Manifest,
         sources: Mapping[Role, Source],
         device: str,
-        threshold: float | None,
+        judge: Judge,
     ) -> None:
         self._manifest, self._tasks = manifest, list(manifest.tasks)
         self._router = Router.load(folder / ROUTER)
-        saved = Calibrations.read(path := folder / CALIBRATION)
-        with reading(path, KeyError):
-            self._steps = [saved.steps[task] for task in self._tasks]
-        given = {} if threshold is None else {"threshold": threshold}
-        self._judge = Judge(self._steps, saved.abstain.model_copy(update=given))
+        self._judge, self._steps = judge, list(judge.steps.values())
         self._digest = manifest.short_digest
-        certified = (found := self._steps[-1].threshold) is not None and found.value is not None
-        self.certified_risk = (
-            manifest.risk if certified and self._judge.abstain.threshold is None else None
-        )
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
             self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)
@@ -209,11 +199,4 @@ class Predictor:
     def _reason(self, judged: Judgement, row: int) -> str:
         if judged.strange[row]:
             return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
-        if (least := self._judge.abstain.threshold) is not None:
-            return not_sure(least)
-        threshold = self._steps[-1].threshold
-        assert threshold is not None
-        if threshold.value is None:
-            return NEVER_SURE
-        [needed] = self._steps[-1].calibrator.apply(np.array([threshold.value]))
-        return not_sure(needed)
+        return not_sure(judged.cutoffs[row])

@@ -20,7 +20,7 @@ from cvqa.metrics import continual
 from cvqa.metrics.long_tail import main_answer, per_answer_weights
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
-from cvqa.routing.judging import Calibrations, Judge
+from cvqa.routing.judging import Judge
 from cvqa.routing.params import AggregateParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -49,13 +49,10 @@ def load(path):
 
 
 def our_answers(project):
-    steps = Calibrations.read(project / layout.CALIBRATION).steps
+    judge = Judge.read(project / layout.CALIBRATION)
     routers = [Router.load(project / layout.router_file(task)) for task in TASKS]
-    calibrations = [steps[task] for task in TASKS]
     inputs = ["question", "fused", "image"]
-    return predict_stream(
-        Tables(project), routers, Judge(calibrations), inputs, AggregateParams(), HELD_OUT
-    )
+    return predict_stream(Tables(project), routers, judge, inputs, AggregateParams(), HELD_OUT)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ def test_an_estimate_is_the_lowest_threshold_that_keeps_these_rows_within_the_ri
     score = np.repeat([1.0, 0.6, 0.0], 10)  # Error rates of 0, 0.2 and 0.47, from the top down.
     assert estimate_threshold(confidence, score, 0.25) == 0.301
     assert estimate_threshold(confidence, score, 0.1) == 0.601
-    assert estimate_threshold(confidence[5:], score[5:], 0.1) is None
+    # Five confident rows say nothing, so confidence is taken at its word. Ten wrong ones do.
+    assert estimate_threshold(confidence[5:], score[5:], 0.1) == 0.9
+    assert estimate_threshold(confidence, 0 * score, 0.1) is None
 
 
 def test_the_usual_need_is_worked_by_hand():
@@ -64,7 +66,8 @@ def test_the_usual_need_is_worked_by_hand():
     found = [choose_threshold([0.9] * 149, 1.0 * own, np.arange(149), 0.2, 0.1) for own in scores]
     assert np.mean([own.value is not None for own in found]) > 0.8
     # Memory keeps half of the 200 earlier reserved rows, which is 1 - 0.5^2 of their images.
-    assert expected_images([(400, 200), (100, 50)], 0.5, 100) == int(0.5 * 250 * 0.75)
+    found = expected_images({"old": (400, 200), "new": (100, 50)}, 0.5, 100)
+    assert found == {"old": 0.5 * 200 * 0.75, "new": 0.5 * 50 * 0.75}
 
 
 def test_the_order_of_rows_does_not_matter():

@@ -12,7 +12,6 @@ from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.core.errors import CvqaError
 from cvqa.routing import mixture
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
@@ -38,8 +37,8 @@ def project(smoke_project, tmp_path):
 def predict(root):
     tables, routing = Tables(root), RouterParams(inputs=["question", "fused", "image"])
     routers = [Router.load(root / layout.router_file(task)) for task in TASKS]
-    steps = calibrate_stream(tables, routers, routing, AggregateParams(), AbstainParams())
-    found = predict_stream(tables, routers, Judge(steps), routing.inputs, AggregateParams(top_k=2))
+    judge = calibrate_stream(tables, routers, routing, AggregateParams(), AbstainParams())
+    found = predict_stream(tables, routers, judge, routing.inputs, AggregateParams(top_k=2))
     steps = np.nan_to_num(column_matrix(found["step_scores"])).tolist()
     return found.drop_columns("step_scores").to_pylist(), steps
 

@@ -51,7 +51,9 @@ def judged(summaries, certified=None, **abstain):
     steps = [Calibration(Scaling(), Calibrator(), certified, 0, familiarity=s) for s in summaries]
     images = np.array([[5.0] * 8, [-5.0] * 8, [5.0, -5.0] * 4])
     probabilities, weights = np.array([[0.9, 0.1], [0.4, 0.3], [0.9, 0]]), np.full((3, 2), 0.5)
-    return Judge(steps, AbstainParams(**abstain)).judge(probabilities, weights, {"image": images})
+    return Judge(dict(zip("ab", steps, strict=True)), AbstainParams(**abstain)).judge(
+        probabilities, weights, {"image": images}
+    )
 
 
 def test_the_judge_abstains_for_either_cause_and_only_if_asked():

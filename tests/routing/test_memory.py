@@ -63,11 +63,11 @@ def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
     ).any()
 
     def step(tables):
-        *_, fitted = calibrate_stream(
+        judge = calibrate_stream(
             tables, routers, PARAMS, AggregateParams(), AbstainParams(risk=0.9)
         )
         gathered = RouterExamples.gather(tables, seen, PARAMS)
-        return fitted, gathered.inputs.tolist(), gathered.utilities.tolist()
+        return judge.last, gathered.inputs.tolist(), gathered.utilities.tolist()
 
     assert step(corrupt) == step(clean)
 

@@ -24,7 +24,8 @@ def predict_stream(
     splits: Sequence[str] = ("test",),
 ) -> pa.Table:
     """One row a question; docs/tables.md lists the columns."""
-    mixtures = Mixtures(tables, routers, inputs, [step.scaling for step in judge.steps], pooling)
+    scalings = [step.scaling for step in judge.steps.values()]
+    mixtures = Mixtures(tables, routers, inputs, scalings, pooling)
     parts = []
     for position, name in enumerate(mixtures.experts):
         task = tables[name]
@@ -37,7 +38,8 @@ def predict_stream(
         step_scores = np.full((len(rows), len(routers)), np.nan)
         step_scores[:, position:] = np.stack([outcome.score for outcome in outcomes], axis=1)
         pooled = outcomes[-1]
-        judged = judge.judge(pooled.probabilities, pooled.weights, task.vectors(judge.parts, rows))
+        vectors = task.vectors(judge.parts, rows)
+        judged = judge.judge(pooled.probabilities, pooled.weights, vectors, pooled.cut)
         columns: dict[str, Any] = {
             "task": pa.array([name] * len(rows), pa.string()),
             **{

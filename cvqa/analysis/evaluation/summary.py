@@ -59,7 +59,7 @@ def summarize(predictions: pa.Table, tasks: Sequence[str]) -> dict[str, Any]:
     return rounded(metrics | _published(predictions, parts))
 
 
-def abstention(predictions: pa.Table) -> dict[str, float | None]:
+def abstention(predictions: pa.Table) -> dict[str, Any]:
     """The coverage and risk that the chosen threshold reaches on these rows."""
     answered = ~_values(predictions, "abstained")
     risk = 1 - _values(predictions, "score")[answered].mean() if answered.any() else None
@@ -78,7 +78,7 @@ def familiarity(predictions: pa.Table, tasks: Sequence[str], judge: Judge) -> di
     matrix, owner = unfamiliar_matrix(predictions, tasks), _values(predictions, "task")
     sizes = np.array([(owner == task).sum() for task in tasks])
     steps = {}
-    for step, (task, fitted) in enumerate(zip(tasks, judge.steps, strict=True)):
+    for step, (task, fitted) in enumerate(judge.steps.items()):
         assert fitted.familiarity is not None
         shares = {
             name: np.average(matrix[step, span], weights=sizes[span]) if len(sizes[span]) else None
@@ -106,6 +106,7 @@ def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, An
         "questions": len(part),
         "test_labels": label_digest(part, part["answers"].to_pylist()),
         "accuracy": _mean(part, "score"),
+        **abstention(part),
         "forgetting": _percent(earlier.max() - by_step[-1]) if len(earlier) else None,
         "backward_transfer": _percent(by_step[-1] - earlier[0]) if len(earlier) else None,
         "ece": _ece(part, "confidence", "score"),

@@ -12,7 +12,6 @@ from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.core.hashing import digest
 from cvqa.metrics.bootstrap import Bootstrap
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams
 from cvqa.routing.router import Router, train_routers
 from cvqa.routing.tables import Tables
@@ -50,8 +49,8 @@ class RouterRuns:
             self._routers[training] = train_routers(self.tables, order, router)
         if key not in self._measures:
             routers = self._routers[training]
-            steps = calibrate_stream(self.tables, routers, router, aggregate, AbstainParams())
-            found = predict_stream(self.tables, routers, Judge(steps), router.inputs, aggregate)
+            judge = calibrate_stream(self.tables, routers, router, aggregate, AbstainParams())
+            found = predict_stream(self.tables, routers, judge, router.inputs, aggregate)
             found = as_oracle(found, order) if variant.oracle else found
             self._measures[key] = measure(found, order, self.bootstrap)
         return self._measures[key]

@@ -43,9 +43,11 @@ def announce(
 
 def _about_risk(params: Params) -> Iterator[str]:
     if params.abstain.risk and not params.stream.retired:
-        files = map(layout.task_file, params.stream.tasks)
-        held = [read_table(f, ["image", "split"]).filter(pc.field("split") == "val") for f in files]
-        sizes = [(len(rows), len(rows["image"].unique())) for rows in held]
+        sizes = {}
+        for task in params.stream.tasks:
+            rows = read_table(layout.task_file(task), ["image", "split"])
+            held = rows.filter(pc.field("split") == "val")
+            sizes[task] = len(held), len(held["image"].unique())
         yield describe_needs(sizes, params.expert.reserved_share, params.router, params.abstain)
 
 

@@ -110,6 +110,14 @@ class Params(Section):
         return self
 
     @model_validator(mode="after")
+    def _abstention_names_tasks(self) -> Self:
+        unknown = [task for task in self.abstain.named_tasks if task not in self.stream.tasks]
+        if unknown and "tasks" in self.stream.model_fields_set:
+            known = ", ".join(self.stream.tasks)
+            raise ValueError(f"abstain names {unknown[0]!r}, but the tasks are {known}")
+        return self
+
+    @model_validator(mode="after")
     def _head_suits_backbone(self) -> Self:
         """Said here, before any long work. Other such backbones are refused by the head."""
         heads = [self.expert.head, *(own.get("head") for own in self.expert_by_task.values())]

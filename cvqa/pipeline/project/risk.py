@@ -7,5 +7,5 @@ from cvqa.routing.needs import describe_needs
 
 
 def advise_on_risk(survey: dict[str, Any], params: Params) -> str:
-    held_out = [(task["val"], task["val_images"]) for task in survey["task_details"].values()]
+    held_out = {t: (own["val"], own["val_images"]) for t, own in survey["task_details"].items()}
     return describe_needs(held_out, params.expert.reserved_share, params.router, params.abstain)

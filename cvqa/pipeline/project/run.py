@@ -22,7 +22,6 @@ from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.presets import merge, nested
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.judging import Judge
 from cvqa.routing.router import Router, train_routers
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -90,10 +89,9 @@ class Run:
         params, tables = self._changed(nested(plain)), self._tables
         with code_from(tables.root):
             routers, router = self._routers_for(params), params.router
-            steps = calibrate_stream(
+            judge = calibrate_stream(
                 tables, routers, router, params.aggregate, params.abstain, with_familiarity=True
             )
-            judge = Judge(steps, params.abstain)
             found = evaluate_stream(tables, routers, judge, router.inputs, params.aggregate)
         run = Run(tables, params, *found)
         run._routers = self._routers

@@ -15,4 +15,4 @@ expert:
   reserved_share: 0.5
 router: {calibration_share: 0.4, anchor: 0.1, rows: both, inputs: [question, fused, image]}
 aggregate: {calibrate: true, selector: true}
-abstain: {unfamiliar: true}
+abstain: {threshold: auto, unfamiliar: true}

@@ -23,4 +23,4 @@ router:
   learning_rate: 0.001
   min_steps: 100
 aggregate: {scaling: none, calibrate: false, selector: false}
-abstain: {unfamiliar: false}
+abstain: {threshold: null, unfamiliar: false}
