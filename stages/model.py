@@ -10,11 +10,12 @@ from cvqa.metrics.own_rules import class_of
 from cvqa.metrics.rules import rule_named
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.report.warnings import find_warnings
+from cvqa.routing.judging import Judge
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.serving.card import model_card
 from cvqa.serving.manifest import Manifest, Pretrained, Role
 from cvqa.serving.saving import save_model
-from cvqa.serving.sources import describe_source
+from cvqa.serving.sources import as_calibrated, describe_source
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_notes
@@ -31,13 +32,14 @@ def main() -> None:
     if stream["shared_images"]:
         caveats.append("The splits share images, so the figures are optimistic.")
     rules = {task: rule_named(found["scoring"]) for task, found in stream["tasks"].items()}
-    card = model_card(manifest, metrics, rules, caveats, read_section("abstain", AbstainParams))
+    card = model_card(manifest, metrics, rules, caveats, Judge.read(layout.CALIBRATION))
     save_model(Path(), manifest, card, layout.MODEL)
 
 
 def describe(tasks: dict[str, dict[str, Any]]) -> Manifest:
     """`tasks` holds the stream's summary of each."""
-    backbone = read_section("backbone", BackboneParams)
+    cells = (layout.cell_file(expert, task) for expert in tasks for task in tasks)
+    backbone = as_calibrated(read_section("backbone", BackboneParams), cells)
     features = read_section("features", FeatureParams)
     expert = read_section("expert", ExpertParams)
     abstain = read_section("abstain", AbstainParams)

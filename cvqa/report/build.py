@@ -14,6 +14,7 @@ from cvqa.report.chapters import (
     record,
     routing,
     studies,
+    withholding,
 )
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
@@ -36,7 +37,7 @@ _CHAPTERS = (
     confidence.chapter,
     routing.chapter,
     familiarity.chapter,
-    confidence.withholding_chapter,
+    withholding.chapter,
     studies.chapter,
     examples.chapter,
     record.chapter,

@@ -11,7 +11,7 @@ from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.rules import describe_rules, rule_named
 from cvqa.report.params import ReportedParams
-from cvqa.routing.judging import Calibrations
+from cvqa.routing.judging import Judge
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
@@ -29,9 +29,8 @@ class Evidence:
         self.stream = read_record(root / layout.STREAM / "summary.json")
         self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
         self.comparison = Details.read(root / DETAILS_FILE)
-        last = Calibrations.read(root / layout.CALIBRATION).steps[self.tasks[-1]]
-        self.threshold, self.calibrator = last.threshold, last.calibrator
-        self.calibration_rows = last.rows if params.aggregate.calibrate else 0
+        self.judge = Judge.read(root / layout.CALIBRATION)
+        self.calibration_rows = self.judge.last.rows if params.aggregate.calibrate else 0
         self._images = self.column("image")
         self._bootstrap = Bootstrap(self._images)
 
@@ -58,10 +57,22 @@ class Evidence:
         lead = self.column("score") - self.column(f"{mode}_score")
         return estimate([100 * self._bootstrap.mean(lead, self._images)])
 
-    def risk_of_answered(self) -> Estimate | None:
-        answered = ~self.column("abstained")
-        errors = 100 * (1 - self.column("score")[answered])
-        return estimate([self._bootstrap.mean(errors, self._images[answered])])
+    def coverage(self, task: str | None) -> float:
+        """In percent, of one task's questions or of all."""
+        return 100 * (~self.column("abstained"))[self._rows_of(task)].mean()
+
+    def risk(self, task: str | None) -> Estimate | None:
+        return self._among_answers(1 - self.column("score"), task)
+
+    def overconfidence_of_answers(self, task: str) -> Estimate | None:
+        return self._among_answers(self.column("confidence") - self.column("score"), task)
+
+    def _among_answers(self, values: Floats, task: str | None) -> Estimate | None:
+        answered = ~self.column("abstained") & self._rows_of(task)
+        return estimate([self._bootstrap.mean(100 * values[answered], self._images[answered])])
+
+    def _rows_of(self, task: str | None) -> Any:
+        return (self.column("task") == task) | (task is None)
 
     @cached_property
     def _samples(self) -> dict[str, Floats]:

@@ -13,6 +13,8 @@ from cvqa.report.warnings import not_above_blind
 _CALIBRATED, _ROUGHLY_CALIBRATED = 0.015, 0.05
 # If noise alone gives this ECE, or the interval reaches it, a low one shows nothing.
 _NOISY_ECE = 0.1
+# Confidence minus accuracy on a task's answers, at the low end of its interval.
+_TOO_SURE_POINTS = 10
 
 
 def find_verdicts(evidence: Evidence) -> list[Verdict]:
@@ -25,11 +27,17 @@ def find_verdicts(evidence: Evidence) -> list[Verdict]:
     lead = with_interval(evidence.lead_over(baseline), signed=True)
     over_common = with_interval(evidence.lead_over("common"), signed=True)
     rivals = judge_baselines(evidence.comparison.baselines, evidence.params.router.buffer)
+    too_sure = {
+        task: gap
+        for task in evidence.tasks
+        if (gap := with_interval(evidence.overconfidence_of_answers(task), signed=True))
+        and (gap.low or 0) > _TOO_SURE_POINTS
+    }
     return [
         judge_accuracy(metrics, baseline, shown("micro_accuracy"), lead, over_common),
         *filter(None, [judge_seeing(metrics), rivals]),
         judge_forgetting(metrics, shown("forgetting"), shown("backward_transfer", signed=True)),
-        judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True)),
+        judge_confidence(metrics, shown("ece"), shown("overconfidence", signed=True), too_sure),
     ]
 
 
@@ -148,8 +156,12 @@ def judge_forgetting(
 
 
 def judge_confidence(
-    metrics: Mapping[str, Any], ece: Number | None, overconfidence: Number | None
+    metrics: Mapping[str, Any],
+    ece: Number | None,
+    overconfidence: Number | None,
+    too_sure: Mapping[str, Number],
 ) -> Verdict:
+    """`too_sure` has the tasks whose answers are clearly worse than their confidence says."""
     floor = metrics["confidence"]["ece_if_calibrated"]
     reasons = (
         f"ECE is {_said(ece)}; a calibrated model would get {floor:.3f} on this many questions. "
@@ -159,6 +171,10 @@ def judge_confidence(
         worst = max(tasks, key=lambda task: tasks[task]["ece"])
         reasons += f" By task, ECE is highest on {worst}: {tasks[worst]['ece']:.3f}."
     question, excess = "Can its confidence be trusted?", metrics["ece"] - floor
+    if too_sure:
+        gaps = ", ".join(f"{gap.prose} on {task}" for task, gap in too_sure.items())
+        reasons += f" Among the answers that it gives, confidence minus accuracy is {gaps}."
+        return Verdict(question, f"Not on {', '.join(too_sure)}", "bad", reasons)
     if floor > _NOISY_ECE and excess <= floor:
         return Verdict(question, "Too few questions to tell", "unclear", reasons)
     highest = ece.high if ece and ece.high is not None else 1

@@ -9,7 +9,7 @@ from cvqa.data.parsing.records import count, quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
 from cvqa.report.table import Number, lead_over_blind, tone_of
-from cvqa.routing.judging import Calibrations
+from cvqa.routing.judging import Calibrations, Judge
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive, retirement_notes
@@ -146,12 +146,18 @@ def calibration_warnings(saved: Calibrations, metrics: Mapping[str, Any]) -> Ite
 def _about_abstention(
     saved: Calibrations, stream: Mapping[str, Any], backbone: str
 ) -> Iterator[str]:
-    threshold = list(saved.steps.values())[-1].threshold
-    if threshold and saved.abstain.threshold is not None:
-        yield "abstain.threshold overrides abstain.risk, so no error rate is guaranteed."
-    elif threshold and threshold.reason:
-        yield f"The model abstains on every question. {threshold.reason}"
-    elif threshold and (stream["shared_images"] or saw_the_data(stream, backbone)):
+    judge = Judge(saved.steps, saved.abstain)
+    yield from judge.refusals()
+    bases = {task: cutoff.basis for task, cutoff in judge.cutoffs.items()}
+    risk = saved.abstain.risk
+    asked = [task for task in bases if (task in risk if isinstance(risk, dict) else risk)]
+    if overridden := [task for task in asked if bases[task] == "given"]:
+        yield f"abstain.threshold overrides abstain.risk for {', '.join(overridden)}."
+    if estimated := [task for task, basis in bases.items() if basis == "estimated"]:
+        yield f"The threshold is an estimate, with no guarantee, for: {', '.join(estimated)}."
+    if "certified" in bases.values() and (
+        stream["shared_images"] or saw_the_data(stream, backbone)
+    ):
         yield (
             "The abstention guarantee may not hold on new images: its threshold was chosen on "
             "images that the model may have trained on."

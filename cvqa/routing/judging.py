@@ -127,6 +127,20 @@ class Judge:
             return None
         return self.last.task_thresholds.get(task, self.last.threshold)
 
+    def promises(self) -> list[str]:
+        """Sentences on each risk that was asked for, and whether it is guaranteed."""
+        found = []
+        for task, cutoff in self.cutoffs.items():
+            if (tested := self.tested(task)) and (risk := self.abstain.risk_of(task)):
+                whose = f" on {task}" if task in self.last.task_thresholds else ""
+                outcome = "is" if cutoff.basis == "certified" else "could not be"
+                found.append(
+                    f"A risk of at most {100 * risk:g}%{whose} {outcome} certified with "
+                    f"{100 * (1 - self.abstain.delta):g}% certainty on {tested.images:,} held-out "
+                    "images."
+                )
+        return list(dict.fromkeys(found))
+
     def refusals(self) -> list[str]:
         """Sentences for the owner of a model that withholds every answer, or all of a task's."""
         closed: dict[str | None, list[str]] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.escaping import markdown_text
 from cvqa.metrics.rules import ScoringRule, describe_rules
-from cvqa.routing.params import AbstainParams
+from cvqa.routing.judging import Judge
 from cvqa.serving.manifest import AnyManifest, Manifest
 
 _USE = """\
@@ -37,7 +37,7 @@ def model_card(
     metrics: Mapping[str, Any],
     rules: Mapping[str, ScoringRule],
     caveats: Sequence[str],
-    abstain: AbstainParams,
+    judge: Judge,
 ) -> str:
     count, writes = len(manifest.tasks), bool(manifest.own_proposals)
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
@@ -69,7 +69,7 @@ def model_card(
         _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [overall]),
         _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], by_task),
         "## Abstention",
-        _abstention(abstain, metrics),
+        *_abstention(judge, metrics),
         "## Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]
@@ -129,27 +129,22 @@ def _figures(found: Mapping[str, Any], *percents: str) -> list[str]:
     return [*(_number(found[key]) for key in percents), _number(found["ece"], 3)]
 
 
-def _abstention(abstain: AbstainParams, metrics: Mapping[str, Any]) -> str:
-    if not (reached := metrics.get("abstention")):
-        return "No error rate was named, so the model never abstains."
-    sentences = []
-    if abstain.threshold is not None:
-        sentences.append(
-            f"It abstains below a confidence of {abstain.threshold:g}, with no guarantee."
-        )
-    elif abstain.risk is not None:
-        sentences.append(
-            f"It was asked for an error rate of at most {100 * abstain.risk:g}% among its answers, "
-            f"with {100 * (1 - abstain.delta):g}% certainty."
-        )
-    if abstain.unfamiliar and "familiarity" in metrics:
+def _abstention(judge: Judge, metrics: Mapping[str, Any]) -> list[str]:
+    sentences = [
+        "An answer is withheld below the threshold of the task that the router chooses first. "
+        "Coverage is the percent of test questions answered, and risk the error rate among those.",
+        *map(markdown_text, judge.promises() or ["No error rate is guaranteed."]),
+    ]
+    if judge.abstain.unfamiliar and "familiarity" in metrics:
         sentences.append(
             "It abstains on images and questions unlike those that it learned from, and took "
             f"{metrics['familiarity']['false_alarms']:.1f}% of its own test questions for such."
         )
-    errors = "" if reached["risk"] is None else f", with an error rate of {reached['risk']:.1f}%"
-    answered = f"It answered {reached['coverage']:.1f}% of the test questions{errors}."
-    return " ".join([*sentences, answered])
+    rows = [
+        [task, judge.cutoffs[task].describe(), _number(found["coverage"]), _number(found["risk"])]
+        for task, found in metrics["tasks"].items()
+    ]
+    return [" ".join(sentences), _table(["Task", "Threshold", "Coverage", "Risk"], rows)]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -6,8 +6,20 @@ from pathlib import Path
 
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
+from cvqa.routing.judging import Judge
 from cvqa.serving.container import MODEL, write_container
-from cvqa.serving.manifest import CARD, PRETRAINED, AnyManifest, Role, Weights, read_manifest, seal
+from cvqa.serving.manifest import (
+    CALIBRATION,
+    CARD,
+    PRETRAINED,
+    AnyManifest,
+    Manifest,
+    Role,
+    Weights,
+    read_manifest,
+    seal,
+)
 from cvqa.serving.sources import Overrides, find_sources
 from cvqa.storage.files import atomic, copy
 
@@ -30,6 +42,9 @@ def export_model(
     _check_destination(model, out)
     if (weights := weights or manifest.weights) == "float32" != manifest.weights:
         raise CvqaError(f"{model} has int8 weights. Export the model that it was made from.")
+    if isinstance(manifest, Manifest):
+        for sentence in Judge.read(model / CALIBRATION).refusals():
+            print_warning(sentence)
     whole = with_backbone or container or weights == "int8"
     sources = find_sources(model, manifest, overrides) if whole else {}
     own = [name for name in manifest.files if not name.startswith(f"{PRETRAINED}/")]

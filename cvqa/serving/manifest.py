@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
@@ -46,6 +46,13 @@ class AnyManifest(Section):
     """Of the backbone. With int8 the model holds them, and was calibrated with others."""
     files: dict[_Inside, str] = Field(default_factory=dict)
     """SHA-256 by path."""
+
+    @field_validator("backbone")
+    @classmethod
+    def _fixed_precision(cls, params: BackboneParams) -> BackboneParams:
+        """The device that serves a model must not choose, so an unknown one is the exact one."""
+        unknown = params.precision == "auto"
+        return params.model_copy(update={"precision": "float32"}) if unknown else params
 
     @property
     def short_digest(self) -> str:

@@ -1,11 +1,14 @@
 """Finding the very weights that a model was trained on, wherever the model now lies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from statistics import mode
 
+from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source, is_folder, pin
 from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import PRETRAINED, AnyManifest, Pretrained, Role
+from cvqa.storage.parquet import read_notes
 
 Overrides = Mapping[Role, str | Path | None]
 
@@ -14,6 +17,14 @@ def describe_source(name: str, revision: str) -> Pretrained:
     """Record weights as a project's parameters name them, from the project's root."""
     folder = Path(name).resolve().as_posix() if is_folder(name) else None
     return Pretrained(name=name, revision=revision, folder=folder)
+
+
+def as_calibrated(params: BackboneParams, tables: Iterable[Path]) -> BackboneParams:
+    """With the precision in which most of these tables were computed, in place of `auto`."""
+    if params.precision != "auto":
+        return params
+    precision = mode(read_notes(path).get("precision", "float32") for path in tables)
+    return params.model_copy(update={"precision": precision})
 
 
 def find_sources(model: Path, manifest: AnyManifest, overrides: Overrides) -> dict[Role, Source]:

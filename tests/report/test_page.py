@@ -15,11 +15,12 @@ from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
-from cvqa.report.chapters.confidence import abstention
 from cvqa.report.chapters.examples import find_examples
+from cvqa.report.chapters.withholding import abstention
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
+from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings
 from cvqa.storage import layout
 from cvqa.storage.files import copy, read_record, write_json, write_record
@@ -155,7 +156,8 @@ def test_one_task_with_abstention_and_studies_but_no_examples(project):
     run_pipeline(project, "studies", "report")
     page = Page(project)
     assert "There is only one task." in page.text
-    assert "Too few held-out rows" in (project / TABLES / "abstention.md").read_text()
+    assert "Too few held-out rows" in page.text
+    assert "could not be certified" in (project / TABLES / "abstention.md").read_text()
     assert page.photos == 0
     questions = read_table(project / layout.PREDICTIONS)["question"].to_pylist()
     assert not any(question in page.text for question in questions)
@@ -171,18 +173,31 @@ def test_a_threshold_is_shown_as_a_confidence_and_doubted_if_images_are_shared(p
     write_record(project / layout.CALIBRATION, record)
     update_params(project / "params.yaml", {"abstain": {"risk": 0.5}})
     evidence = Evidence(project, validate(Params, read_yaml(project / "params.yaml")))
-    evidence.metrics["abstention"] = {"coverage": 100}
-    shown = dict(abstention(evidence).rows)
-    assert shown["Confidence needed for an answer"].value == pytest.approx(0.75)
-    risk = shown["Error rate among them (%)"]
+    answered = np.arange(len(evidence.predictions)) % 2 == 0
+    evidence.predictions = evidence.predictions.drop_columns("abstained")
+    evidence.predictions = evidence.predictions.append_column("abstained", pa.array(~answered))
+    *tasks, (_, _, coverage, risk) = abstention(evidence).rows
+    assert [row[1] for row in tasks] == ["0.75 (certified)"] * 3
     assert risk.low < risk.value < risk.high
-    assert risk.value == pytest.approx(100 - evidence.metrics["micro_accuracy"], abs=1e-3)
+    expected = 100 * answered.mean(), 100 - 100 * evidence.column("score")[answered].mean()
+    assert (coverage.value, risk.value) == pytest.approx(expected, abs=1e-3)
 
     for shared in (0, 1):
         summary = evidence.stream | {"shared_images": shared}
         write_record(project / layout.STREAM / "summary.json", summary)
         warnings = find_warnings(project, evidence.metrics, "tiny-blip", 0)
         assert sum("guarantee may not hold" in warning for warning in warnings) == shared
+
+
+def test_a_small_task_that_is_sure_and_wrong_spoils_the_verdict_on_confidence(project):
+    evidence = Evidence(project, validate(Params, read_yaml(project / "params.yaml")))
+    rows = evidence.predictions.to_pandas()
+    rows["confidence"], rows["score"], rows["abstained"] = 0.9, 0.9, rows["task"] == "count"
+    small = rows[rows["task"] == "count"].index[:11]
+    rows.loc[small, "abstained"], rows.loc[small, "score"] = False, [0.0] * 8 + [1.0] * 3
+    evidence.predictions = pa.Table.from_pandas(rows, evidence.predictions.schema)
+    assert find_verdicts(evidence)[-1].answer == "Not on count"
+    assert abstention(evidence).rows[2][3].value == pytest.approx(100 * 8 / 11, abs=1e-3)
 
 
 def test_fifty_tasks_on_a_backbone_without_untrained_answers(project):

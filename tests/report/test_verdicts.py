@@ -35,7 +35,7 @@ def test_better_means_that_the_paired_interval_excludes_zero(lead, answer):
 def test_a_yes_for_confidence_needs_its_interval_and_negative_forgetting_is_a_gain():
     metrics = {"ece": 0.07, "confidence": {"ece_if_calibrated": 0.08}, "tasks": {}}
     wide = Number(0.07, 3, low=0.05, high=0.219)
-    assert judge_confidence(metrics, wide, around(0, 3)).answer == "Too few questions to tell"
+    assert judge_confidence(metrics, wide, around(0, 3), {}).answer == "Too few questions to tell"
     tasks = {"a": {"forgetting": -3.7}, "b": {"forgetting": None}}
     reasons = judge_forgetting({"tasks": tasks}, around(-3.7, 1), around(4, 1)).reasons
     assert reasons.endswith("3.7 above their earlier best.")
@@ -82,7 +82,7 @@ def test_forgetting_names_the_task_that_lost_most(change, answer):
 def test_ece_is_judged_against_that_of_a_calibrated_model(ece, floor, gap, answer):
     tasks = {"a": {"ece": 0.1}, "b": {"ece": 0.7}}
     metrics = {"ece": ece, "confidence": {"ece_if_calibrated": floor}, "tasks": tasks}
-    verdict = judge_confidence(metrics, Number(ece, 3, low=0, high=ece + 0.02), around(gap, 3))
+    verdict = judge_confidence(metrics, Number(ece, 3, low=0, high=ece + 0.02), around(gap, 3), {})
     assert verdict.answer == answer
     assert "highest on b: 0.700" in verdict.reasons
 

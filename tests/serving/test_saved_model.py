@@ -16,7 +16,7 @@ from cvqa import CvqaError
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.project.stages import run_stage
-from cvqa.routing.params import AbstainParams
+from cvqa.routing.judging import Judge
 from cvqa.serving.card import model_card
 from cvqa.serving.exporting import export_model
 from cvqa.serving.manifest import Pretrained, read_manifest, seal
@@ -101,7 +101,7 @@ def test_the_card_gives_the_figures_and_shows_labels_as_text(smoke_project, mode
     label = "<img src=x> | *a* _b_ [c](d) `e` &amp; ~~f~~ \\"
     manifest = read_manifest(model_folder).model_copy(update={"tasks": {"color": f"{label}\n"}})
     html = MarkdownIt("js-default", {"html": True}).render(
-        model_card(manifest, metrics, {}, [], AbstainParams())
+        model_card(manifest, metrics, {}, [], Judge.read(model_folder / "calibration.json"))
     )
     assert "<td>&lt;img src=x&gt; | *a* _b_ [c](d) `e` &amp;amp; ~~f~~ \\</td>" in html
 

@@ -54,6 +54,7 @@ class CellWork(Work):
             "expert": self.experts[expert],
             **read_vocabulary(layout.EXPERTS / expert).to_record(),
             "top_logits": self._sizes.top_logits,
+            "precision": self.precision(),
         }
 
     def _task(self, name: str) -> Task:

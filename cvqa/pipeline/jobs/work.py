@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cvqa.backbones.device import choose_device, choose_precision
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source
 from cvqa.backbones.workbench import Workbench
@@ -49,6 +50,11 @@ class Work:
         """How many of these tasks' images and questions the trunk must still encode."""
         unseen = [i for task in tasks for i in task_source(task).unencoded_images(self.bench)]
         return len(self.bench.cache.missing_images(unseen)), len(unseen)
+
+    def precision(self) -> str:
+        """What `backbone.precision` comes to on the device that does the work."""
+        device = choose_device(self.compute.device)
+        return str(choose_precision(self.bench.params.precision, device)).removeprefix("torch.")
 
     def rates(self, questions: Sequence[str], proposals: int) -> Rates:
         return probe(self.bench.cache, questions, proposals)

@@ -1,27 +1,15 @@
-"""How well confidence tells right answers from wrong ones, and what withholding answers gains."""
+"""How well confidence tells right answers from wrong ones."""
 
-import numpy as np
-
-from cvqa.metrics import selective
 from cvqa.metrics.columns import Floats
-from cvqa.report.drawing import BLUE, GREY, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
+from cvqa.report.drawing import BLUE, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
 from cvqa.report.evidence import RIGHT, Evidence
-from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import Cell, Table, number, with_interval
-
-_CURVE_POINTS = 300
+from cvqa.report.parts import Chapter
+from cvqa.report.table import Cell, Table, number
 
 
 def chapter(evidence: Evidence) -> Chapter:
     reliability = reliability_diagrams(_confidences(evidence))
     return Chapter("Confidence", [reliability, _right_and_wrong(evidence), _measures(evidence)])
-
-
-def withholding_chapter(evidence: Evidence) -> Chapter:
-    parts: list[Part] = [_risk_coverage(evidence)]
-    if table := abstention(evidence):
-        parts.append(table)
-    return Chapter("Withholding answers", parts)
 
 
 def _right_and_wrong(evidence: Evidence) -> Chart:
@@ -58,63 +46,6 @@ def _measures(evidence: Evidence) -> Table:
         "Effective reliability uses thresholds chosen on held-out rows."
     )
     return Table("confidence", "Confidence", caption, ["Measure", "Value"], list(values.items()))
-
-
-def _risk_coverage(evidence: Evidence) -> Chart:
-    pairs, score = _confidences(evidence), evidence.column("score")
-    curves = {
-        "cvqa": (pairs["cvqa"], BLUE, "-"),
-        "Hard routing": (pairs["Hard routing"], ORANGE, "--"),
-        "cvqa, sorted by its true score": ((score, score), GREY, ":"),
-    }
-    figure, [axes] = panels(1, 5, 3.4)
-    points = np.unique(np.linspace(0, len(score) - 1, _CURVE_POINTS).round().astype(int))
-    for name, (pair, colour, dash) in curves.items():
-        coverage, risk = (100 * values[points] for values in selective.risk_coverage(*pair))
-        axes.plot(coverage, risk, color=colour, linestyle=dash, label=name, clip_on=False)
-    reached = evidence.metrics.get("abstention", {})
-    if reached.get("risk") is not None:
-        axes.plot(reached["coverage"], reached["risk"], "kD", label="As it abstains")
-    axes.set(xlabel="Coverage (% answered)", ylabel="Risk (% error)", xlim=(0, 100), ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=2)
-    caption = "The error rate if only the most confident questions are answered."
-    return Chart("risk_coverage", caption, figure)
-
-
-def abstention(evidence: Evidence) -> Table | None:
-    asked, threshold = evidence.params.abstain, evidence.threshold
-    if not (reached := evidence.metrics.get("abstention")):
-        return None
-    values: dict[str, Cell] = {}
-    least, notes = asked.threshold, []
-    if least is not None:
-        notes.append("The threshold was given, and comes with no guarantee.")
-    elif asked.risk is not None and threshold is not None:
-        values = {
-            "Accepted error rate (%)": number(100 * asked.risk),
-            "Chance that the guarantee fails (%)": number(100 * asked.delta),
-            "Held-out questions": number(threshold.rows, "count"),
-            "Held-out images": number(threshold.images, "count"),
-        }
-        if threshold.value is not None:  # It is on the certainty, which callers never see.
-            least = evidence.calibrator.apply(np.array([threshold.value])).item()
-        elif threshold.estimate is not None:
-            values["Estimated threshold, with no guarantee"] = number(
-                threshold.estimate, "probability"
-            )
-        notes.append(
-            threshold.reason
-            or "The threshold was chosen on held-out rows. Its guarantee assumes that new images "
-            "are drawn like those, and independently."
-        )
-    if least is not None:
-        values["Confidence needed for an answer"] = number(least, "probability")
-    if asked.unfamiliar and (found := evidence.metrics.get("familiarity")):
-        values["Test questions withheld as unfamiliar (%)"] = number(found["false_alarms"])
-    values["Test questions answered (%)"] = number(reached["coverage"])
-    values["Error rate among them (%)"] = with_interval(evidence.risk_of_answered())
-    caption = " ".join([*notes, "The error rate has its 95% interval."])
-    return Table("abstention", "Abstention", caption, ["Measure", "Value"], list(values.items()))
 
 
 def _confidences(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
