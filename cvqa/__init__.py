@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cvqa.pipeline.project.run import Run, open_run
     from cvqa.serving.answer import Alternative, Answer, ChoiceAnswer
     from cvqa.serving.model import Model, load
+
+    __version__: str
 else:
     # Every stage and command imports this package, and few of them need a saved model.
     _MODULES = {
@@ -25,9 +27,11 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("cvqa")
         if name not in _MODULES:
             raise AttributeError(f"module 'cvqa' has no attribute {name!r}")
         return getattr(import_module(f"cvqa.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "__version__"})

@@ -2,9 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+import cvqa
 from cvqa.cli.cache import cache
 from cvqa.cli.check import check
 from cvqa.cli.download import download
@@ -44,6 +46,22 @@ for command in (
     cache,
 ):
     app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cvqa {cvqa.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

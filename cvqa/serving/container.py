@@ -6,17 +6,19 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import AnyManifest
 from cvqa.storage.files import write_text
 
 MODEL = "model"
 
-# What `cvqa serve` imports. A slow test serves from an environment that has nothing else.
+# What `cvqa serve` imports, and what transformers reads a model and splits its text with.
+# A slow test serves from an environment that has nothing else.
 _SERVING = (
-    "accelerate fastapi fastapi-offline jinja2 numpy pillow pillow-heif platformdirs "
-    "prometheus-client protobuf psutil pyarrow pydantic python-multipart safetensors scipy "
-    "sentencepiece torch tqdm transformers typer uvicorn"
+    "accelerate fastapi fastapi-offline huggingface-hub jinja2 numpy pillow pillow-heif "
+    "platformdirs prometheus-client protobuf psutil pyarrow pydantic python-multipart regex "
+    "safetensors scipy sentencepiece tokenizers torch tqdm transformers typer uvicorn"
 )
 _INT8 = "onnx onnxruntime"
 _DOCKERFILE = """\
@@ -28,8 +30,9 @@ COPY requirements.txt .
 ARG PIP_EXTRA_INDEX_URL
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY . .
-RUN useradd --create-home service
-USER service
+RUN useradd --create-home --uid 10001 service
+# A number, so that Kubernetes can tell that it is not root.
+USER 10001
 ENV HF_HUB_OFFLINE=1
 EXPOSE 8000
 HEALTHCHECK --start-period=2m CMD {health}
@@ -58,8 +61,8 @@ def write_container(folder: Path, manifest: AnyManifest) -> None:
     write_text(folder / "Dockerfile", dockerfile)
     unused = shutil.ignore_patterns("__pycache__", "template")
     shutil.copytree(Path(__file__).parents[1], folder / "cvqa", ignore=unused)
-    metadata = f"Metadata-Version: 2.1\nName: cvqa\nVersion: {version('cvqa')}\n"
-    write_text(folder / f"cvqa-{version('cvqa')}.dist-info" / "METADATA", metadata)
+    metadata = f"Metadata-Version: 2.1\nName: cvqa\nVersion: {__version__}\n"
+    write_text(folder / f"cvqa-{__version__}.dist-info" / "METADATA", metadata)
     # safetensors leaves its files to their owner alone, and the service runs as another user.
     for path in folder.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)

@@ -98,7 +98,8 @@ def test_a_containers_folder_holds_the_model_and_no_training_tool(
     cli("export", model_folder, out := tmp_path / "image", "--container")
     assert read_manifest(out / "model").short_digest == model.digest
     names = {line.partition("==")[0] for line in (out / "requirements.txt").read_text().split()}
-    assert "torch" in names
+    assert {"torch", "transformers", "tokenizers", "pillow"} <= names
+    assert re.search(r"(?m)^USER [1-9]\d*$", (out / "Dockerfile").read_text())
     assert not names & {"dvc", "peft", "matplotlib", "onnx", "scikit-learn"}
 
 
