@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import cvqa
 from cvqa import Alternative
 from tests.serving.support import ANSWER, serving, stub_model
 
@@ -64,8 +65,8 @@ def bars(browser, name):
     return [row.text.split("\n") for row in browser.find_elements("css selector", f"#{name} li")]
 
 
-def test_a_person_chooses_an_image_asks_and_sees_the_answer(browser, model, pairs):
-    image, question = pairs[0]
+def test_a_person_chooses_an_image_asks_and_sees_the_answer(browser, model_folder, pairs):
+    model, (image, question) = cvqa.load(model_folder, device="cpu", threshold=0), pairs[0]
     expected = model.ask(image, question)
     with serving(model, local_names_only=True) as url:
         browser.get(url)
@@ -107,6 +108,8 @@ def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
         field(browser, "token").send_keys("sec\n")
         assert shown(browser, "error") == "That token is not right."
         field(browser, "token").send_keys("ret\n")
+        assert shown(browser, "show-guess")
+        field(browser, "show-guess").click()
         assert [shown(browser, name) for name in ("answer", "asked", "reason")] == [markup] * 3
         assert bars(browser, "alternatives") == [[markup, "25.0%"]]
         assert bars(browser, "experts") == [[markup, "100.0%"]]
@@ -115,6 +118,19 @@ def test_a_token_is_asked_for_and_text_stays_text(browser, pairs):
         assert browser.find_elements("tag name", "i") == []
         names = [field(browser, name).accessible_name for name in ("token", "question", "ask")]
         assert names == ["Access token", "Question", "Ask"]
+
+
+def test_a_guess_is_shown_only_on_request_and_an_unfamiliar_one_has_no_confidence(browser, pairs):
+    with serving(stub_model(lambda question: replace(ANSWER, familiar=question == "a"))) as url:
+        browser.get(url)
+        field(browser, "image").send_keys(str(pairs[0][0]))
+        for familiar in (True, False):
+            field(browser, "question").send_keys("a\n")
+            assert shown(browser, "reason") == ANSWER.reason
+            assert not field(browser, "answer").is_displayed()
+            field(browser, "show-guess").click()
+            assert shown(browser, "answer") == ANSWER.answer
+            assert field(browser, "confidence").is_displayed() == familiar
 
 
 def in_view(browser, name):
@@ -133,8 +149,8 @@ def test_on_a_phone_answers_and_errors_come_into_view(browser, pairs):
         assert in_view(browser, "error")
         field(browser, "image").send_keys(str(pairs[0][0]))
         field(browser, "question").send_keys("Why?\n")
-        assert shown(browser, "answer")
-        assert in_view(browser, "answer")
+        assert shown(browser, "verdict")
+        assert in_view(browser, "verdict")
         assert in_view(browser, "reason")
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
@@ -146,7 +162,7 @@ def test_a_result_goes_when_its_question_or_its_photo_changes(browser, pairs):
         field(browser, "image").send_keys(str(pairs[0][0]))
         for name, keys in (("question", "x"), ("image", str(pairs[0][0]))):
             field(browser, "question").send_keys("Why?\n")
-            assert shown(browser, "answer")
+            assert shown(browser, "verdict")
             assert field(browser, "image").get_attribute("value") == ""
             field(browser, name).send_keys(keys)
             assert not field(browser, "result").is_displayed()

@@ -68,13 +68,17 @@ function showBars(id, entries) {
 }
 
 function show(question, reply) {
-  byId("verdict").textContent = reply.abstained ? "Abstained: only a best guess" : "Answer";
+  byId("verdict").textContent = reply.abstained ? "Abstained: no answer" : "Answer";
   byId("asked").textContent = question;
   byId("answer").textContent = reply.answer;
   byId("reason").textContent = reply.reason;
   byId("reason").hidden = !reply.abstained;
+  byId("show-guess").hidden = !reply.abstained;
+  byId("details").open = !reply.abstained;
+  // Confidence is calibrated on familiar input, and means nothing on any other.
+  byId("confidence").hidden = reply.familiar === false;
   byId("truncated").hidden = !reply.truncated;
-  byId("others").hidden = !reply.alternatives.length;
+  byId("others").hidden = !reply.alternatives.length || reply.familiar === false;
   const labels = new Map(Object.entries(about.tasks));
   const experts = Object.entries(reply.experts).sort((a, b) => b[1] - a[1]);
   showBars("confidence", [["Confidence", reply.confidence]]);
@@ -83,7 +87,7 @@ function show(question, reply) {
   byId("result").classList.toggle("abstained", reply.abstained);
   byId("result").hidden = false;
   byId("status").hidden = true;
-  reveal("verdict", "confidence", "reason");
+  reveal("verdict", reply.abstained ? "show-guess" : "confidence");
 }
 
 // On a small screen, what has just appeared may lie below the fold. The first matters most.
