@@ -4,7 +4,6 @@ import base64
 import hashlib
 import time
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.chat import MODEL_NAME, ChatBody, completion, model_entry
@@ -41,7 +41,7 @@ class ErrorReply:
 class About:
     """The tasks, by id, with their labels; and the largest request.
 
-    `takes_options` says that options are needed, and `learned_options` that they may be given.
+    `takes_options` says that options are needed, and `learned_options` that some task had them.
     `keeps_questions` says that the service logs questions and images. `model` is its digest, and
     `guaranteed_risk` the error rate that its threshold is certified for, if it is.
     """
@@ -67,7 +67,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     app = FastAPIOffline(
         title="cvqa",
         summary="Answers questions about images, and says how sure it is.",
-        version=version("cvqa"),
+        version=__version__,
         redoc_url=None,
         static_url=DOCS_FILES,
     )
@@ -85,7 +85,6 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     secured = [Depends(HTTPBearer(auto_error=False))] if limits.token else []
     desk = Desk(model, limits, monitor, log)
     html, policy = _build_page()
-    continual_reply = ChoiceAnswer | Answer if model.learned_options else Answer
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
@@ -119,7 +118,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     @app.post(
         "/ask",
         dependencies=secured,
-        response_model=(ChoiceAnswer if model.takes_options else continual_reply) | Answers,
+        response_model=(ChoiceAnswer if model.takes_options else ChoiceAnswer | Answer) | Answers,
         responses=_refusals(401, 408, 413, 422, 503),
         openapi_extra={"requestBody": ASK_SCHEMA},
     )
@@ -140,10 +139,13 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
 
     @app.post("/v1/chat/completions", dependencies=secured)
     async def chat(request: Request) -> Response:
-        """In OpenAI's format, with an image as a data URL. `cvqa` holds what `/ask` replies."""
-        asked = (body := await read_json(request, ChatBody)).asked()
-        [answer] = await desk.ask(asked, request.is_disconnected)
-        return completion(answer, bool(body.stream))
+        """In OpenAI's format, with an image as a data URL. `cvqa` holds what `/ask` replies.
+
+        An abstention is the message's `refusal`, and has no `content`.
+        """
+        shape = (body := await read_json(request, ChatBody)).shape()
+        [answer] = await desk.ask(body.asked(shape), request.is_disconnected)
+        return completion(answer, shape, bool(body.stream), limits.always_answer)
 
     @app.exception_handler(CvqaError)
     async def bad_input(request: Request, error: CvqaError) -> JSONResponse:

@@ -12,9 +12,28 @@ from starlette.responses import JSONResponse, Response
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer
 from cvqa.serving.requests import Asked, from_data_url
+from cvqa.serving.response_format import ContentShape, ResponseFormat
 
 MODEL_NAME = "cvqa"
 _NO_ADDRESS = "An image must be a data URL in base64. The service opens no path and no other URL."
+# Settings of sampling, length, caching and accounting. An answer is chosen whole, with no sampling.
+_HARMLESS = (
+    "model temperature top_p top_k min_p seed frequency_penalty presence_penalty "
+    "repetition_penalty max_tokens max_completion_tokens stop verbosity reasoning_effort "
+    "prediction stream_options parallel_tool_calls user safety_identifier metadata store "
+    "service_tier prompt_cache_key prompt_cache_options prompt_cache_retention"
+)
+# What clients send for a feature that they leave off.
+_OFF: dict[str, tuple[object, ...]] = {
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "logit_bias": ({},),
+    "modalities": (["text"],),
+}
 
 
 class ImageUrl(BaseModel):
@@ -41,16 +60,24 @@ class Message(BaseModel):
         return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-class ChatBody(BaseModel):
-    """Other fields, such as `model` and `temperature`, are accepted and have no effect."""
+class ChatBody(BaseModel, extra="allow"):
+    """Any other field is refused, unless it is harmless, null or off."""
 
     messages: list[Message]
     stream: bool | None = None
     n: Literal[1] | None = None
     options: list[str] | None = Field(None, description="cvqa's own, as in `/ask`.")
+    response_format: ResponseFormat | None = None
 
-    def asked(self) -> Asked:
+    def shape(self) -> ContentShape:
+        return (self.response_format or ResponseFormat()).shape()
+
+    def asked(self, shape: ContentShape) -> Asked:
         """The user's last words, about the last image that they sent."""
+        self._refuse_unsupported()
+        if shape.values and self.options:
+            raise CvqaError("`response_format` lists the possible answers, so leave out `options`.")
+        options = list(shape.values) if shape.values else self.options
         turns = [message.content for message in self.messages if message.role == "user"]
         if other := {part.type for turn in turns for part in turn} - {"text", "image_url"}:
             raise CvqaError(f"A message may hold text and image_url, not {min(other)!r}.")
@@ -61,10 +88,22 @@ class ChatBody(BaseModel):
             raise CvqaError(f"Send one image in a message, not {len(shown[-1])}.")
         texts = ("\n".join(p.text for p in turn if p.type == "text") for turn in reversed(turns))
         question = next(filter(None, texts), "")
-        return Asked(from_data_url(shown[-1][0], _NO_ADDRESS), [question], self.options)
+        return Asked(from_data_url(shown[-1][0], _NO_ADDRESS), [question], options)
+
+    def _refuse_unsupported(self) -> None:
+        unsupported = [
+            f"`{name}`"
+            for name, value in (self.model_extra or {}).items()
+            if name not in _HARMLESS.split() and value not in (None, *_OFF.get(name, ()))
+        ]
+        if unsupported:
+            raise CvqaError(
+                f"cvqa does not support {', '.join(unsupported)}. It gives one short answer, "
+                "which `options` or `response_format` can constrain, with its confidence in `cvqa`."
+            )
 
 
-def completion(answer: Answer, stream: bool) -> Response:
+def completion(answer: Answer, shape: ContentShape, stream: bool, always_answer: bool) -> Response:
     """A stream has the whole answer in its first event, since it is chosen as a whole."""
     common = {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
@@ -79,7 +118,10 @@ def completion(answer: Answer, stream: bool) -> Response:
         choices = [{"index": 0, "finish_reason": finish, "logprobs": None, **choice}]
         return {**common, "object": kind, "choices": choices}
 
-    message = {"role": "assistant", "content": answer.answer}
+    if answer.abstained and not always_answer:
+        message = {"role": "assistant", "content": None, "refusal": answer.reason}
+    else:
+        message = {"role": "assistant", "content": shape.content(answer), "refusal": None}
     if not stream:
         return JSONResponse(reply("chat.completion", "stop", message=message))
     chunks = [

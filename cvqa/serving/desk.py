@@ -45,10 +45,7 @@ class Desk:
     async def ask(self, asked: Asked, is_gone: Callable[[], Awaitable[bool]]) -> Sequence[Answer]:
         if not 0 < len(asked.questions) <= BATCH_SIZE:
             raise CvqaError(f"Ask from 1 to {BATCH_SIZE} questions, not {len(asked.questions)}.")
-        # A model that learned none ignores them, as it does every field that it does not know.
-        reads_options = self._model.takes_options or self._model.learned_options
-        options = asked.options if reads_options else None
-        pairs = [(asked.image, question, options) for question in asked.questions]
+        pairs = [(asked.image, question, asked.options or None) for question in asked.questions]
         large = await self._checked_size(asked.image) > _LARGE_PIXELS
         async with self._large if large else self._threads:
             if await is_gone():  # Callers that time out and try again would deepen an overload.

@@ -32,8 +32,11 @@ class Gate:
 
     def __init__(self, app: ASGIApp, limits: Limits, monitor: Monitor) -> None:
         self._app, self._limits = app, limits
-        self._admitted = 0  # Only the event loop's thread touches it.
-        monitor.queue.set_function(lambda: self._admitted)
+        # Only the event loop's thread touches these.
+        self._admitted = self._admitted_bytes = 0
+        # Each upload's deadline and its bytes so far, the longest silent first.
+        self._uploads: dict[asyncio.Timeout, bytearray] = {}
+        monitor.queue.set_function(lambda: self._admitted + len(self._uploads))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -68,32 +71,62 @@ class Gate:
 
     async def _admit(self, request: Request, send: Send) -> None:
         self._check_size(int(request.headers.get("content-length", 0)))
-        if self._admitted >= self._limits.queue:
-            detail = "The service is busy: its queue is full. Try again shortly."
-            raise HTTPException(503, detail, {"Retry-After": "1"})
+        self._check_queue()  # Spares the caller an upload that would be refused.
+        # A place in the queue is taken only by a whole request, so a stalled one keeps nobody out.
+        body = await self._read_body(request)
+        self._check_queue()
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await request.receive()
+
         self._admitted += 1
+        self._admitted_bytes += len(body)
         try:
-            unread = [{"type": "http.request", "body": await self._read_body(request)}]
-
-            async def replay() -> Message:
-                return unread.pop() if unread else await request.receive()
-
             await self._app(request.scope, replay, send)
         finally:
             self._admitted -= 1
+            self._admitted_bytes -= len(body)
 
     async def _read_body(self, request: Request) -> bytes:
         body, seconds = bytearray(), self._limits.upload_seconds
+        deadline = asyncio.timeout(seconds)
         try:
-            # A stalled upload must not keep its place in the queue.
-            async with asyncio.timeout(seconds):
+            async with deadline:
+                self._keep(deadline, body)
                 async for chunk in request.stream():
+                    if self._uploads.pop(deadline, None) is None:  # Dropped as this chunk came.
+                        raise TimeoutError
                     body += chunk
                     self._check_size(len(body))  # A chunked body declares no length.
+                    self._keep(deadline, body)
         except TimeoutError:
-            detail = f"The upload took over {seconds:g} seconds."
-            raise HTTPException(408, detail, {"Connection": "close"}) from None
+            dropped = deadline not in self._uploads
+            cause = "stalled while others waited" if dropped else f"took over {seconds:g} seconds"
+            raise HTTPException(408, f"The upload {cause}.", {"Connection": "close"}) from None
+        finally:
+            self._uploads.pop(deadline, None)
         return bytes(body)
+
+    def _keep(self, deadline: asyncio.Timeout, body: bytearray) -> None:
+        """Make room for an upload by dropping those that have been silent the longest.
+
+        Uploads and admitted requests together hold no more than a queue of the largest requests.
+        """
+        limits, uploads = self._limits, self._uploads
+        room = limits.queue * limits.body_bytes - self._admitted_bytes - len(body)
+        if room < 0:  # Only a full queue leaves too little for one upload.
+            self._check_queue()
+        while len(uploads) >= limits.uploads or sum(map(len, uploads.values())) > room:
+            uploads.pop(silent := next(iter(uploads))).clear()
+            if not silent.expired():
+                silent.reschedule(0)
+        uploads[deadline] = body
+
+    def _check_queue(self) -> None:
+        if self._admitted >= self._limits.queue:
+            detail = "The service is busy: its queue is full. Try again shortly."
+            raise HTTPException(503, detail, {"Retry-After": "1"})
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._limits.body_bytes):

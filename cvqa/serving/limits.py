@@ -15,7 +15,9 @@ class Limits:
     """Refuse a Host header that names another machine."""
     body_bytes: int = 20_000_000
     queue: int = 64
-    """Requests with a body that may be uploading, waiting or running at one time."""
+    """Whole requests that may be waiting or running at one time."""
+    uploads: int = 512
+    """Requests that may be uploading at one time: half of a process's usual limit on open files."""
     upload_seconds: float = 60
     idle_seconds: float = 10
     """A connection with no request under way is closed after this long, or up to twice."""
@@ -23,6 +25,8 @@ class Limits:
     batch: int = 1
     """Questions of different requests that may share a pass."""
     origins: tuple[str, ...] = ()
+    always_answer: bool = False
+    """In the chat route, give an abstention's best guess as content, in place of a refusal."""
 
 
 def web_origin(text: str) -> str:

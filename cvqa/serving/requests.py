@@ -16,29 +16,30 @@ _NO_ADDRESS = (
     "`image` must be an uploaded file or, in JSON, a data URL such as "
     "data:image/jpeg;base64,/9j/4AAQ. The service opens no path and no other URL."
 )
+_UNKNOWN = "There is no such field"
 
 
-class AskBody(BaseModel):
+class AskBody(BaseModel, extra="forbid"):
     image: str = Field(description="A data URL, in base64.")
     question: str | None = Field(None, examples=["What is on the table?"])
     questions: list[str] | None = Field(None, description="Several, in place of `question`.")
-    options: list[str] | None = Field(None, description="For a model that learned options.")
+    options: list[str] | None = Field(None, description="The answer is then one of these.")
 
 
 _TEXTS = {"type": "array", "items": {"type": "string"}}
-_FORM = {
+_FORM: dict[str, Any] = {
     "type": "object",
     "required": ["image", "question"],
     "properties": {
         "image": {"type": "string", "format": "binary"},
         "question": {"type": "string", "description": "Repeat it to ask several."},
-        "options": _TEXTS | {"description": "For a model that learned options; one for each."},
+        "options": _TEXTS | {"description": "The answer is then one of these; one field for each."},
     },
 }
 ASK_SCHEMA: dict[str, Any] = {
     "required": True,
     "content": {
-        "multipart/form-data": {"schema": _FORM},
+        "multipart/form-data": {"schema": _FORM, "encoding": {"options": {"explode": True}}},
         "application/json": {"schema": AskBody.model_json_schema()},
     },
 }
@@ -54,6 +55,8 @@ class Asked:
 
 
 async def read_asked(request: Request) -> Asked:
+    if request.query_params:
+        raise CvqaError(f"`{min(request.query_params)}`: /ask reads its body, and not the URL.")
     if "json" not in request.headers.get("content-type", "").partition(";")[0].lower():
         return await _read_form(request)
     body = await read_json(request, AskBody)
@@ -72,8 +75,10 @@ async def _read_form(request: Request) -> Asked:
             raise CvqaError(f"Send one `image`, not {len(images)}.")
         if not images or not isinstance(images[0], UploadFile):
             raise CvqaError(f"Send multipart/form-data or application/json. {_NO_ADDRESS}")
-        if "questions" in form and "question" not in form:
+        if "questions" in form:
             raise CvqaError("In a form, repeat `question`. `questions` is for JSON.")
+        if unknown := form.keys() - _FORM["properties"].keys():
+            raise CvqaError(f"`{min(unknown)}`: {_UNKNOWN}.")
         texts = {}
         for name in ("question", "options"):
             texts[name] = [text for text in form.getlist(name) if isinstance(text, str)]
@@ -81,9 +86,9 @@ async def _read_form(request: Request) -> Asked:
                 raise CvqaError(f"`{name}` must be text, not a file.")
         if not (questions := texts["question"]):
             raise CvqaError("`question` must be some text.")
-        return Asked(
-            await images[0].read(), questions, texts["options"] or None, len(questions) > 1
-        )
+        # A form sends a box that was left empty.
+        options = texts["options"] if any(texts["options"]) else None
+        return Asked(await images[0].read(), questions, options, len(questions) > 1)
 
 
 async def read_json(request: Request, kind: type[Body]) -> Body:
@@ -92,7 +97,8 @@ async def read_json(request: Request, kind: type[Body]) -> Body:
     except ValidationError as error:
         first = error.errors()[0]
         place = f"`{'.'.join(map(str, first['loc']))}`: " if first["loc"] else ""
-        raise CvqaError(f"{place}{first['msg']}.") from None
+        cause = _UNKNOWN if first["type"] == "extra_forbidden" else first["msg"]
+        raise CvqaError(f"{place}{cause}.") from None
 
 
 def from_data_url(url: str, advice: str) -> bytes:

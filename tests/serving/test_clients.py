@@ -13,6 +13,7 @@ import openai
 import pytest
 from PIL import Image
 
+import cvqa
 from cvqa import CvqaError
 from cvqa.serving.limits import web_origin
 from cvqa.serving.server import _listen
@@ -50,6 +51,18 @@ def test_json_and_several_questions(http, url, model, pairs):
     assert one.json() == asdict(model.ask(image, questions[0]))
 
 
+def test_a_model_that_learned_no_options_obeys_them(http, url, model, pairs):
+    image, question = pairs[0][0].read_bytes(), pairs[0][1]
+    asked = {"question": question, "options": ["teal", "mauve"]}
+    as_json = http.post(f"{url}/ask", json={"image": data_url(image), **asked})
+    as_form = http.post(f"{url}/ask", files={"image": image}, data=asked)
+    assert as_json.json() == as_form.json() == asdict(model.ask(image, **asked))
+    lone = http.post(f"{url}/ask", files={"image": image}, data=asked | {"options": "teal"})
+    assert "two or more different options" in lone.json()["detail"]
+    blank = http.post(f"{url}/ask", files={"image": image}, data=asked | {"options": ""})
+    assert blank.json() == asdict(model.ask(image, question))
+
+
 @pytest.mark.parametrize(
     ("sent", "cause"),
     [
@@ -58,6 +71,9 @@ def test_json_and_several_questions(http, url, model, pairs):
         ({"json": {"image": data_url(), "questions": "Why?"}}, "`questions`: Input should be"),
         ({"json": {"image": "data:image/png;base64,é", "question": "Why?"}}, "not valid base64"),
         ({"content": b"{", "headers": {"Content-Type": "application/json"}}, "Invalid JSON"),
+        ({"json": {"image": data_url(), "question": "Why?", "choices": []}}, "`choices`: There is"),
+        ({"files": {"image": b"x"}, "data": {"question": "Why?", "option": "a"}}, "`option`: Th"),
+        ({"json": {"image": data_url(), "question": "Why?"}, "params": {"top": 1}}, "`top`: /ask"),
         ({"files": [("image", b"x"), ("image", b"y")]}, "one `image`, not 2"),
         ({"files": {"image": b"x", "question": b"Why?"}}, "`question` must be text"),
     ],
@@ -79,8 +95,8 @@ def test_too_many_pixels_are_refused_from_the_header(http, url, mode, side, stat
     assert reply.status_code == status
 
 
-def test_openais_client_gets_the_answer_and_its_confidence(http, model, pairs):
-    image, question = pairs[0]
+def test_openais_client_gets_the_answer_and_its_confidence(http, model_folder, pairs):
+    model, (image, question) = cvqa.load(model_folder, device="cpu", threshold=0), pairs[0]
     expected, asked = model.ask(image, question), turn(question, data_url(image.read_bytes()))
     with serving(model, token="secret") as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="secret", http_client=http)

@@ -3,6 +3,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict
 
 import httpx2
@@ -129,12 +130,44 @@ def test_a_full_queue_replies_503_and_recovers(http):
         assert http.post(f"{url}/ask", **form()).status_code == 200
 
 
-def test_a_stalled_upload_gives_up_its_place(http):
-    with serving(CONSTANT, queue=1, upload_seconds=1) as url:
-        with socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 120) as stalled:
-            stalled.sendall(b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx")
-            assert stalled.recv(100).startswith(b"HTTP/1.1 408")
-        assert http.post(f"{url}/ask", **form()).status_code == 200
+def stall(url, sent=1):
+    """A connection that sends so many bytes of its body, which is one too few."""
+    stalled = socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 30)
+    head = f"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: {sent + 1}\r\n\r\n"
+    stalled.sendall(head.encode() + bytes(sent))
+    return stalled
+
+
+def wait_for_queue(http, url, length):
+    deadline = time.monotonic() + 30
+    while f"cvqa_queue {length}.0" not in http.get(f"{url}/metrics").text:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_stalled_upload_is_given_up_on():
+    with serving(CONSTANT, upload_seconds=0.2) as url, stall(url) as stalled:
+        assert stalled.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_stalled_uploads_keep_nobody_out(http):
+    with serving(CONSTANT) as url, ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(stall(url))
+        wait_for_queue(http, url, 100)
+        assert http.post(f"{url}/ask", **form()).json() == asdict(ANSWER)
+
+
+@pytest.mark.parametrize("limits", [{"queue": 2, "body_bytes": 1000}, {"uploads": 2}])
+def test_the_longest_silent_upload_makes_room(http, limits):
+    with serving(CONSTANT, **limits) as url, stall(url, 999) as first:
+        wait_for_queue(http, url, 1)
+        with stall(url, 999) as second:
+            wait_for_queue(http, url, 2)
+            assert http.post(f"{url}/ask", **form()).json() == asdict(ANSWER)
+            assert first.recv(100).startswith(b"HTTP/1.1 408")
+            second.sendall(b"x")
+            assert second.recv(100).startswith(b"HTTP/1.1 422")  # It was read to its end.
 
 
 @pytest.mark.parametrize("token", [None, "secret"])
@@ -151,7 +184,9 @@ def test_the_command_listens_on_loopback_with_its_limits(cli, monkeypatch, token
     monkeypatch.delenv("CVQA_TOKEN", raising=False)
     if token:
         monkeypatch.setenv("CVQA_TOKEN", f"{token}\n")
-    done = cli("serve", "model", "--port", 0, "--max-upload", 2, "--max-queue", 3, "--batch", 4)
+    flags = ["--max-upload", 2, "--max-queue", 3, "--batch", 4, *["--always-answer"] * bool(token)]
+    done = cli("serve", "model", "--port", 0, *flags)
+    assert seen["always_answer"] == bool(token)
     assert f"http://127.0.0.1:{seen['address'][1]}" in done.stdout
     assert seen["address"][0] == "127.0.0.1"
     assert (seen["token"], seen["local_names_only"]) == (token, not token)
@@ -186,10 +221,8 @@ def test_a_slow_answer_is_not_taken_for_idleness(http):
 
 
 def test_a_stalled_upload_does_not_delay_the_end(http):
-    with socket.socket() as stalled:
-        with serving(CONSTANT) as url:
-            stalled.connect(("127.0.0.1", httpx2.URL(url).port))
-            stalled.sendall(b"POST /ask HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx")
-            while "cvqa_queue 1.0" not in http.get(f"{url}/metrics").text:
-                time.sleep(0.01)
+    with serving(CONSTANT) as url:
+        stalled = stall(url)
+        wait_for_queue(http, url, 1)
+    with stalled:
         assert stalled.recv(100) == b""  # A timeout would have sent a reply.
