@@ -42,8 +42,8 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="Where the answers to --questions go.")
     ] = None,
     output_format: Annotated[
-        Literal["csv", "jsonl", "vqa"] | None,
-        typer.Option("--format", help="By default from --output's ending; .json is vqa."),
+        Literal["csv", "jsonl", "json", "vqa"] | None,
+        typer.Option("--format", help="By default from --output's ending. vqa is for a challenge."),
     ] = None,
     images: Annotated[
         list[Path] | None,
@@ -123,7 +123,7 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
     problems = [question.problem for question, _ in results if question.problem]
     answers = [answer for _, answer in results if answer]
     counts = {
-        "answered": len(answers),
+        "answered": sum(not answer.abstained for answer in answers),
         "abstained": sum(answer.abstained for answer in answers),
         "unfamiliar": sum(answer.familiar is False for answer in answers),
         "truncated": sum(answer.truncated for answer in answers),
@@ -134,7 +134,7 @@ def _report(results: "Results", output: Path, as_json: bool) -> None:
     if len(problems) > _MOST_LISTED:
         typer.echo(f"and {len(problems) - _MOST_LISTED:,} more", err=True)
     summary = (
-        f"{len(results):,} rows, of which {len(answers) - counts['abstained']:,} answered, "
+        f"{len(results):,} rows, of which {counts['answered']:,} answered, "
         f"{counts['abstained']:,} abstained and {len(problems):,} failed; "
         f"{counts['unfamiliar']:,} unfamiliar, {counts['truncated']:,} truncated"
     )
@@ -148,7 +148,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     max_upload: Annotated[int, typer.Option(min=1, help="The largest request, in MB.")] = 20,
-    max_queue: Annotated[int, typer.Option(min=1, help="Questions accepted at one time.")] = 64,
+    max_queue: Annotated[int, typer.Option(min=1, help="Requests waiting or running.")] = 64,
     max_pixels: Annotated[
         int, typer.Option(min=1, max=150, help="The largest image, in megapixels.")
     ] = 150,
@@ -163,6 +163,12 @@ def serve(
         Path | None, typer.Option(metavar="DIR", help="Keep questions and images here, for triage.")
     ] = None,
     log_size: Annotated[int, typer.Option(min=1, help="At which the log stops, in MB.")] = 1000,
+    always_answer: Annotated[
+        bool,
+        typer.Option(
+            "--always-answer", help="For harnesses: the chat route guesses where it would refuse."
+        ),
+    ] = False,
     threshold: ThresholdOption = None,
     trust_code: TrustOption = False,
     device: DeviceOption = "auto",
@@ -190,6 +196,7 @@ def serve(
         pixels=max_pixels * 10**6,
         batch=batch,
         origins=tuple(map(web_origin, cors_origin or [])),
+        always_answer=always_answer,
     )
     run_server(load, host, port, limits, kept)
 

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest
 from cvqa.data.parsing.questions import QuestionRow
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.storage.files import FORMAT_VERSION
 
 _ANSWER: TypeAdapter[ChoiceAnswer | Answer] = TypeAdapter(ChoiceAnswer | Answer)
+_OPENING = b'{"format_version": '
 
 
 class Journal:
@@ -28,7 +30,10 @@ class Journal:
         self._known: dict[str, Answer] = {}
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        for line in path.read_bytes().splitlines():
+        content = path.read_bytes()
+        if not _OPENING.startswith(content.lstrip()[: len(_OPENING)]):
+            raise CvqaError(f"{path} is in the way, and cvqa did not write it. Move it.")
+        for line in content.splitlines():
             with suppress(ValueError, KeyError, TypeError):  # A kill may have cut it short.
                 entry = json.loads(line)
                 self._known[entry["key"]] = _ANSWER.validate_python(entry["answer"])

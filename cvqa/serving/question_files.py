@@ -6,16 +6,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.questions import QuestionRow, read_questions
 from cvqa.serving.journal import Journal, journal_for
 from cvqa.serving.model import BATCH_SIZE, Model
-from cvqa.serving.result_files import WRITERS, Results, challenge_key, keyed_by_image
+from cvqa.serving.result_files import (
+    WRITERS,
+    Results,
+    challenge_key,
+    is_replaceable,
+    keyed_by_image,
+)
 from cvqa.storage.files import atomic
 
-_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "vqa"}
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
 
 
 def answer_file(
@@ -37,15 +44,19 @@ def answer_file(
     questions = list(read_questions(source, images, columns, encoding, separator))
     if output.exists() and output.samefile(source):
         raise CvqaError(f"{output} holds the questions. Name another file for the answers.")
+    if not is_replaceable(output):
+        raise CvqaError(
+            f"{output} exists, and `cvqa predict` did not write it. Delete it, or name another."
+        )
     if not questions:
         raise CvqaError(f"{source} holds no questions.")
-    if output_format == "vqa":
+    if output_format in ("json", "vqa"):
         questions = _with_unique_keys(questions, source)
     if all(question.problem for question in questions):
         raise CvqaError(f"no row can be answered. The first: {questions[0].problem}")
     with journal_for(output) as journal:
         model = load_model()
-        journal.settings = [model.digest, threshold]
+        journal.settings = [model.digest, threshold, __version__]
         results = answer_rows(model, questions, source, journal=journal)
         with (
             atomic(output) as scratch,
@@ -82,10 +93,9 @@ def answer_rows(
     journal: Journal | None = None,
 ) -> Results:
     """`after_batch` gets the places of the rows just answered, while their images are at hand."""
-    if reads_options := model.takes_options or model.learned_options:
-        questions = [
-            _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
-        ]
+    questions = [
+        _failed(q, source, cause) if (cause := _options_problem(q)) else q for q in questions
+    ]
     results = [
         (question, journal.find(question) if journal and not question.problem else None)
         for question in questions
@@ -101,10 +111,7 @@ def answer_rows(
     with progress_bar("Answering", len(work), "question") as bar:
         for start in range(0, len(work), BATCH_SIZE):
             batch = work[start : start + BATCH_SIZE]
-            pairs = [
-                (image, questions[at].question, questions[at].options if reads_options else None)
-                for at, image in batch
-            ]
+            pairs = [(image, questions[at].question, questions[at].options) for at, image in batch]
             replies = model.ask_many(pairs, return_errors=True)
             for (place, _), reply in zip(batch, replies, strict=True):
                 if isinstance(reply, CvqaError):

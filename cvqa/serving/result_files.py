@@ -5,6 +5,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
+from functools import partial
+from pathlib import Path
 from typing import Any, TextIO
 
 from cvqa.core.escaping import spreadsheet_text
@@ -15,6 +17,14 @@ Results = Sequence[tuple[QuestionRow, Answer | None]]
 """A question without an answer has a `problem`."""
 
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
+# How the files of the writers below begin.
+_OPENING = re.compile(
+    r'\ufeff"row","question_id","image","question","answer","confidence","abstained",'
+    r'|\{"row": \d+, "question_id": .*, "abstained": '
+    r'|\[\n\{"(question_id|image)": (\d+|"[^"]*"), "answer": "(\\.|[^"\\])*"'
+    r'(, "abstained": true)?\},?\n'
+)
+_OPENING_BYTES = 1_000_000
 
 
 def write_csv(file: TextIO, results: Results) -> None:
@@ -29,7 +39,7 @@ def write_json_lines(file: TextIO, results: Results) -> None:
     file.writelines(json.dumps(record) + "\n" for record in _records(results))
 
 
-def write_challenge(file: TextIO, results: Results) -> None:
+def write_challenge(file: TextIO, results: Results, mark_abstentions: bool = False) -> None:
     """One array with each id once. It must be whole, so a bad row gets an empty answer."""
     by_image = keyed_by_image([question for question, _ in results])
     firsts: dict[str, tuple[QuestionRow, Answer | None]] = {}
@@ -45,7 +55,8 @@ def write_challenge(file: TextIO, results: Results) -> None:
         named = (
             {"image": key} if by_image else {"question_id": int(key) if integers else question.id}
         )
-        entries.append(json.dumps({**named, "answer": answer.answer if answer else ""}))
+        mark = {"abstained": True} if mark_abstentions and answer and answer.abstained else {}
+        entries.append(json.dumps({**named, "answer": answer.answer if answer else "", **mark}))
     file.write("[\n" + ",\n".join(entries) + "\n]\n")
 
 
@@ -63,8 +74,18 @@ def challenge_key(question: QuestionRow, by_image: bool) -> str:
 WRITERS: dict[str, Callable[[TextIO, Results], None]] = {
     "csv": write_csv,
     "jsonl": write_json_lines,
+    "json": partial(write_challenge, mark_abstentions=True),
     "vqa": write_challenge,
 }
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether it is absent, empty, or an earlier run's answers."""
+    if not path.exists():
+        return True
+    with path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES).decode(errors="replace")
+    return not opening or bool(_OPENING.match(opening))
 
 
 def _records(results: Results) -> list[dict[str, Any]]:

@@ -2,16 +2,19 @@ import csv
 import io
 import json
 import shutil
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+import cvqa
 from cvqa import CvqaError
 from cvqa.analysis.scoring.score import score_files
 from cvqa.data.parsing.questions import QuestionRow
 from cvqa.serving.question_files import answer_file
 from cvqa.serving.result_files import write_challenge, write_csv
-from tests.serving.support import ANSWER
+from tests.serving.support import ANSWER, stub_model
 
 
 @pytest.fixture
@@ -27,10 +30,16 @@ def never():
     pytest.fail("the model was loaded")
 
 
+def test_the_version(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert cvqa.__version__ == project["version"]
+    assert cli("--version").stdout == f"cvqa {project['version']}\n"
+
+
 def test_one_question(cli, model, model_folder, pairs):
     expected = model.ask(*pairs[0])
-    lines = cli("predict", model_folder, *pairs[0], "--device", "cpu").stdout.splitlines()
-    assert lines[:2] == [
+    done = cli("predict", model_folder, *pairs[0], "--device", "cpu", "--threshold", 0)
+    assert done.stdout.splitlines()[:2] == [
         f"Answer        {expected.answer}",
         f"Confidence    {expected.confidence:.1%}",
     ]
@@ -48,7 +57,7 @@ def test_bad_rows_are_reported_and_lose_nothing_else(cli, model, model_folder, f
     source, output = folder / "ask.csv", folder / "new/answers.jsonl"
     source.write_text(source.read_text().replace("question", "Frage"))
     options = ["--questions", source, "--output", output, "--column", "question=Frage", "--json"]
-    done = cli("predict", model_folder, *options)
+    done = cli("predict", model_folder, *options, "--threshold", 0)
     assert done.exit_code == 1
     assert json.loads(done.stdout) == {
         "answered": 2,
@@ -66,10 +75,50 @@ def test_bad_rows_are_reported_and_lose_nothing_else(cli, model, model_folder, f
     assert all(row["error"] in done.stderr for row in (absent, half))
 
 
+def test_a_model_that_learned_no_options_obeys_those_of_a_file(cli, model, model_folder, folder):
+    source, output = folder / "ask.csv", folder / "out.jsonl"
+    source.write_text("image,question,A,B\na.png,Why?,teal,mauve\na.png,Why?,,\na.png,Why?,teal,")
+    chosen, free, lone = answer_file(lambda: model, source, output)
+    assert chosen[1] == model.ask(folder / "a.png", "Why?", ["teal", "mauve"])
+    assert free[1] == model.ask(folder / "a.png", "Why?")
+    assert "row 4: has only one option" in lone[0].problem
+    cli("predict", model_folder, "--questions", source, "--output", output, "--column", "options=")
+    answers = [json.loads(line)["answer"] for line in output.read_text().splitlines()]
+    assert answers == [free[1].answer] * 3
+
+
+def test_a_json_file_and_the_counts_tell_guesses_from_answers(cli, folder, monkeypatch):
+    model = stub_model(lambda question: replace(ANSWER, abstained=question == "Why?"))
+    monkeypatch.setattr("cvqa.serving.model.load", lambda *path, **options: model)
+    (source := folder / "ask.csv").write_text("id,image,question\n1,a.png,Why?\n2,a.png,How?")
+    words = "predict", "model", "--questions", source, "--output", (output := folder / "out.json")
+    counts = json.loads(cli(*words, "--json").stdout)
+    assert (counts["answered"], counts["abstained"]) == (1, 1)
+    assert [entry.get("abstained") for entry in json.loads(output.read_text())] == [True, None]
+    cli(*words, "--format", "vqa")
+    assert json.loads(output.read_text()) == [{"question_id": n, "answer": "=1+1"} for n in (1, 2)]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.json"])
+def test_only_an_earlier_runs_answers_are_replaced(folder, name):
+    source, output = folder / "ask.csv", folder / name
+    output.touch()
+    for text in ('a "first"', "second"):
+        model = stub_model(lambda _, text=text: replace(ANSWER, answer=text))
+        answer_file(lambda model=model: model, source, output)
+    assert "second" in output.read_text("utf-8")
+    output.unlink()
+    for own in (folder / f"{name}.unfinished", output):
+        own.write_text(labels := '[{"question_id": 1, "answer": "red"}]')
+        with pytest.raises(CvqaError, match="did not write it"):
+            answer_file(never, source, output)
+        assert own.read_text() == labels
+
+
 def test_a_challenge_file_has_each_id_once_and_can_be_scored(model, folder):
     with (folder / "ask.csv").open("a") as file:
         file.write("\n1,a.png,Again?\n,a.png,Nameless?\nTotal")
-    results = answer_file(lambda: model, folder / "ask.csv", folder / "out.json")
+    results = answer_file(lambda: model, folder / "ask.csv", folder / "out.json", "vqa")
     assert "row 6: id '1' is also in row 2" in results[4][0].problem
     assert "row 7: has no id" in results[5][0].problem
     answers = [results[0][1].answer, "", "", results[3][1].answer]
@@ -126,8 +175,8 @@ def test_an_interrupted_run_leaves_the_old_answers(folder):
     def interrupt():
         raise KeyboardInterrupt
 
-    (folder / "out.csv").write_text("old")
-    before = sorted(folder.iterdir())
+    answer_file(stub_model, folder / "ask.csv", folder / "out.csv")
+    before = sorted(folder.iterdir()), (folder / "out.csv").read_bytes()
     with pytest.raises(KeyboardInterrupt):
         answer_file(interrupt, folder / "ask.csv", folder / "out.csv")
-    assert (sorted(folder.iterdir()), (folder / "out.csv").read_text()) == (before, "old")
+    assert (sorted(folder.iterdir()), (folder / "out.csv").read_bytes()) == before
