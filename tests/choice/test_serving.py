@@ -116,7 +116,7 @@ def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model
     assert json.loads(rows["options"][1]) == model.ask(IMAGE, QUESTION, OPTIONS).options
 
 
-def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
+def test_options_in_one_cell_are_read_or_refused_by_any_model(
     choice_project, smoke_project, model, tmp_path
 ):
     table, output = tmp_path / "q.jsonl", tmp_path / "a.jsonl"
@@ -124,7 +124,7 @@ def test_options_in_one_cell_matter_only_to_a_model_that_takes_them(
     rows = [{"image": str(IMAGE), "question": QUESTION, "options": cell} for cell in cells]
     table.write_text("\n".join(map(json.dumps, rows)))
     flags = "--questions", table, "--images", STORED, "--output", output, "--list-separator", ";"
-    assert cli("predict", smoke_project / "data/model", *flags).exit_code == 0
+    assert cli("predict", smoke_project / "data/model", *flags).exit_code == 1
     assert cli("predict", choice_project / "data/model", *flags).exit_code == 1
     good, bad = map(json.loads, output.read_text().splitlines())
     assert good["options"] == model.ask(IMAGE, QUESTION, OPTIONS).options
