@@ -1,6 +1,7 @@
 """`cvqa evaluate`."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,11 +21,20 @@ def evaluate(
     ],
     against: Annotated[
         Path | None,
-        typer.Option(metavar="MODEL", help="Fail if a task is clearly worse than here."),
+        typer.Option(metavar="MODEL", help="Fail if a task is missing or clearly worse than here."),
     ] = None,
     tolerance: Annotated[
-        float, typer.Option(min=0, help="Points of accuracy that a task may lose.")
+        float,
+        typer.Option(help="Points of accuracy that a task may lose, or of wrong answers gain."),
     ] = 0,
+    max_risk: Annotated[
+        float | None,
+        typer.Option(help="Fail if a larger share of a task's answers is wrong: 0 to 1."),
+    ] = None,
+    min_coverage: Annotated[
+        float | None,
+        typer.Option(help="Fail if a smaller share of a task's questions is answered: 0 to 1."),
+    ] = None,
     images: ImagesOption = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="How to read DATA, as stream.key=value.")
@@ -40,12 +50,15 @@ def evaluate(
     from cvqa.core.section import validate
     from cvqa.data.params import StreamParams
     from cvqa.feedback import evaluating, labelled
+    from cvqa.feedback.gate import Criteria
     from cvqa.metrics.rules import rule_named
     from cvqa.pipeline.project.presets import resolve
     from cvqa.serving.manifest import CODE, read_manifest
 
+    criteria = Criteria(tolerance, max_risk, min_coverage)
     folders = [path.expanduser() for path in (model, against) if path]
-    learned, *_ = (getattr(read_manifest(folder), "scoring", {}) for folder in folders)
+    manifests = [read_manifest(folder) for folder in folders]
+    learned = getattr(manifests[0], "scoring", {})
     values = resolve([], settings or [])
     if others := values.keys() - {"stream"}:
         raise CvqaError(f"only stream.* settings say how to read data, not {min(others)}.*.")
@@ -69,7 +82,12 @@ def evaluate(
             with code_from(data if trust_code else None):
                 rows = labelled.project_rows(data)
         new, *old = (evaluating.answer_all(load(folder), rows, data) for folder in folders)
-    report = evaluating.evaluate(rows, new, old[0] if old else None, tolerance)
-    typer.echo(json.dumps(report, indent=2) if as_json else evaluating.describe_evaluation(report))
-    if report.get("worse"):
+    tasks = ([*getattr(manifest, "tasks", ())] for manifest in manifests)
+    report = evaluating.evaluate(rows, new, old[0] if old else None, criteria, *tasks)
+    if as_json:
+        typer.echo(json.dumps(report, indent=2))
+    else:
+        # What is not a terminal is likely the log of a CI job, which many can read.
+        typer.echo(evaluating.describe_evaluation(report, criteria, quoting=sys.stdout.isatty()))
+    if report["failures"]:
         raise typer.Exit(1)

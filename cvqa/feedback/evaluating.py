@@ -1,6 +1,7 @@
-"""`cvqa evaluate`: saved models on labelled questions, and whether one is clearly worse."""
+"""`cvqa evaluate`: saved models on labelled questions, with the verdict of the gate."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import one_line
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey_text import aligned
+from cvqa.feedback.gate import Criteria, Outcomes, TaskResults, judge
 from cvqa.feedback.labelled import Labelled
 from cvqa.metrics.calibration import expected_calibration_error
 from cvqa.metrics.columns import rounded
@@ -35,12 +37,11 @@ def evaluate(
     rows: Sequence[Labelled],
     answers: Sequence[Answer],
     against: Sequence[Answer] | None = None,
-    tolerance: float = 0,
+    criteria: Criteria | None = None,
+    new_tasks: Sequence[str] = (),
+    old_tasks: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """In percent, but for ECE.
-
-    A task is `worse` if its whole interval is below -`tolerance`, or if it is no longer answered.
-    """
+    """In percent, but for ECE. `new_tasks` and `old_tasks` are those that each model learned."""
     owner = np.array([row.task for row in rows])
     images = np.array([row.image_hash for row in rows])
     new, old = _outcomes(rows, answers), _outcomes(rows, against) if against else None
@@ -53,17 +54,18 @@ def evaluate(
             found["difference"] = interval and interval._asdict()
         return rounded(found)
 
-    tasks = {task: describe(owner == task) for task in dict.fromkeys(owner.tolist())}
+    def results(chosen: Any) -> TaskResults:
+        models = (Outcomes(own[0, chosen], own[2, chosen]) for own in (new, old) if own is not None)
+        return TaskResults(images[chosen], *models)
+
+    places = {task: owner == task for task in dict.fromkeys(owner.tolist())}
+    tasks = {task: describe(chosen) for task, chosen in places.items()}
     report = {"model": answers[0].model, **describe(np.ones(len(rows), bool)), "tasks": tasks}
+    by_task = {task: results(chosen) for task, chosen in places.items()}
+    report |= asdict(judge(by_task, criteria or Criteria(), new_tasks, old_tasks))
     if not against or old is None:
         return report
     report["against"]["model"] = against[0].model
-    report["worse"] = [
-        task
-        for task, own in tasks.items()
-        if ((gap := own["difference"]) and gap["high"] < -tolerance)
-        or own["against"]["coverage"] > own["coverage"] == 0
-    ]
     changed = [
         {
             "task": row.task,
@@ -92,16 +94,17 @@ def _outcomes(rows: Sequence[Labelled], answers: Sequence[Answer]) -> Any:
 
 
 def _figures(score: Any, confidence: Any, answered: Any) -> dict[str, float | None]:
+    risk = Outcomes(score, answered).risk
     return {
         "accuracy": 100 * score.mean(),
         "ece": expected_calibration_error(confidence, score),
         "coverage": 100 * answered.mean(),
-        "risk": 100 * (1 - score[answered > 0].mean()) if answered.any() else None,
+        "risk": None if risk is None else 100 * risk,
     }
 
 
-def describe_evaluation(report: dict[str, Any]) -> str:
-    """For a terminal."""
+def describe_evaluation(report: dict[str, Any], criteria: Criteria, *, quoting: bool) -> str:
+    """Only with `quoting` does it hold users' questions, answers or file names."""
     paired = "against" in report
     table = [["task", "questions", "accuracy", "ECE", "coverage", "risk", "difference" * paired]]
     for name, found in [*report["tasks"].items(), ("all", report)]:
@@ -114,8 +117,9 @@ def describe_evaluation(report: dict[str, Any]) -> str:
         shown = "{estimate:+z.1f} [{low:+z.1f}, {high:+z.1f}]".format(**gap) if gap else ""
         table.append([name, f"{found['questions']:,}", *cells, shown])
     legend = "Coverage is the percent answered, and risk the error rate among those."
+    verdict = _verdict(report, criteria)
     if not paired:
-        return f"{aligned(table)}\n\n{legend}"
+        return "\n".join([aligned(table), f"\n{legend}", *verdict])
     gained = sum(entry["score_change"] > 0 for entry in report["changed"])
     lost = [entry for entry in report["changed"] if entry["score_change"] < 0]
     lines = [
@@ -127,10 +131,21 @@ def describe_evaluation(report: dict[str, Any]) -> str:
         *(
             f"  {e['task']}, {one_line(e['image'])}, {quote(e['question'], 50)}: "
             f"{quote(e['was'], 30)} > {quote(e['now'], 30)}"
-            for e in lost[:_CHANGES_SHOWN]
+            for e in lost[: _CHANGES_SHOWN if quoting else 0]
         ),
-        f"\nClearly worse, or no longer answered: {', '.join(report['worse'])}."
-        if report["worse"]
-        else "\nNo task is clearly worse.",
     ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *verdict])
+
+
+def _verdict(report: dict[str, Any], criteria: Criteria) -> list[str]:
+    lines = []
+    if unchecked := report["unchecked"]:
+        lines += ["\nNot checked:", *(f"  {task}: {why}." for task, why in unchecked.items())]
+    if failures := report["failures"]:
+        return [*lines, "\nFailed:", *("  {task}: {detail}.".format(**own) for own in failures)]
+    faults = ["is clearly worse"] if "against" in report else []
+    if criteria.max_risk is not None or criteria.min_coverage is not None:
+        faults.append("breaks a limit")
+    if faults:
+        lines.append(f"\nNo {'checked ' * bool(unchecked)}task {' or '.join(faults)}.")
+    return lines

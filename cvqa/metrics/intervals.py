@@ -1,4 +1,4 @@
-"""The bootstrap interval of one statistic, in one call.
+"""The bootstrap interval of one statistic, in one call, and a test for far tails.
 
 `images` names each row's image, [N], and whole images are resampled. Equal `images` and `seed` give
 the same resamples in every function here. With fewer than two images there is no interval: None.
@@ -77,6 +77,20 @@ def statistic_interval(
         for drawn in draw_images(count, resamples, seed)
     )
     return _interval(float(estimate), [value for value in resampled if value is not None], level)
+
+
+def standard_score(values: ArrayLike, images: ArrayLike, least_variance: float = 0) -> float:
+    """How many standard errors the sum of paired differences, [N], lies above 0.
+
+    sum(t) / sqrt(sum(t ** 2)), where t is each image's total: McNemar's test, for clusters. It
+    exceeds z just when the one-sided score interval at z lies above 0. Resampling cannot serve at
+    levels such as 99.9%, as a few images that happen to agree give it an interval of no width.
+    """
+    values, image_of = np.asarray(values, dtype=np.float64), number_groups(images)
+    same_length(values=values, images=image_of)
+    totals = np.bincount(image_of, values).round(12)  # Or rounding errors could count as evidence.
+    variance = max(float(totals @ totals), least_variance)
+    return float(totals.sum() / np.sqrt(variance)) if variance else 0.0
 
 
 def _interval(estimate: float, resampled: list[float], level: float) -> Interval | None:
