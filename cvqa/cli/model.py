@@ -169,6 +169,9 @@ def serve(
             "--always-answer", help="For harnesses: the chat route guesses where it would refuse."
         ),
     ] = False,
+    public: Annotated[
+        bool, typer.Option("--no-token", help="Let other machines ask without CVQA_TOKEN.")
+    ] = False,
     threshold: ThresholdOption = None,
     trust_code: TrustOption = False,
     device: DeviceOption = "auto",
@@ -198,7 +201,7 @@ def serve(
         origins=tuple(map(web_origin, cors_origin or [])),
         always_answer=always_answer,
     )
-    run_server(load, host, port, limits, kept)
+    run_server(load, host, port, limits, kept, public=public)
 
 
 def export(

@@ -17,6 +17,7 @@ from starlette.exceptions import HTTPException
 
 from cvqa import __version__
 from cvqa.core.errors import CvqaError
+from cvqa.routing.judging import Cutoff
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.chat import MODEL_NAME, ChatBody, completion, model_entry
 from cvqa.serving.desk import Desk
@@ -43,7 +44,8 @@ class About:
 
     `takes_options` says that options are needed, and `learned_options` that some task had them.
     `keeps_questions` says that the service logs questions and images. `model` is its digest, and
-    `guaranteed_risk` the error rate that its threshold is certified for, if it is.
+    `guaranteed_risk` the error rate that its threshold is certified for, if it is. `thresholds`
+    has the confidence that each task's answers need, and where that number comes from.
     """
 
     tasks: dict[str, str]
@@ -53,6 +55,7 @@ class About:
     keeps_questions: bool
     model: str | None
     guaranteed_risk: float | None
+    thresholds: dict[str, Cutoff]
     max_pixels: int
 
 
@@ -107,6 +110,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
             keeps_questions=bool(log),
             model=model.digest,
             guaranteed_risk=model.guaranteed_risk,
+            thresholds=model.thresholds,
             max_pixels=limits.pixels,
         )
 

@@ -4,7 +4,6 @@ import ipaddress
 import os
 import re
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +23,8 @@ def run_server(
     port: int,
     limits: Limits,
     log: TrafficLog | None = None,
+    *,
+    public: bool = False,
 ) -> None:
     """Serve until interrupted. Whatever can fail at once does, before the model loads."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
@@ -39,8 +40,10 @@ def run_server(
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         local = ipaddress.ip_address(address).is_loopback
-        if not local and not token:
-            print("warning: CVQA_TOKEN is not set, so anyone in reach can ask.", file=sys.stderr)
+        if not (local or token or public):
+            raise CvqaError(
+                f"on {host}, anyone in reach could ask. Set CVQA_TOKEN, or give --no-token."
+            )
         limits = replace(limits, token=token, local_names_only=local and not token)
         if limits.batch > 1:
             divide_threads()

@@ -49,6 +49,7 @@ def test_the_service_describes_itself(http, url, model, pairs):
     assert http.head(f"{url}/health").status_code == 200
     about = {"tasks": model.tasks, "max_upload_bytes": 100_000, **NO_OPTIONS}
     about |= {"keeps_questions": False, "guaranteed_risk": None, "max_pixels": 150_000_000}
+    about["thresholds"] = {task: {"confidence": 0.5, "basis": "default"} for task in model.tasks}
     about["model"] = model.ask(*pairs[0]).model
     assert http.get(f"{url}/model").json() == about
     schemas = http.get(f"{url}/openapi.json").json()["components"]["schemas"]
@@ -197,6 +198,8 @@ def test_the_command_says_why_it_cannot_start(cli, url, monkeypatch):
     monkeypatch.delenv("CVQA_TOKEN", raising=False)
     with pytest.raises(CvqaError, match=r"cannot listen on 127\.0\.0\.1"):
         cli("serve", "model", "--port", httpx2.URL(url).port)
+    with pytest.raises(CvqaError, match="Set CVQA_TOKEN, or give --no-token"):
+        cli("serve", "model", "--port", 0, "--host", "0.0.0.0")
     monkeypatch.setenv("CVQA_TOKEN", "")
     with pytest.raises(CvqaError, match="CVQA_TOKEN must be"):
         cli("serve", "model", "--port", 0)
