@@ -3,11 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
-from cvqa.core.plugins import code_digest
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.params import RouterParams
 from cvqa.storage import kinds, layout
@@ -15,6 +12,7 @@ from cvqa.storage.archive import Archive, retirement_notes
 from cvqa.storage.files import copy
 from cvqa.storage.fingerprint import code_key
 from cvqa.storage.parquet import read_notes
+from cvqa.storage.tensors import is_stored
 
 
 def main(task: str) -> None:
@@ -22,15 +20,16 @@ def main(task: str) -> None:
     if retirement_notes(task):
         copy(Archive(task).router, layout.router_file(task))
         return
-    if not is_whole(path := stored(file_digest(layout.step_file(task)), params)):
-        train(task, params)
+    own = own_digest(params)
+    if not is_stored(path := stored(file_digest(layout.step_file(task)), params, own)):
+        train(task, params, own)
         # Importing torch takes longer than a step, so the later stages find their work done.
         with suppress(CvqaError):
-            train(read_tasks()[-1], params)
+            train(read_tasks()[-1], params, own)
     copy(path, layout.router_file(task))
 
 
-def train(task: str, params: RouterParams) -> None:
+def train(task: str, params: RouterParams, own: str | None) -> None:
     """A stage cannot depend on the one before it in a list, so earlier routers are in the store."""
     from cvqa.routing.examples import RouterExamples
     from cvqa.routing.router import Router, train_router
@@ -40,7 +39,7 @@ def train(task: str, params: RouterParams) -> None:
     for name, expected in zip(notes["seen"], hashes, strict=True):
         if retirement_notes(name):
             router = Router.load(Archive(name).router)
-        elif is_whole(path := stored(expected, params)):
+        elif is_stored(path := stored(expected, params, own)):
             router = Router.load(path)
         elif file_digest(step := layout.step_file(name)) != expected:
             raise CvqaError(f"{step} is out of date. Run `dvc repro steps`.")
@@ -49,12 +48,13 @@ def train(task: str, params: RouterParams) -> None:
             router.save(path)
 
 
-def stored(step_digest: str, params: RouterParams) -> Path:
-    own = params.own_code and code_digest("routers", params.own_code)
+def stored(step_digest: str, params: RouterParams, own: str | None) -> Path:
     return kinds.ROUTERS.entry(code_key(__file__), own, params.model_dump(), step_digest).path
 
 
-def is_whole(path: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(path, "numpy"):
-        return True
-    return False
+def own_digest(params: RouterParams) -> str | None:
+    if not params.own_code:
+        return None
+    from cvqa.routing.router import router_digest
+
+    return router_digest(params)

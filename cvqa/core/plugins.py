@@ -9,8 +9,8 @@ import dataclasses
 import hashlib
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -22,6 +22,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 
 from pydantic import Field, PydanticSchemaGenerationError, create_model
 
+from cvqa.core.data_files import loading, read_so_far, recording
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.section import Section, validate
@@ -59,15 +60,7 @@ def check_name(group: Group, name: object, own: Collection[str], what: str) -> s
 
 
 def load_class(group: Group, name: str, base: type[Base]) -> type[Base]:
-    try:
-        if found := _IN_FILE.fullmatch(name):
-            module = _module(_root(name).resolve(), found["path"], code_digest(group, name))
-            if (kind := getattr(module, found["name"], None)) is None:
-                raise CvqaError(f"{found['path']} has no class {found['name']}.")
-        else:
-            kind = _installed(group, name).load()
-    except (ImportError, SyntaxError) as error:
-        raise CvqaError(f"{name} cannot be imported: {error}") from error
+    kind = _import(group, name)
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise CvqaError(f"{name} must name a subclass of {base.__name__} from cvqa.extend.")
     if lacking := getattr(kind, "__abstractmethods__", None):
@@ -100,14 +93,38 @@ def check_settings(kind: type, base: type, given: Mapping[str, Any], key: str) -
     return validate(model, given, key).model_dump()
 
 
-def build(group: Group, name: str, base: type[Base], given: Mapping[str, Any], key: str) -> Base:
-    """An instance. `key` is where params.yaml has the settings, for errors to name."""
+def build(
+    group: Group,
+    name: str,
+    base: type[Base],
+    given: Mapping[str, Any],
+    key: str,
+    try_out: Callable[[Base], None] = lambda _: None,
+) -> Base:
+    """An instance. `key` is where params.yaml has the settings, for errors to name.
+
+    The files that it reads in `try_out` count too.
+    """
     kind = load_class(group, name, base)
-    return kind(**check_settings(kind, base, given, key))
+    settings = check_settings(kind, base, given, key)
+    with _loading(name):
+        try_out(made := kind(**settings))
+    return made
 
 
-def code_digest(group: Group, name: str) -> str:
-    """Of the class's file and the project's files that it imports, or of its installed package."""
+def files_read(load: Callable[[], object]) -> dict[str, Path]:
+    """The project's data files that users' classes read as `load` imports and builds them."""
+    _module.cache_clear()  # One that was imported before would not read them again.
+    with recording() as found:
+        load()
+    return found
+
+
+def code_digest(group: Group, name: str, load: Callable[[], object] | None = None) -> str:
+    """Of the class's file and the project's files that it imports or reads, or of its package.
+
+    `load` builds it with its settings. Without that, it is only imported.
+    """
     if not (files := project_files(name)):
         package = find_spec(_installed(group, name).module.partition(".")[0])
         if not (package and (places := package.submodule_search_locations or package.origin)):
@@ -118,6 +135,7 @@ def code_digest(group: Group, name: str) -> str:
             else [p for f in places for p in Path(f).rglob("*.py")]
         )
         return digest(sorted(map(source_hash, paths)))
+    files |= files_read(load or (lambda: _import(group, name)))
     return digest({file: source_hash(path) for file, path in files.items()})
 
 
@@ -170,6 +188,26 @@ def untrusted(name: str) -> CvqaError:
         f"this model runs its maker's own code: {name}. If you trust that, give --trust-code, or "
         "in Python trust_code=True."
     )
+
+
+def _import(group: Group, name: str) -> Any:
+    try:
+        if not (found := _IN_FILE.fullmatch(name)):
+            return _installed(group, name).load()
+        root = _root(name).resolve()
+        version = digest([*map(source_hash, [*project_files(name).values(), *read_so_far(root)])])
+        with _loading(name):
+            module = _module(root, found["path"], version)
+    except (ImportError, SyntaxError) as error:
+        raise CvqaError(f"{name} cannot be imported: {error}") from error
+    if (kind := getattr(module, found["name"], None)) is None:
+        raise CvqaError(f"{found['path']} has no class {found['name']}.")
+    return kind
+
+
+def _loading(name: str) -> AbstractContextManager[None]:
+    sources = project_files(name)
+    return loading(_root(name).resolve(), sources) if sources else nullcontext()
 
 
 def _root(name: str) -> Path:

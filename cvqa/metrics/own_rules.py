@@ -1,6 +1,6 @@
 """A scoring rule of the user's own.
 
-Files name it by its class, settings and code, as in `rules.py:Near {"share": 0.1} #1a2b3c4d`. So
+Files name it by its class, settings and files, as in `rules.py:Near {"share": 0.1} #1a2b3c4d`. So
 whatever a rule has scored is scored again when any of them changes.
 """
 
@@ -8,6 +8,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from cvqa.core.errors import CvqaError
@@ -35,7 +36,8 @@ _BASE: Any = Scorer
 
 def full_name(kind: str, settings: Mapping[str, Any]) -> str:
     checked = check_settings(load_class("scoring", kind, _BASE), Scorer, settings, _KEY)
-    return f"{kind} {json.dumps(checked)} #{code_digest('scoring', kind)[:8]}"
+    files = code_digest("scoring", kind, lambda: build_scorer(kind, checked))
+    return f"{kind} {json.dumps(checked)} #{files[:8]}"
 
 
 def class_of(name: str) -> str | None:
@@ -46,7 +48,20 @@ def class_of(name: str) -> str | None:
 def open_scorer(name: str) -> Scorer:
     found = _FULL_NAME.fullmatch(name)
     assert found
-    return build("scoring", found["kind"], _BASE, json.loads(found["settings"]), _KEY)
+    return build_scorer(found["kind"], json.loads(found["settings"]))
+
+
+def build_scorer(kind: str, settings: Mapping[str, Any]) -> Scorer:
+    return build("scoring", kind, _BASE, settings, _KEY, _try_out)
+
+
+def _try_out(scorer: Scorer) -> None:
+    """A rule may read its files only when it is first used."""
+    for answer, reference in (("yes", "yes"), ("yes", "no"), ("1", "2")):
+        with suppress(Exception):  # It need not accept these answers.
+            scorer.key(answer)
+        with suppress(Exception):
+            scorer.score(answer, [reference])
 
 
 def checked_score(scorer: Scorer, answer: str, references: Sequence[str]) -> float:

@@ -1,25 +1,23 @@
 """The router of one step: a method, and the state that it has reached."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
 from scipy.special import softmax
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import derive_seed
-from cvqa.core.plugins import build
+from cvqa.core.plugins import build, code_digest
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.interfaces import RouterMethod, State
 from cvqa.routing.networks import Autoencoders, Perceptron, Prototypes
 from cvqa.routing.params import NETWORK_OF_KIND, RouterParams
 from cvqa.routing.tables import Floats, Tables
-from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
+from cvqa.storage.files import reading
+from cvqa.storage.tensors import read_tensors, write_tensors
 
 _OWN = {"perceptron": Perceptron(), "autoencoders": Autoencoders(), "prototypes": Prototypes()}
 
@@ -49,25 +47,26 @@ class Router:
 
     def save(self, path: Path) -> None:
         notes = {key: getattr(self, key) for key in ("network", "settings", "width", "experts")}
-        with atomic(path) as scratch:
-            # One entry, because safetensors writes several in an order that differs between runs.
-            stamp = json.dumps({"format_version": FORMAT_VERSION, **notes})
-            save_file(self.state, scratch, {"cvqa": stamp})
+        write_tensors(path, self.state, **notes)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with reading(path, SafetensorError, KeyError):
-            with safe_open(path, "numpy") as file:
-                notes = json.loads(file.metadata()["cvqa"])
-            check_format(path, notes["format_version"])
+        state, notes = read_tensors(path, "numpy")
+        with reading(path, KeyError):
             network, settings = notes["network"], notes.get("settings", {})
-            shape, state = (notes["width"], notes["experts"]), load_file(path)
+            shape = notes["width"], notes["experts"]
         return cls(network, settings, router_method(network, settings), *shape, state)
 
 
 def router_method(network: str, settings: Mapping[str, Any]) -> RouterMethod:
     base: Any = RouterMethod
     return _OWN.get(network) or build("routers", network, base, settings, "router.settings")
+
+
+def router_digest(params: RouterParams) -> str | None:
+    """Of a user's class and the files that it reads. None for one of cvqa's own."""
+    name = params.own_code
+    return name and code_digest("routers", name, lambda: router_method(name, params.settings))
 
 
 def train_router(examples: RouterExamples, earlier: Router | None, params: RouterParams) -> Router:

@@ -1,9 +1,12 @@
 """The user's own classes that params.yaml names, and the stages that each one bears on."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from cvqa.baselines.params import METHODS
-from cvqa.core.plugins import code_digest
+from cvqa.core.plugins import code_digest, files_read, load_class
+from cvqa.metrics.own_rules import build_scorer
 from cvqa.metrics.params import is_own, task_choice
 from cvqa.pipeline.project.params import Params
 
@@ -19,28 +22,48 @@ def own_code_inputs(params: Params) -> dict[str, dict[str, Any]]:
         for stage in stages.split():
             found.setdefault(stage, {}).update(values)
 
-    if name := params.router.own_code:
-        from cvqa.routing.router import router_method
+    if params.router.own_code:
+        from cvqa.routing.router import router_digest, router_method
 
-        router_method(name, params.router.settings)
-        note("router calibrate evaluate studies model", router=code_digest("routers", name))
+        router_method(params.router.own_code, params.router.settings)
+        note("router calibrate evaluate studies model", router=router_digest(params.router))
     if name := params.aggregate.own_code:
         from cvqa.routing.pooling import pooling_rule
 
-        pooling_rule(name, settings := params.aggregate.pooling_settings)
+        load = partial(pooling_rule, name, settings := params.aggregate.pooling_settings)
+        load()
         note(
             "calibrate evaluate studies model",
-            pooling=[name, settings, code_digest("pooling", name)],
+            pooling=[name, settings, code_digest("pooling", name, load)],
         )
     if names := _scoring_classes(params):
-        note("stream model", scoring=[code_digest("scoring", name) for name in names])
+        scorer = partial(build_scorer, settings=params.stream.scoring_settings)
+        digests = [code_digest("scoring", name, partial(scorer, name)) for name in names]
+        note("stream model", scoring=digests)
     return found
 
 
 def own_classes(params: Params) -> list[str]:
-    methods = (params.baselines.entry(name).method for name in params.baselines.methods)
     named = params.router.own_code, params.aggregate.own_code, *_scoring_classes(params)
-    return [*filter(None, named), *(method for method in methods if method not in METHODS)]
+    return [*filter(None, named), *_baseline_classes(params)]
+
+
+def own_data_files(params: Params) -> list[Path]:
+    """Those that the classes read, from the project's root."""
+
+    def load() -> None:
+        from cvqa.routing.pooling import pooling_rule
+        from cvqa.routing.router import router_method
+
+        if name := params.router.own_code:
+            router_method(name, params.router.settings)
+        pooling_rule(params.aggregate.pooling, params.aggregate.pooling_settings)
+        for name in _scoring_classes(params):
+            build_scorer(name, params.stream.scoring_settings)
+        for name in _baseline_classes(params):
+            load_class("baselines", name, object)
+
+    return [*map(Path, files_read(load))] if own_classes(params) else []
 
 
 def drop_stale_settings(overlay: dict[str, Any], params: Params) -> None:
@@ -53,6 +76,11 @@ def drop_stale_settings(overlay: dict[str, Any], params: Params) -> None:
             now = getattr(getattr(params, block), name)
             if own.get(key) == {} or (key not in own and own.get(name, now) != now):
                 own[key] = None
+
+
+def _baseline_classes(params: Params) -> list[str]:
+    methods = (params.baselines.entry(name).method for name in params.baselines.methods)
+    return [method for method in methods if method not in METHODS]
 
 
 def _scoring_classes(params: Params) -> list[str]:
