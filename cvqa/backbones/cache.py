@@ -15,6 +15,7 @@ from cvqa.core.hashing import digest
 from cvqa.core.progress import progress_bar
 from cvqa.data.images import load_hashed_image
 from cvqa.storage import kinds
+from cvqa.storage.tensors import is_stored
 
 
 class FeatureCache:
@@ -65,7 +66,7 @@ class FeatureCache:
 
     def image(self, image: str) -> Tensor:
         """The store may have dropped it, or another run may have pruned it a moment ago."""
-        if not shards.is_whole(self._image_file(image)):
+        if not is_stored(self._image_file(image)):
             self.fill_images([image], "image")
         return shards.read_image(self._image_file(image))
 
@@ -73,10 +74,10 @@ class FeatureCache:
         self, images: Sequence[str], questions: Sequence[str]
     ) -> dict[Path, Sequence[int]]:
         files = self._shards(images, questions)
-        return {path: rows for path, rows in files.items() if not shards.is_whole(path)}
+        return {path: rows for path, rows in files.items() if not is_stored(path)}
 
     def missing_images(self, images: Sequence[str]) -> list[str]:
-        return [name for name in sorted(set(images)) if not shards.is_whole(self._image_file(name))]
+        return [name for name in sorted(set(images)) if not is_stored(self._image_file(name))]
 
     def fill_images(self, images: Sequence[str], label: str) -> None:
         """Images are decoded two batches ahead, and written while the next batch is encoded."""

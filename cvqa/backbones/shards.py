@@ -5,15 +5,13 @@ from itertools import accumulate
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cvqa.backbones.base import State
 from cvqa.backbones.device import ahead
 from cvqa.backbones.trunk import ALONG_QUESTION, QuestionState, collate, on_device, padded
 from cvqa.core.batching import chunks
-from cvqa.storage.files import atomic, reading
+from cvqa.storage.tensors import read_tensors, write_tensors
 
 SHARD_ROWS = 256
 
@@ -35,8 +33,7 @@ class TaskStates:
         self._places: dict[int, tuple[dict[str, Tensor], int, slice]] = {}
         self.need_images = False
         for path, rows in shards.items():
-            with reading(path, SafetensorError):
-                shard = load_file(path)
+            shard, _ = read_tensors(path, mapped=True)
             ends = [0, *accumulate(shard.pop("lengths").tolist())]
             self.need_images = bool(shard.pop("need_images"))
             for slot, row in enumerate(rows):
@@ -87,24 +84,12 @@ def write_shard(path: Path, rows: Sequence[QuestionState]) -> None:
     }
     tensors["lengths"] = torch.tensor([len(row["mask"]) for row in rows])
     tensors["need_images"] = torch.tensor("image" in rows[0])
-    with atomic(path) as scratch:
-        save_file(tensors, scratch)
+    write_tensors(path, tensors)
 
 
 def write_image(path: Path, state: Tensor) -> None:
-    with atomic(path) as scratch:
-        save_file({"image": state.contiguous()}, scratch)
+    write_tensors(path, {"image": state.contiguous()})
 
 
 def read_image(path: Path) -> Tensor:
-    with reading(path, SafetensorError), safe_open(path, "pt") as file:
-        return file.get_tensor("image")
-
-
-def is_whole(path: Path) -> bool:
-    """A file that was cut short counts as missing, and is made again."""
-    try:
-        with safe_open(path, "pt"):
-            return True
-    except (OSError, SafetensorError):
-        return False
+    return read_tensors(path, mapped=True)[0]["image"]

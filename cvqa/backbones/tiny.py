@@ -10,10 +10,11 @@ import torch
 import transformers
 
 from cvqa.backbones.generative.tiny import tiny_model, tiny_processor
-from cvqa.core.hashing import derive_seed
+from cvqa.core.hashing import derive_seed, digest, file_digest
 from cvqa.storage import kinds
 from cvqa.storage.files import atomic, write_json
 
+_CHECKSUM = "checksum"
 _LETTERS = string.ascii_lowercase + string.digits
 _WORDS = "what which where how many is are there the of color shape yes no red blue left right"
 _TOKENS = [
@@ -36,14 +37,26 @@ _VISION = {**_LAYERS, "image_size": 32, "patch_size": 16}
 def tiny_folder(name: str) -> Path:
     """The model as an ordinary checkpoint folder, so that it loads as real weights do."""
     folder = kinds.TINY_MODELS.entry(name).path
-    if not folder.is_dir():
+    if not _is_whole(folder):
         # Another process may finish the same folder first.
         with suppress(FileExistsError), atomic(folder) as scratch:
             transformers.logging.disable_progress_bar()
             _save(name, scratch)
-            if folder.is_dir():
+            (scratch / _CHECKSUM).write_bytes(_checksum(scratch))
+            if _is_whole(folder):
                 raise FileExistsError
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / _CHECKSUM).read_bytes() == _checksum(folder)
+    return False
+
+
+def _checksum(folder: Path) -> bytes:
+    files = (path for path in folder.iterdir() if path.name != _CHECKSUM)
+    return digest({path.name: file_digest(path) for path in files}).encode()
 
 
 def randomize(model: Any) -> Any:

@@ -1,20 +1,18 @@
 """A method's state after a step, in the store. The next step continues from it."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save_file
 from torch import Tensor
 
 from cvqa.baselines.method import Method
 from cvqa.experts.heads import new_head
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.costs import Cost
-from cvqa.storage.files import atomic, reading
+from cvqa.storage.files import reading
+from cvqa.storage.tensors import read_tensors, stored_notes, write_tensors
 
 _KEPT = "kept."
 
@@ -30,19 +28,14 @@ class Notes:
 def save_checkpoint(path: Path, method: Method, cost: Cost) -> None:
     count = method.trained_parameters()
     vocabulary = None if method.params.writes else method.head.vocabulary.to_record()
-    notes = json.dumps(asdict(Notes(vocabulary, count, cost)))
     tensors = _live(method) | {_KEPT + name: value for name, value in method.kept.items()}
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    with atomic(path) as scratch:
-        save_file(copies, scratch, {"notes": notes})
+    write_tensors(path, copies, **asdict(Notes(vocabulary, count, cost)))
 
 
 def read_checkpoint_notes(path: Path) -> Notes | None:
-    """None if the file is missing or was cut short."""
-    try:
-        with safe_open(path, "pt") as file:
-            notes = json.loads(file.metadata()["notes"])
-    except (OSError, SafetensorError):
+    """None if the file is missing or damaged."""
+    if (notes := stored_notes(path)) is None:
         return None
     return Notes(**{**notes, "cost": Cost(**notes["cost"])})
 
@@ -53,8 +46,8 @@ def load_checkpoint(path: Path, method: Method, notes: Notes) -> None:
     if notes.vocabulary:
         vocabulary = Vocabulary.from_record(notes.vocabulary)
         method.head = new_head(method.params, vocabulary, backbone)
-    with reading(path, SafetensorError, KeyError):
-        tensors = {name: own.to(backbone.device) for name, own in load(path.read_bytes()).items()}
+    with reading(path, KeyError):
+        tensors = {name: own.to(backbone.device) for name, own in read_tensors(path)[0].items()}
         for name, value in _live(method).items():
             value.copy_(tensors.pop(name))
     method.kept.clear()

@@ -1,6 +1,5 @@
 """Training's state: its best epoch so far, and a checkpoint that continues to the same bits."""
 
-import json
 import math
 import time
 from collections.abc import Sequence
@@ -8,11 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
-from cvqa.storage.files import atomic
+from cvqa.core.errors import CvqaError
+from cvqa.storage.tensors import is_stored, read_tensors, write_tensors
 
 _MIN_GAIN = 1e-3
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -80,23 +78,19 @@ class Checkpoint:
             tensors[f"weight.{place}"] = weight
             tensors |= {f"{k}.{place}": v for k, v in at.optimizer.state.get(weight, {}).items()}
         rates = [group["lr"] for group in at.optimizer.param_groups]
-        notes = json.dumps(
-            {"step": at.step, "rates": rates, "history": at.best.history, "elapsed": self.elapsed}
-        )
-        with atomic(self.path) as scratch:
-            copies = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-            save_file(copies, scratch, {"cvqa": notes})
+        copies = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+        notes = {"step": at.step, "rates": rates, "history": at.best.history}
+        write_tensors(self.path, copies, **notes, elapsed=self.elapsed)
         self._saved_at = time.monotonic()
 
     @torch.no_grad()
     def restore(self, at: Progress) -> bool:
-        """False, with nothing changed, if the file is missing or was cut short."""
+        """False, with nothing changed, if the file is missing or damaged."""
         try:
-            # With "pt" the path is opened twice, and another run may replace the file in between.
-            with safe_open(self.path, "np") as file:
-                notes = json.loads(file.metadata()["cvqa"])
-                tensors = {name: torch.tensor(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-        except (OSError, SafetensorError):
+            if not is_stored(self.path):
+                return False
+            tensors, notes = read_tensors(self.path)
+        except CvqaError:  # Another run has finished this expert, and removed the file.
             return False
         for measured in notes["history"]:
             at.best.offer(measured.pop("epoch"), measured)

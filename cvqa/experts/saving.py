@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
@@ -15,6 +14,7 @@ from cvqa.experts.card import expert_card
 from cvqa.experts.heads import HEADS, Head, make_head
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.storage.files import atomic, read_record, reading, write_json, write_record, write_text
+from cvqa.storage.tensors import read_tensors
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ def save_expert(
         write_json(scratch / "adapter_config.json", config | backbone.adapter_settings)
         write_text(scratch / "README.md", expert_card(record["task"], backbone))
         if head:
+            # With no checksum of its own: an expert is named by the digest of these very bytes.
             save_file(head.state_dict(), scratch / "head.safetensors")
             record = record | ({"head_parts": head.parts} if head.parts else {})
         write_record(scratch / "expert.json", record | {"base": asdict(base)})
@@ -63,14 +64,14 @@ def load_expert(folder: Path, backbone: Backbone) -> Expert:
             f"not on {backbone.source.revision}."
         )
     if head := make_head(kind, parts, vocabulary, backbone) if kind in HEADS else None:
-        with reading(path := folder / "head.safetensors", SafetensorError, RuntimeError):
-            head.load_state_dict(load_file(path))
+        with reading(path := folder / "head.safetensors", RuntimeError):
+            head.load_state_dict(read_tensors(path)[0])
         head.requires_grad_(False)
     with reading(path := folder / "adapter_config.json", KeyError):
         config = json.loads(path.read_bytes())
         scale = config["lora_alpha"] / config["r"]
-    with reading(path := folder / "adapter_model.safetensors", SafetensorError, KeyError):
-        tensors = {name: own.to(backbone.device) for name, own in load_file(path).items()}
+    with reading(path := folder / "adapter_model.safetensors", KeyError):
+        tensors = {name: own.to(backbone.device) for name, own in read_tensors(path)[0].items()}
         lora = {
             name: (
                 tensors[f"base_model.model.{name}.lora_A.weight"],

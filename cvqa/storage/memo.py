@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -19,7 +20,7 @@ _BATCH = 512
 
 
 class Memo:
-    """Texts by key, in one SQLite file. Any failure is only a miss."""
+    """Texts by key, in one SQLite file. Any failure is only a miss, and so is a damaged row."""
 
     def __init__(self, entry: StoreEntry) -> None:
         try:
@@ -33,13 +34,16 @@ class Memo:
 
     def get(self, key: str | None) -> str | None:
         with suppress(sqlite3.Error):
-            for (value,) in self._database.execute("SELECT value FROM memo WHERE key = ?", [key]):
-                return value
+            query = "SELECT value, checksum FROM facts WHERE key = ?"
+            for value, checksum in self._database.execute(query, [key]):
+                if checksum == _checksum(key, value):
+                    return value
         return None
 
     def add(self, facts: Mapping[str, str]) -> None:
+        rows = ((key, value, _checksum(key, value)) for key, value in facts.items())
         with suppress(sqlite3.Error), self._database:
-            self._database.executemany("INSERT OR REPLACE INTO memo VALUES (?, ?)", facts.items())
+            self._database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", rows)
 
     def close(self) -> None:
         self._database.close()
@@ -73,7 +77,13 @@ def _hash(path: Path) -> str | OSError:
         return error
 
 
+def _checksum(key: object, value: object) -> int:
+    return zlib.crc32(ascii((key, value)).encode())
+
+
 def _connect(path: Path | str) -> sqlite3.Connection:
     database = sqlite3.connect(path)
-    database.execute("CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value TEXT)")
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value TEXT, checksum INTEGER)"
+    )
     return database
