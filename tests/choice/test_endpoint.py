@@ -169,6 +169,33 @@ def test_passing_failures_are_retried_a_bounded_number_of_times(server, ask):
     assert len(server.calls) == 6
 
 
+@pytest.mark.parametrize("reason", ["error", "abort", "insufficient_system_resource"])
+def test_a_reply_that_was_not_finished_is_retried_and_never_stored(server, ask, reason):
+    server.script = [completion(CUES[:60], reason)] * 2
+    with pytest.raises(CvqaError, match=f"was not finished .finish_reason '{reason}'"):
+        ask(retries=0)
+    assert all(ask(retries=1)[0][0])
+    assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize(
+    ("reason", "outcome"), [(None, "finished"), ("eos", "finished"), ("MAX_TOKENS", "cut_off")]
+)
+def test_other_services_words_for_an_ending_are_understood(server, ask, reason, outcome):
+    server.script = [completion(CUES, reason)]
+    assert ask(retries=0)[1].outcomes(ask.requests) == {outcome: 1}
+
+
+def test_a_damaged_reply_is_asked_again_and_one_without_a_checksum_is_not(server, ask, tmp_path):
+    cues, _ = ask()
+    [path] = (tmp_path / "store").rglob("*.json")
+    path.write_text(path.read_text().replace("wings", "rings"))
+    assert ask()[0] == cues
+    path.write_text(json.dumps({"format_version": 2, "reply": CUES}))
+    assert ask()[0] == cues
+    assert len(server.calls) == 2
+
+
 def test_a_reply_that_drips_or_never_ends_is_given_up(server, ask):
     for parts in ((time.sleep(0.02) or " " for _ in range(100)), [" " * 100_000] * 11):
         server.script = [(200, {}, parts)]

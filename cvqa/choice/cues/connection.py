@@ -6,12 +6,14 @@ import re
 import threading
 import time
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 import httpx2
 import openai
 
 from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams
+from cvqa.choice.cues.replies import ReplyOutcome
 from cvqa.core.errors import CvqaError
 
 _MOST_BYTES = 1_000_000
@@ -19,6 +21,12 @@ _SHORTEST_KEY = 12
 # The client adds headers from OPENAI_* variables. Those are for OpenAI, not for any endpoint.
 _SENT = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
 _READ = ("retry-after", "retry-after-ms", "x-should-retry")
+# By `finish_reason`, in the words of several services. Some give none for a finished reply.
+_OUTCOMES: dict[ReplyOutcome, tuple[str, ...]] = {
+    "finished": ("", "stop", "stop_sequence", "end_turn", "eos", "eos_token", "complete"),
+    "cut_off": ("length", "max_tokens", "model_length"),
+    "refused": ("content_filter", "refusal", "safety", "sensitive", "recitation"),
+}
 
 
 class Connection(httpx2.Client):
@@ -55,8 +63,8 @@ class Connection(httpx2.Client):
         # Some services quote the key back. A short one is a stand-in, and may be any word.
         if len(self._key) >= _SHORTEST_KEY:
             text = text.replace(self._key, f"${KEY_VARIABLE}")
-        if response.is_success and not _is_completion(text):
-            raise httpx2.DecodingError(f"a reply that is no chat completion: {text[:200]!r}")
+        if response.is_success and (fault := _fault(text)):
+            raise httpx2.DecodingError(f"a reply that {fault}: {text[:200]!r}")
         headers = {**_only(response.headers, _READ), "content-type": "application/json"}
         return httpx2.Response(response.status_code, headers=headers, text=text, request=request)
 
@@ -82,10 +90,19 @@ def _only(headers: httpx2.Headers, names: tuple[str, ...]) -> dict[str, str]:
     return {name: headers[name] for name in names if name in headers}
 
 
-def _is_completion(text: str) -> bool:
+def reply_outcome(finish_reason: object) -> ReplyOutcome | None:
+    """None if the service failed part of the way, as with `error` or `abort`."""
+    reason = str(finish_reason or "").lower()
+    return next((outcome for outcome, reasons in _OUTCOMES.items() if reason in reasons), None)
+
+
+def _fault(text: str) -> str | None:
     """Proxies answer 200 with a page of their own, and gateways with an error."""
-    try:
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         choice = json.loads(text)["choices"][0]
-        return isinstance(choice.get("message"), dict) or bool(choice["finish_reason"])
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return False
+        outcome = reply_outcome(reason := choice.get("finish_reason"))
+        if not outcome or (outcome == "finished" and choice.get("error")):
+            return f"was not finished (finish_reason {reason!r:.50})"
+        if reason or isinstance(choice.get("message"), dict):
+            return None
+    return "is no chat completion"

@@ -12,7 +12,7 @@ import openai
 from openai.lib import rate_limit_retry_budget
 from openai.types.chat.chat_completion import Choice
 
-from cvqa.choice.cues.connection import Connection
+from cvqa.choice.cues.connection import Connection, reply_outcome
 from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams, PromptName
 from cvqa.choice.cues.parsing import parse_json
@@ -114,9 +114,10 @@ class Endpoint(Writer):
         parts = content if isinstance(content, list) else [content]
         texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
         text = "".join(part for part in texts if isinstance(part, str))
-        if choice.finish_reason == "content_filter" or getattr(choice.message, "refusal", None):
+        outcome = reply_outcome(choice.finish_reason)
+        if outcome == "refused" or getattr(choice.message, "refusal", None):
             return Reply(text, "refused")
-        if choice.finish_reason == "length":
+        if outcome == "cut_off":
             return Reply(text, "cut_off", self.token_limit)
         return Reply(text)
 

@@ -120,7 +120,7 @@ class Replies:
 
         if not holds():
             with suppress(CvqaError, KeyError):
-                self._known[key] = _from_record(read_record(kinds.REPLIES.at(key).path))
+                self._known[key] = _read_stored(key)
         return holds()
 
     def _parse(self, writer: Writer, key: str, request: CueRequest) -> list[OptionCues]:
@@ -137,7 +137,7 @@ class Replies:
             if not self._has(key, writer):  # Another run may have asked meanwhile.
                 reply = writer.ask(missing[key], attempt)
                 self._known[key] = reply._replace(text=reply.text.encode(errors="replace").decode())
-                write_record(kinds.REPLIES.at(key).path, _to_record(self._known[key]))
+                _store(key, self._known[key])
             return key
 
         with ThreadPoolExecutor(writer.concurrency) as pool:
@@ -168,6 +168,19 @@ def explain_outcomes(outcomes: Counter[ReplyOutcome]) -> str:
         for outcome, text in _EXPLAINED.items()
         if outcomes[outcome]
     )
+
+
+def _store(key: str, reply: Reply) -> None:
+    record = _to_record(reply)
+    write_record(kinds.REPLIES.at(key).path, {**record, "checksum": digest(record)})
+
+
+def _read_stored(key: str) -> Reply:
+    """One of an older release has no checksum, and is kept because it may have been paid for."""
+    record = read_record(path := kinds.REPLIES.at(key).path)
+    if record.pop("checksum", None) not in (None, digest(record)):
+        raise CvqaError(f"{path} does not match its checksum.")
+    return _from_record(record)
 
 
 def _to_record(reply: Reply) -> dict[str, Any]:
