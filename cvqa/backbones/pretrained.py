@@ -1,6 +1,8 @@
 """Loading frozen transformers models, strictly and quietly."""
 
+from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -8,10 +10,12 @@ import transformers
 from safetensors import SafetensorError
 
 from cvqa.backbones.int8 import CODES, load_int8
-from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder
+from cvqa.backbones.sources import TINY_MODELS, Source, download, hub_file, hub_folder, is_folder
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.core.errors import CvqaError
 from cvqa.storage.files import read_json
+
+_FAULTS = (OSError, ValueError, RuntimeError, ImportError, SafetensorError, UnpicklingError)
 
 
 def read_config(source: Source, filename: str) -> dict[str, Any]:
@@ -56,11 +60,22 @@ def load_image_text_processor(source: Source, config: Any, **settings: Any) -> A
 
 
 def _load(kind: Any, source: Source, **options: Any) -> Any:
-    folder = local_folder(source)
-    pinned = {} if folder else {"revision": source.revision}
+    """Always from a folder. Given a name, transformers calls the hub even if it has every file."""
+    local = local_folder(source)
+    load = partial(kind.from_pretrained, str(local or hub_folder(source)), **options)
     try:
-        return kind.from_pretrained(str(folder or source.name), **pinned, **options)
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
+        try:
+            return load()
+        except OSError as error:
+            if local:
+                raise
+            # Another program may have downloaded only the parts that it needed.
+            try:
+                download(source)
+            except CvqaError as refusal:
+                raise OSError(f"{error}\n{refusal}") from refusal
+            return load()
+    except _FAULTS as error:
         raise CvqaError(f"could not load {source.name}: {error}") from error
 
 

@@ -1,5 +1,7 @@
 """Where pretrained weights come from, and exactly which ones they are."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from cvqa.storage.memo import hash_files
 
 TINY_MODELS = ("tiny-blip", "tiny-vilt", "tiny-flava", "tiny-smolvlm", "tiny-bert", "tiny-siglip")
 _MODEL_FILES = (".json", ".txt", ".safetensors", ".bin")
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_SMALL_FILES = (".json", ".txt", ".jinja", ".model", ".codes")
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,68 @@ def pin(name: str, revision: str | None, *, template: bool = True) -> Source:
 def hub_file(name: str, revision: str | None, filename: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    try:
+    with _asking_hub(name, filename):
         cached = try_to_load_from_cache(name, filename, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
         return Path(hf_hub_download(name, filename, revision=revision))
-    except Exception as error:  # The hub client lets its HTTP library's own errors through.
-        cause = str(error).strip().partition("\n")[0]
+
+
+def hub_folder(source: Source) -> Path:
+    """The model's folder in the hub's cache. Only a missing file makes it ask the hub."""
+    folder = hub_file(source.name, source.revision, "config.json").parent
+    weights = _weight_files(folder, lambda name: (folder / name).is_file())
+    # Without its vocabulary, transformers would make an empty tokenizer and say nothing.
+    if not (weights and any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)):
+        download(source)
+    return folder
+
+
+def download(source: Source) -> None:
+    """What the cache lacks. One copy of the weights comes last, and so proves the rest complete."""
+    from huggingface_hub import list_repo_files
+
+    def fetch(names: Iterable[str]) -> None:
+        for name in names:
+            hub_file(source.name, source.revision, name)
+
+    folder = hub_file(source.name, source.revision, "config.json").parent
+    with _asking_hub(source.name, "files"):
+        names = [n for n in list_repo_files(source.name, revision=source.revision) if "/" not in n]
+    fetch(name for name in names if name.endswith(_SMALL_FILES))
+    fetch(_weight_files(folder, names.__contains__))
+
+
+def _weight_files(folder: Path, exists: Callable[[str], bool]) -> list[str]:
+    """The first whole set, in the order in which transformers looks for them."""
+    for name in _WEIGHTS:
+        if exists(name):
+            return [name]
+        if exists(index := f"{name}.index.json"):
+            shards = sorted(set(read_json(folder / index).get("weight_map", {}).values()))
+            return shards if all(map(exists, shards)) else []
+    return []
+
+
+@contextmanager
+def _asking_hub(name: str, wanted: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    log_in = "run `hf auth login`, or set HF_TOKEN"
+    try:
+        yield
+    except GatedRepoError as error:
         raise CvqaError(
-            f"{name!r} is not a folder, and its {filename} could not be had from the hub: {cause}"
+            f"{name} is gated. Accept its terms on its page of the hub. Once that account has "
+            f"access, {log_in}."
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise CvqaError(
+            f"{name!r} is not a folder, and the hub shows no such model. Check the name. If the "
+            f"model is private, {log_in}."
+        ) from error
+    except Exception as error:  # The hub client lets its HTTP library's own errors through.
+        cause = " ".join(str(error).split())[:400]
+        raise CvqaError(
+            f"{name!r} is not a folder, and its {wanted} could not be had from the hub: {cause}"
         ) from error
