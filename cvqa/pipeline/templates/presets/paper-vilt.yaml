@@ -11,3 +11,6 @@ tables: {train_rows: null}
 # The released code scores an expert's top answer, where the paper's text has the expected score.
 router: {kind: utility, utility: top, entropy: 0.1, buffer: 5000, batch_size: 128, epochs: 5, min_steps: 0}
 aggregate: {top_k: 3}
+with:
+  smoke:
+    backbone: {name: tiny-vilt, adapted_layers: all, resolution: 32}

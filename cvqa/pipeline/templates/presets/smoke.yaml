@@ -2,7 +2,9 @@
 stream:
   scenes: {images: 40, size: 32}
 backbone: {name: tiny-blip, adapted_layers: 2, resolution: 32}
-features: {question_encoder: tiny-bert}
 expert: {head_learning_rate: 0.005, learning_rate: 0.01, batch_size: 8}
 router: {buffer: 50}
-cues: {encoder: tiny-siglip}
+with:
+  smoke:  # Whichever presets follow it
+    features: {question_encoder: tiny-bert}
+    cues: {encoder: tiny-siglip}
