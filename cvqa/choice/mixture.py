@@ -1,19 +1,17 @@
 """The mixture of experts. Equation numbers are the paper's; docs/choice.md has our readings."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from cvqa.backbones.device import moved
 from cvqa.choice.params import MixtureParams
-from cvqa.storage.files import FORMAT_VERSION, atomic, check_format, reading
+from cvqa.storage.files import reading
+from cvqa.storage.tensors import read_tensors, write_tensors
 
 _INITIAL_SPREAD = 0.02
 
@@ -145,21 +143,16 @@ class Trained:
 
     def save(self, path: Path) -> None:
         notes = {
-            "format_version": FORMAT_VERSION,
             "params": self.mixture.params.model_dump(),
             "temperature": self.temperature,
             "history": self.history,
         }
-        with atomic(path) as scratch:
-            save_file(self.mixture.state_dict(), scratch, {"cvqa": json.dumps(notes)})
+        write_tensors(path, self.mixture.state_dict(), **notes)
 
     @staticmethod
     def load(path: Path) -> "Trained":
-        with reading(path, SafetensorError, KeyError, RuntimeError):
-            with safe_open(path, "pt") as file:
-                notes = json.loads(file.metadata()["cvqa"])
-            check_format(path, notes["format_version"])
-            tensors = load_file(path)
+        tensors, notes = read_tensors(path)
+        with reading(path, KeyError, RuntimeError):
             with torch.random.fork_rng(devices=[]):
                 mixture = Mixture(len(tensors["centre"]), MixtureParams(**notes["params"]))
             mixture.load_state_dict(tensors)

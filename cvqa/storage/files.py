@@ -170,8 +170,8 @@ def reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
     caught: tuple[type[Exception], ...] = (OSError, ValueError, TypeError, *damage)
     try:
         yield
-    except FileNotFoundError:
-        raise CvqaError(f"{path} is missing.") from None
+    except FileNotFoundError as error:  # Making sense of `path` may have needed another file.
+        raise CvqaError(f"{error.filename or path} is missing.") from None
     except caught as error:
         raise CvqaError(f"{path} is damaged or unreadable: {error}") from error
 

@@ -12,7 +12,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import project_files
 from cvqa.pipeline.project.inputs import stage_inputs
-from cvqa.pipeline.project.own_code import own_classes
+from cvqa.pipeline.project.own_code import own_classes, own_data_files
 from cvqa.pipeline.project.own_data import data_files
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import updated_params
@@ -38,7 +38,7 @@ class Experiment:
         values = params.model_dump(exclude=_WITHOUT_BEARING)
         self.name = f"sweep-{digest(values, inputs, plans)[:12]}"
         code = [path for name in own_classes(params) for path in project_files(name).values()]
-        self._copied = sorted({*code, *_local_folders(params)})
+        self._copied = sorted({*code, *own_data_files(params), *_local_folders(params)})
 
     def revision(self) -> str | None:
         listed = git(Path(), "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{self.name}")

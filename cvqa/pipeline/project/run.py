@@ -15,14 +15,14 @@ from pydantic_core import to_jsonable_python
 from cvqa.analysis.evaluation.results import evaluate_stream
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
-from cvqa.core.plugins import code_digest, code_from
+from cvqa.core.plugins import code_from
 from cvqa.core.section import validate
 from cvqa.pipeline.project.own_code import drop_stale_settings
 from cvqa.pipeline.project.params import Params, read_params
 from cvqa.pipeline.project.presets import merge, nested
 from cvqa.pipeline.retirement.settings import check_retired
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.router import Router, train_routers
+from cvqa.routing.router import Router, router_digest, train_routers
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.files import read_json
@@ -117,12 +117,12 @@ class Run:
         return params
 
     def _routers_for(self, params: Params) -> list[Router]:
-        tasks, own = params.stream.tasks, params.router.own_code
+        tasks = params.stream.tasks
         if params.stream.retired:  # Their settings are fixed, and their rows are gone.
             if tasks != self.tasks:
                 raise CvqaError("with a retired task, the order of the tasks cannot change here.")
             return [Router.load(self._tables.root / layout.router_file(task)) for task in tasks]
-        key = digest(params.router.model_dump(), tasks, own and code_digest("routers", own))
+        key = digest(params.router.model_dump(), tasks, router_digest(params.router))
         if key not in self._routers:
             self._routers.clear()
             self._routers[key] = train_routers(self._tables, tasks, params.router)
