@@ -2,9 +2,14 @@
 
 from pathlib import Path
 
+from cvqa.core.progress import print_warning
 from cvqa.pipeline.project.params import read_params
 from cvqa.report.build import write_report
+from cvqa.report.warnings import merging_experts
 
 
 def main() -> None:
-    write_report(Path(), read_params().reported)
+    params = read_params()
+    write_report(Path(), params.reported)
+    for warning in merging_experts(Path(), params.stream.tasks):
+        print_warning(warning)  # With the answers, which the report leaves out.

@@ -6,8 +6,9 @@ from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.derived import Distractors
 from cvqa.choice.sets import QuestionSet
 from cvqa.core.hashing import digest
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
-from cvqa.data.parsing.records import Log, Record, count
+from cvqa.data.parsing.records import Log, Record
 from cvqa.data.tasks.splits import SPLITS
 from cvqa.data.writing import derive_ids
 
@@ -65,8 +66,11 @@ def _separate_images(sets: list[QuestionSet], stream: StreamParams, log: Log) ->
     shared = len({image for split in barred for image in images[split] & barred[split]})
     if shared and stream.allow_shared_images:
         log.warn(
-            f"The splits share {count(shared, 'image')}, so scores are higher than they would be "
-            "on new images."
+            notice(
+                "The splits share {n} image{s}, so scores are higher than they would be "
+                "on new images.",
+                n=shared,
+            )
         )
     elif shared:
         reasons = {"train": "training image is held out", "val": "validation image is tested"}
@@ -91,7 +95,7 @@ def _take_samples(sets: list[QuestionSet], params: ChoiceDataParams, log: Log) -
 
     for found in sets:
         if found.use != "test" and sizes and not found.rows("train"):
-            log.warn(f"{found.name} has no training rows.")
+            log.warn(notice("{tasks} has no training rows.", tasks=[found.name]))
         kept = [r for split in SPLITS for r in sorted(found.rows(split), key=order)[: most[split]]]
         _keep(found, kept, "not in the sample", log)
 

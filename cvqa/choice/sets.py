@@ -15,6 +15,7 @@ from cvqa.data.choices.reading import read_choice_file
 from cvqa.data.corrections import Corrections
 from cvqa.data.dataset import holds_vqa_v2, name_images, reject_repeated_ids, with_scenes
 from cvqa.data.image_files.check import attach_images
+from cvqa.data.notices import about
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.reading import DataFile, read_files
 from cvqa.data.parsing.records import BadRow, Log, Record
@@ -72,7 +73,7 @@ def load_sets(
         corrections = Corrections({"": unsorted}, stream, log)
         taken = set(params.sets)
         for files in by_format.values():
-            name = _name(files) if stream.data else "scenes"
+            name = _name(files, stream.data_paths) if stream.data else "scenes"
             while name in taken:
                 name += "_stream"
             taken.add(name)
@@ -115,15 +116,25 @@ def _read(
     )
 
 
-def _name(files: list[DataFile]) -> str:
-    """A published set's own name, else that of the table's file, else of its folder."""
+def _name(files: list[DataFile], given: list[Path]) -> str:
+    """A published set's own name, else that of the table's file, else of its folder.
+
+    Git holds it, so it never comes from a file or folder that params.yaml does not name.
+    """
     if files[0].format != "table":
         return files[0].format
     source = files[0].source
     folder = source.path.absolute().parent
     folder = folder.parent if source.in_folder and folder.name == source.place else folder
     alike = len({file.source.label for file in files}) == 1
-    return task_id((alike and source.label) or folder.name or "table")
+    name = (alike and source.label) or folder.name
+    if not any(_letters(name) in _letters(str(path.absolute())) for path in given):
+        name = given[0].absolute().name
+    return task_id(name or "table")
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, fold(text)))
 
 
 def _prepare(found: QuestionSet, params: StreamParams, log: Log, open_images: bool) -> None:
@@ -152,12 +163,15 @@ def _prepare(found: QuestionSet, params: StreamParams, log: Log, open_images: bo
         for record in whole.records:
             record.split = "test"
     for warning in notes.warnings:
-        log.warn(f"{found.name}: {warning}")
+        log.warn(about(found.name, warning))
     found.records = whole.records
 
 
 def _categorise(file: DataFile, found: QuestionSet, params: StreamParams) -> None:
-    """A task that is only guessed from the wording groups distractors, but is no category."""
+    """A question type, or a task guessed from the wording, only groups distractors.
+
+    Neither is a category, since Git holds the categories' ids.
+    """
     rules = Rules(params, Log())
     rule, _ = rules.choose(file)
     by_file = len({other.source.label for other in found.files}) > 1
@@ -166,7 +180,7 @@ def _categorise(file: DataFile, found: QuestionSet, params: StreamParams) -> Non
         task = None
         with suppress(NoTask, BadRow):
             task = rule(record)
-        record.label = (task if stated else None) or record.question_type or found.name
+        record.label = (task if stated else None) or found.name
         record.question_type = fold(record.question_type or task or "")
 
 

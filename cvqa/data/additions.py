@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cvqa.core.escaping import from_spreadsheet
 from cvqa.data.choices.reading import read_stream_files
+from cvqa.data.notices import notice
 from cvqa.data.params import Addition, StreamParams
 from cvqa.data.parsing.reading import DataFile
 from cvqa.data.parsing.records import UNANSWERED, Log
@@ -48,7 +49,10 @@ def read_addition(
         log.left_out["task not in stream.added"] += len(task.records)
         if new is None:
             log.warn(
-                f"{addition.data} has a new task, {name}. To learn it, run `cvqa add` on that "
-                "file again."
+                notice(
+                    "An added file has a task that is not learned. Run `cvqa add` on it again.",
+                    f"{addition.data} has a new task, {name}. To learn it, run `cvqa add` on that "
+                    "file again.",
+                )
             )
     return files, tasks

@@ -14,6 +14,7 @@ from typing import Any
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.image_files.names import base_name, folder_names, image_key
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import find_column, match_columns, plain
@@ -85,8 +86,12 @@ class Corrections:
                 latest[id(record)], record.answers = correction, answers
         if overruled:
             self._log.warn(
-                "Corrections that a later one in their file overrules: "
-                f"{listed(list(overruled), str)}."
+                notice(
+                    "Corrections that a later one in their file overrules: {n}.",
+                    "Corrections that a later one in their file overrules: "
+                    f"{listed(list(overruled), str)}.",
+                    n=len(overruled),
+                )
             )
 
     def report(self, tasks: Mapping[str, list[Record]]) -> None:
@@ -103,26 +108,40 @@ class Corrections:
         touched = Counter(name for name, _ in changed)
         places = ", ".join(f"{rows:,} in {name}" for name, rows in touched.items())
         self._log.warn(
-            f"Corrections changed the answers of {count(len(changed), 'row')}"
-            + (f": {places}." if changed else ".")
+            notice(
+                "Corrections changed the answers of {n} row{s}.",
+                f"Corrections changed the answers of {count(len(changed), 'row')}"
+                + (f": {places}." if changed else "."),
+                n=len(changed),
+            )
         )
         if tested := self._by_split["test"]:
             self._log.warn(
-                f"Test labels have changed, in {count(tested, 'corrected test row')}. Scores from "
-                "before these corrections were measured against other answers, so a difference "
-                "from them is not the model's alone."
+                notice(
+                    "Test labels have changed, in {n} corrected test row{s}. Scores from "
+                    "before these corrections were measured against other answers, so a "
+                    "difference from them is not the model's alone.",
+                    n=tested,
+                )
             )
         if unmatched := self._unmatched():
             retired = " Rows of retired tasks may be gone." if self._params.retired else ""
             self._log.warn(
-                f"No row matches {count(len(unmatched), 'correction')}: "
-                f"{listed(unmatched, lambda missed: f'{missed} ({missed.miss})')}.{retired}"
+                notice(
+                    "No row matches {n} correction{s}.",
+                    f"No row matches {count(len(unmatched), 'correction')}: "
+                    f"{listed(unmatched, lambda missed: f'{missed} ({missed.miss})')}.{retired}",
+                    n=len(unmatched),
+                )
             )
         named = {name for correction in self._all for name, _ in correction.targets}
         if retired_tasks := [name for name in self._params.retired if name in named]:
             self._log.warn(
-                "A retired task keeps the answers that it was retired with, so no later "
-                f"correction reaches {', '.join(retired_tasks)}."
+                notice(
+                    "A retired task keeps the answers that it was retired with, so no later "
+                    "correction reaches {tasks}.",
+                    tasks=retired_tasks,
+                )
             )
 
     def describe(self) -> dict[str, Any]:
@@ -259,9 +278,12 @@ def _read(path: Path, params: StreamParams, log: Log) -> Iterator[Correction]:
     read = {key for column in columns.values() for key in column.keys}
     if unread := [key for key in sheet.header if key not in read and _NEW.match(plain(key))]:
         log.warn(
-            f"The answers of {path.name} were taken from "
-            f"{columns.get('answers') or columns['answer']}, and nothing from "
-            f"{', '.join(map(quote, unread))}. New answers go in one column, corrected_answer."
+            notice(
+                "A file of corrections has a column that may hold new answers, and was not read.",
+                f"The answers of {path.name} were taken from "
+                f"{columns.get('answers') or columns['answer']}, and nothing from "
+                f"{', '.join(map(quote, unread))}. New answers go in one column, corrected_answer.",
+            )
         )
     reader = RowReader(columns, sheet.untyped, params.list_separator)
     for number, row in sheet.rows:

@@ -9,10 +9,11 @@ from cvqa.data.additions import read_addition
 from cvqa.data.choices.reading import OPEN_ENDED, read_stream_files
 from cvqa.data.corrections import Corrections
 from cvqa.data.image_files.check import attach_images
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile
-from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
+from cvqa.data.parsing.records import BadRow, Log, Record, quote
 from cvqa.data.repeats import Repeats, find_repeats
 from cvqa.data.tasks.grouping import TaskRecords, group_by_task, withhold_novel_group
 from cvqa.data.tasks.published import VQACL_TASK_OF_TYPE
@@ -85,8 +86,11 @@ def load_dataset(
             later.setdefault(name, TaskRecords(task.label)).records.extend(task.records)
     if len(tasks := tasks | later) == 1 and not params.added:
         log.warn(
-            f"The data has one task, {min(tasks)}. For a stream, add a file for each further "
-            "task, a task column, or stream.task_from=wording."
+            notice(
+                "The data has one task.",
+                f"The data has one task, {min(tasks)}. For a stream, add a file for each further "
+                "task, a task column, or stream.task_from=wording.",
+            )
         )
     corrections = Corrections(_by_task(tasks), params, log)
     absent = None
@@ -115,8 +119,11 @@ def load_dataset(
         overlap = describe_shared(shared, by_additions=not shared_images(apart[-1]))
     elif shared:
         log.warn(
-            f"The data's own splits share {count(len(shared), 'image')}, so scores are higher "
-            "than they would be on new images."
+            notice(
+                "The data's own splits share {n} image{s}, so scores are higher than they "
+                "would be on new images.",
+                n=len(shared),
+            )
         )
     reasons = {name: why_unusable(name, task, name in cut) for name, task in tasks.items()}
     return Dataset(
@@ -138,9 +145,13 @@ def _read_own(
     files = read_stream_files(params, log, unpack_to)
     for file in filter(_is_quiz, files):
         log.warn(
-            f"The answers in {file.source.path.name} look like the letters or numbers of its "
-            "options, and would be learned as they stand. To learn among the options, set "
-            "stream.use_options=true and stream.columns.options=null, or use --preset cogr."
+            notice(
+                "A file's answers look like the letters or numbers of its options, and "
+                "are learned as they stand.",
+                f"The answers in {file.source.path.name} look like the letters or numbers of its "
+                "options, and would be learned as they stand. To learn among the options, set "
+                "stream.use_options=true and stream.columns.options=null, or use --preset cogr.",
+            )
         )
     return files, group_by_task(files, params, log)
 

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
+from cvqa.data.notices import notice
 from cvqa.data.parsing.records import Log, Record, count, quote
 from cvqa.metrics.params import Scoring, task_choice
 from cvqa.metrics.rules import ScoringRule, choose_rule, strictest
@@ -69,15 +70,25 @@ def find_repeats(tasks: Mapping[str, list[Record]], scoring: Scoring, log: Log) 
     repeats = Repeats(sum(map(len, repeated)) - len(repeated), contradictions)
     if repeated:
         log.warn(
-            f"Rows that repeat another row's image and question: {repeats.rows:,}, such as "
-            f"{_question(repeated[0])}. Each is kept, so such a question counts more than once "
-            "in training and in scores."
+            notice(
+                "Rows that repeat another row's image and question: {n}. Each is kept, so "
+                "such a question counts more than once in training and in scores.",
+                f"Rows that repeat another row's image and question: {repeats.rows:,}, such as "
+                f"{_question(repeated[0])}. Each is kept, so such a question counts more than once "
+                "in training and in scores.",
+                n=repeats.rows,
+            )
         )
     if contradictions:
         log.warn(
-            f"Repeated rows disagree on the answer to {count(len(contradictions), 'question')}: "
-            f"{listed(contradictions, _disagreement)}. `cvqa check` gives their rows. Mend them, "
-            "or put the right answers in a file and name it in stream.corrections."
+            notice(
+                "Repeated rows disagree on the answer to {n} question{s}.",
+                "Repeated rows disagree on the answer to "
+                f"{count(len(contradictions), 'question')}: "
+                f"{listed(contradictions, _disagreement)}. `cvqa check` gives their rows. Mend "
+                "them, or put the right answers in a file and name it in stream.corrections.",
+                n=len(contradictions),
+            )
         )
     return repeats
 

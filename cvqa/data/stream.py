@@ -8,6 +8,7 @@ import pyarrow as pa
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
 from cvqa.data.dataset import Dataset, load_dataset, obstacles, rows_with_options
+from cvqa.data.notices import for_summary
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Record
 from cvqa.data.rows import TASK_SCHEMA, task_notes
@@ -63,5 +64,5 @@ def _summary(
         "vqa_v2": dataset.vqa_v2,
         "shared_images": dataset.shared_images,
         "left_out": log.left_out_counts(),
-        "warnings": log.warnings,
+        **for_summary(log.warnings),
     }

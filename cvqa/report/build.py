@@ -20,7 +20,7 @@ from cvqa.report.params import ReportedParams
 from cvqa.report.parts import Report
 from cvqa.report.publishing import TEMPLATES, publish
 from cvqa.report.verdicts import find_verdicts
-from cvqa.report.warnings import find_warnings
+from cvqa.report.warnings import find_warnings, reading_warnings
 from cvqa.storage import layout
 from cvqa.storage.files import write_text
 
@@ -49,11 +49,15 @@ _SHORT_FORM = (
 
 def write_report(root: Path, params: ReportedParams) -> None:
     evidence = Evidence(root, params)
+    warnings = [
+        *find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
+        *reading_warnings(root, layout.STREAM / "summary.json"),
+    ]
     with drawing.style():
         report = Report(
             f"{params.backbone.name} on {count(len(evidence.tasks), 'task')}; {evidence.size}.",
             find_verdicts(evidence),
-            find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
+            warnings,
             [chapter(evidence) for chapter in _CHAPTERS],
         )
         publish(root, report, params.report.figure_formats, _is_short)

@@ -1,10 +1,11 @@
-"""What a reader must know before trusting the figures."""
+"""What a reader must know before trusting the figures. Git holds it, so it quotes no data."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from cvqa.backbones.sources import TINY_MODELS
+from cvqa.data.notices import Notice, notice
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import merged_answers
@@ -20,6 +21,10 @@ TINY_BACKBONE = "The backbone is a tiny random model: the figures only show that
 SMALL_TEST_SET = 200
 _FEW_FOR_CALIBRATION, _WORSE_ECE = 100, 0.02
 _FEW_QUESTIONS, _MISROUTED_POINTS = 30, 10
+_MERGES: Final = (
+    "The expert for {tasks} cannot tell apart some answers that its scoring rule does. The figures "
+    "count its errors."
+)
 _TRAINED_ON = {
     "BLIP-VQA": ("VQA v2",),
     "SmolVLM": ("VQA v2", "ChartQA's training split", "A-OKVQA", "IconQA", "VQA-RAD"),
@@ -31,13 +36,24 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
     stream = read_record(root / layout.STREAM / "summary.json")
     return [
         *_about_data(root, stream, backbone),
-        *_merging_experts(root, list(metrics["tasks"])),
+        *(found.statement for found in merging_experts(root, list(metrics["tasks"]))),
         *_about_memory(stream, list(metrics["tasks"]), buffer),
         *_stale_routers(root, list(metrics["tasks"])),
         *task_warnings(metrics["tasks"]),
         *calibration_warnings(saved := Calibrations.read(root / layout.CALIBRATION), metrics),
         *_about_abstention(saved, stream, backbone),
     ]
+
+
+def reading_warnings(root: Path, file: Path) -> Iterator[str]:
+    """The statements of the summary in `file`. One from an older cvqa has none."""
+    summary = read_record(root / file)
+    yield from (stated := summary.get("statements", []))
+    if withheld := set(summary["warnings"]) - set(stated):
+        yield (
+            f"Warnings about the data that are not quoted in full here: {len(withheld):,}. "
+            f"`cvqa check` prints them, and {file.as_posix()} holds them."
+        )
 
 
 def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterator[str]:
@@ -49,7 +65,6 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
         model, _ = trained_on(backbone)
         yield f"{model} was trained on VQA v2, so every accuracy here is optimistic."
     yield from unrecognised_training_data(backbone)
-    yield from stream["warnings"]
     for reason, rows in stream["left_out"].items():
         if "stream.tasks" not in reason:  # The user's own choice; a removed task leaves no trace.
             yield f"Left out of the stream: {rows:,} ({reason})."
@@ -60,18 +75,20 @@ def _about_data(root: Path, stream: Mapping[str, Any], backbone: str) -> Iterato
         yield f"Questions cut to the backbone's token limit: {cut:,}."
 
 
-def _merging_experts(root: Path, tasks: list[str]) -> Iterator[str]:
+def merging_experts(root: Path, tasks: list[str]) -> Iterator[Notice]:
     """An expert that is kept from an older cvqa was trained by another rule than scores it."""
     for task in tasks:
         rule = read_rule(path := root / layout.task_file(task))
         rows = read_table(path, ["answers", "split"])
         if groups := merged_answers(Tables(root).vocabulary(task), rows, rule):
-            remedy = "" if retirement_notes(task, root) else f" Run `cvqa retrain {task}`."
-            yield (
-                f"The expert for {task} cannot tell apart some answers that the {rule.name} rule "
-                f"does, such as {' and '.join(map(quote, groups[0][:2]))} "
-                f"({count(len(groups), 'such group')}). The figures count its errors.{remedy}"
+            whole = (
+                f"The expert for {task} takes {' and '.join(map(quote, groups[0][:2]))} for one "
+                f"answer, and the {rule.name} rule does not ({count(len(groups), 'such group')})."
             )
+            if retirement_notes(task, root):
+                yield notice(_MERGES, whole, tasks=[task])
+            else:
+                yield notice(_MERGES + " Run `cvqa retrain {tasks}`.", whole, tasks=[task])
 
 
 def _about_memory(stream: Mapping[str, Any], tasks: list[str], buffer: int) -> Iterator[str]:

@@ -10,6 +10,7 @@ from cvqa.data.choices.answer_key import ANY_FORM, settle_answers
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import OptionReader, option_column, option_series
 from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.columns import Column, find_column, match_columns, plain
 from cvqa.data.parsing.params import Columns
@@ -84,8 +85,12 @@ def _read_for_stream(
         record.options = sorted(record.options) if record.options and settled else None
     if rows := sum(bool(record.options) for record in file.records):
         log.warn(
-            f"{source.path.name} has options in {file.columns['options']}, for "
-            f"{count(rows, 'row')}. These are learned and scored among their options. {OPEN_ENDED}"
+            notice(
+                "Questions with options are learned and scored among their options.",
+                f"{source.path.name} has options in {file.columns['options']}, for "
+                f"{count(rows, 'row')}. These are learned and scored among their options. "
+                f"{OPEN_ENDED}",
+            )
         )
     return file
 
@@ -102,8 +107,11 @@ def _without_series(
         return None
     log.extend(own)
     log.warn(
-        f"{source.path.name} was read as open-ended, since {series} do not work as its options. "
-        "If they are meant to, name them in stream.columns.options to see why."
+        notice(
+            "A file was read as open-ended, though some columns look like options.",
+            f"{source.path.name} was read as open-ended, since {series} do not work as its "
+            "options. If they are meant to, name them in stream.columns.options to see why.",
+        )
     )
     return file
 
@@ -147,7 +155,12 @@ def read_choice_file(
     form = stated if name == "table" else LAYOUTS[name].answer_as
     forms: list[AnswerForm] = _forms(key) if form == "auto" else [form]
     if merged := settle_answers([record for record in records if record.options], forms, log):
-        log.warn(f"Repeated options were merged in {count(merged, 'row')} of {source.path.name}.")
+        log.warn(
+            notice(
+                "Repeated options were merged in some rows.",
+                f"Repeated options were merged in {count(merged, 'row')} of {source.path.name}.",
+            )
+        )
     return DataFile(source, name, columns, [record for record in records if not record.rejected])
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Any
 
+from cvqa.data.notices import notice
 from cvqa.data.parsing.columns import Column
 from cvqa.data.parsing.limits import MAX_LIST_ITEMS, MAX_TEXT_CHARACTERS
 from cvqa.data.parsing.records import BadRow, LeftOut, count, name_rows, quote
@@ -107,9 +108,13 @@ class RowReader:
         written = single | several
         if retyped := [t for t in written if self.untyped and _RETYPED.fullmatch(t.strip())]:
             found.append(
-                f"In {file}, {quote(retyped[0])} was read as {quote(written[retyped[0]])}, since "
-                f"spreadsheets write numbers that way ({count(len(retyped), 'distinct answer')}). "
-                "To keep such a spelling, give it as a string in a JSON file."
+                notice(
+                    "Some answers were respelled as the numbers that a spreadsheet means by them.",
+                    f"In {file}, {quote(retyped[0])} was read as {quote(written[retyped[0]])}, "
+                    "since spreadsheets write numbers that way "
+                    f"({count(len(retyped), 'distinct answer')}). To keep such a spelling, give it "
+                    "as a string in a JSON file.",
+                )
             )
         for texts, field in ((single, "answer"), (several, "answers")):
             if unsplit := next(filter(None, map(_SEVERAL.search, texts)), None):
@@ -118,9 +123,13 @@ class RowReader:
             found.append(self._unsplit(file, "answer", listed, self.separator))
         if self._unknown_formats:
             found.append(
-                f"{file} has number formats that cvqa cannot show, so the bare numbers were read "
-                f"({name_rows('cell', self._unknown_formats)}). Save it as CSV to keep what the "
-                "sheet shows."
+                notice(
+                    "A workbook has number formats that cvqa cannot show, so the bare numbers "
+                    "were read.",
+                    f"{file} has number formats that cvqa cannot show, so the bare numbers were "
+                    f"read ({name_rows('cell', self._unknown_formats)}). Save it as CSV to keep "
+                    "what the sheet shows.",
+                )
             )
         return found
 
@@ -134,8 +143,10 @@ class RowReader:
 
     def _unsplit(self, file: str, field: str, text: str, separator: str) -> str:
         advice = self.splitting_advice(field, separator)
-        return f"In {file}, {quote(text)} was read as one answer." + (
-            f" If it is several, {advice}." if advice else ""
+        return notice(
+            "A cell that may hold several answers was read as one.",
+            f"In {file}, {quote(text)} was read as one answer."
+            + (f" If it is several, {advice}." if advice else ""),
         )
 
     def _listed(self, value: Any) -> list[Any] | None:

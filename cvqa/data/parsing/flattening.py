@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cvqa.data.notices import notice
 from cvqa.data.parsing import forms
 from cvqa.data.parsing.cells import BASE64, parse_list, without_marker
 from cvqa.data.parsing.columns import find_column, header_score, plain
@@ -131,7 +132,12 @@ def _vlmevalkit_sheet(sheet: Sheet, columns: Columns, keyed: bool) -> Sheet:
         image = str(row.get("image") or "").strip()
         row["image"] = held.get(image, image) or row.get("image_path") or []
     if any(row.get("hint") for row in rows):
-        sheet.warnings.append(f"The hints in {sheet.path.name} were not added to its questions.")
+        sheet.warnings.append(
+            notice(
+                "A file's hints were not added to its questions.",
+                f"The hints in {sheet.path.name} were not added to its questions.",
+            )
+        )
     sheet.rows = iter(sheet.rows)  # Only JSON's rows, which are a list, are a published format's.
     return sheet
 
@@ -143,9 +149,10 @@ def _without_markers(sheet: Sheet, columns: Columns) -> Sheet:
     if columns.image or not (image and question) or plain(image.name) != "images":
         return sheet
 
-    unread = (
+    unread = notice(
+        "The earlier turns of a file's conversations were not read.",
         f"The earlier turns in the column 'history' of {sheet.path.name} were not read. To have "
-        "every turn read, write the conversations as messages."
+        "every turn read, write the conversations as messages.",
     )
 
     def strip(_: int, row: Cells) -> None:
@@ -174,8 +181,11 @@ def _with_listed_answers(sheet: Sheet, columns: Columns) -> Sheet:
     if not cells or find_column("options", columns.options, sheet.header):
         return sheet
     sheet.warnings.append(
-        f"The column {column} of {sheet.path.name} holds lists, such as {quote(cells[0])}, and "
-        "each was read as several answers."
+        notice(
+            "A file's answers are lists, and each was read as several answers.",
+            f"The column {column} of {sheet.path.name} holds lists, such as {quote(cells[0])}, and "
+            "each was read as several answers.",
+        )
     )
 
     def split(_: int, row: Cells) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from cvqa.data.notices import notice
 from cvqa.data.parsing.columns import find_column, plain
 from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, quote
@@ -67,8 +68,11 @@ def annotation_sheet(sheet: Sheet, columns: Columns) -> Sheet:
                 row["answer"] = row.get(spare[0])
     elif spare:
         sheet.warnings.append(
-            f"The annotations in {sheet.path.name} under {', '.join(map(quote, spare))} were not "
-            "read. If one holds the answers, name it in stream.columns.answer."
+            notice(
+                "Some of a file's annotations were not read.",
+                f"The annotations in {sheet.path.name} under {', '.join(map(quote, spare))} were "
+                "not read. If one holds the answers, name it in stream.columns.answer.",
+            )
         )
     return replace(sheet, header=names, rows=rows)
 
@@ -192,8 +196,9 @@ def _series(pattern: re.Pattern[str], header: list[str]) -> dict[int, str]:
 
 
 def _unread(sheet: Sheet, keys: list[str]) -> str:
-    return (
+    return notice(
+        "A file has questions or answers in columns that were not read.",
         f"{sheet.path.name} has questions or answers in columns that were not read: "
         f"{', '.join(map(quote, keys))}. Several questions in a row are read from q1, answer1, "
-        "q2, answer2 and so on, unless stream.columns names a question or answer column."
+        "q2, answer2 and so on, unless stream.columns names a question or answer column.",
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import track
 from cvqa.data.choices.options import option_series
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import Column, match_columns
@@ -63,7 +64,12 @@ def read_files(
     """Read every data file. Images held in the files are written to `unpack_to`, if given."""
     found = params.find_sources()
     for path in found.unpaired:
-        log.warn(f"{path.name} was not read: it is not one of a questions and annotations pair.")
+        log.warn(
+            notice(
+                "A file was not read: it is not one of a questions and annotations pair.",
+                f"{path.name} was not read: it is not one of a questions and annotations pair.",
+            )
+        )
     files, refusals = [], []
     for source in found.sources:
         try:
@@ -75,7 +81,12 @@ def read_files(
             refusals.append(str(error))
             lacks = "answers" if unanswered else "question or answer column"
             lacks = "header row" if isinstance(error, NoHeader) else lacks
-            log.warn(f"{source.path.name} was not read: it has no {lacks}.")
+            log.warn(
+                notice(
+                    "A file was not read: it has no header, questions or answers.",
+                    f"{source.path.name} was not read: it has no {lacks}.",
+                )
+            )
     if not files:
         raise CvqaError("\n".join(refusals))
     return files
@@ -202,20 +213,30 @@ def _doubts(sheet: Sheet, reader: RowReader, records: list[Record]) -> Iterator[
     name = sheet.path.name
     if failed := [r.row for r in records if r.label == "#N/A" or "#N/A" in r.answers]:
         yield (
-            f"{name} has '#N/A' in {count(len(failed), 'row')} (first in "
-            f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula."
+            notice(
+                "A file has '#N/A', which was read as text, but may be a failed formula.",
+                f"{name} has '#N/A' in {count(len(failed), 'row')} (first in "
+                f"{sheet.unit} {failed[0]}). It was read as text, but may be a failed formula.",
+            )
         )
     asking = [r for r in records if r.answers[0].endswith("?")] if sheet.untyped else []
     if shifted := [r.row for r in asking if "?" not in r.question and len(r.answers[0]) > 1]:
         yield (
-            f"In {name}, the answer ends with a question mark and the question has none "
-            f"({name_rows(sheet.unit, shifted)}). If a separator cut the question in two, put "
-            "quotes round it."
+            notice(
+                "In some rows, a separator may have cut the question in two.",
+                f"In {name}, the answer ends with a question mark and the question has none "
+                f"({name_rows(sheet.unit, shifted)}). If a separator cut the question in two, put "
+                "quotes round it.",
+            )
         )
     if "answers" in reader.columns and all(len(record.answers) == 1 for record in records):
         for mark in ";,":
             if sum(mark in record.answers[0] for record in records) > len(records) / 2:
                 yield (
-                    f"Most answers in {name} hold {mark!r} and were each read as one. If it "
-                    f"parts annotators' answers, set stream.list_separator to {mark!r}."
+                    notice(
+                        "Most of a file's answers hold a comma or semicolon, and were each read "
+                        "as one.",
+                        f"Most answers in {name} hold {mark!r} and were each read as one. If it "
+                        f"parts annotators' answers, set stream.list_separator to {mark!r}.",
+                    )
                 )

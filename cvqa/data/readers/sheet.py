@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.notices import notice
 from cvqa.data.parsing.records import BadRow, name_rows, quote
 from cvqa.data.parsing.sources import IMAGE_SUFFIXES
 
@@ -73,8 +74,11 @@ def grid_sheet(
         at for at, row in enumerate(top[:start], 1) if _filled(row) >= _filled(header) > 1
     ]:
         sheet.warnings.append(
-            f"The header of {path.name} is row {start + 1}, so what is above it was not read "
-            f"({name_rows('row', above)})."
+            notice(
+                "Rows above a file's header were not read.",
+                f"The header of {path.name} is row {start + 1}, so what is above it was not read "
+                f"({name_rows('row', above)}).",
+            )
         )
     spellings = {
         spelling: name
@@ -106,9 +110,12 @@ def grid_sheet(
             yield number, dict(zip(names, row, strict=False))
         if unread:
             sheet.warnings.append(
-                f"{path.name} has cells after its last named column, which were not read "
-                f"({name_rows('row', unread)}). If a separator in the text pushed them there, put "
-                "quotes round that text."
+                notice(
+                    "Cells after a file's last named column were not read.",
+                    f"{path.name} has cells after its last named column, which were not read "
+                    f"({name_rows('row', unread)}). If a separator in the text pushed them there, "
+                    "put quotes round that text.",
+                )
             )
 
     sheet.rows = rows()

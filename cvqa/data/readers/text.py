@@ -9,6 +9,7 @@ import chardet
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
+from cvqa.data.notices import notice
 from cvqa.data.parsing.limits import MAX_UNPACKED_BYTES, unpack_allowance
 from cvqa.data.parsing.records import quote
 from cvqa.storage.files import reading
@@ -67,9 +68,10 @@ def _guess(path: Path, encoding: str, text: str) -> str:
     for number, line in dict(lines[:1] + lines[-1:]).items():
         at = next(place for place, letter in enumerate(line) if not letter.isascii())
         examples.append(f"line {number} has {quote(line[max(at - 20, 0) : at + 20].strip())}")
-    return (
+    return notice(
+        "A file is not UTF-8, and its encoding was guessed.",
         f"{path.name} is not UTF-8, and its encoding was guessed to be {encoding}"
-        f"{': ' * bool(examples)}{' and '.join(examples)}. If that is wrong, {_ADVICE}."
+        f"{': ' * bool(examples)}{' and '.join(examples)}. If that is wrong, {_ADVICE}.",
     )
 
 

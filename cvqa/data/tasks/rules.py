@@ -9,6 +9,7 @@ from typing import TypeVar
 from cvqa.core.errors import CvqaError
 from cvqa.data.image_files.id_map import read_categories, read_image_map
 from cvqa.data.image_files.names import image_key
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams, TaskRule
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile
@@ -54,8 +55,10 @@ class Rules:
                 return lambda record: self._look_up(self.domains, record), published.DOMAINS
             case "supercategory":
                 self.log.warn(
-                    "The visual domains are cvqa's own split by COCO super-category, not the "
-                    "published CL-VS split, so scores cannot be compared with published ones."
+                    notice(
+                        "The visual domains are cvqa's own split by COCO super-category, not the "
+                        "published CL-VS split, so scores cannot be compared with published ones."
+                    )
                 )
                 return self._by_supercategory, published.DOMAINS
             case _:
@@ -75,8 +78,12 @@ class Rules:
             if self._goes_by_type(file):
                 basis += f", as its column {file.columns['question_type']} gives them"
             self.log.warn(
-                f"{source.path.name} has no task column, so its tasks come from {basis}. "
-                "To choose, set stream.columns.task or stream.task_from."
+                notice(
+                    "A file has no task column, so its tasks come from the opening words of "
+                    "its questions.",
+                    f"{source.path.name} has no task column, so its tasks come from {basis}. "
+                    "To choose, set stream.columns.task or stream.task_from.",
+                )
             )
         return "wording"
 
@@ -91,10 +98,14 @@ class Rules:
         moved = sum(_vqa_task(True, row) != _vqa_task(False, row) for row in file.records)
         if moved:
             self.log.warn(
-                f"In {file.source.path.name}, the column {file.columns['question_type']} gives "
-                f"{count(moved, 'row')} another task than their opening words do, or none. To go "
-                "by the words, set stream.trust_question_type=false, and list the tasks that "
-                "`cvqa check` then finds."
+                notice(
+                    "A file's question types give some rows another task than their opening "
+                    "words do.",
+                    f"In {file.source.path.name}, the column {file.columns['question_type']} gives "
+                    f"{count(moved, 'row')} another task than their opening words do, or none. To "
+                    "go by the words, set stream.trust_question_type=false, and list the tasks "
+                    "that `cvqa check` then finds.",
+                )
             )
         return bool(moved)
 

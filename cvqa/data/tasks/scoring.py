@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Log, quote
 from cvqa.data.tasks.grouping import TaskRecords
@@ -28,8 +29,12 @@ def choose_rules(
             _warn_of_alike_options(name, task, rules[name], log)
     if doubted:
         log.warn(
-            f"In {', '.join(doubted)}, several references count as votes, but none is ever "
-            "repeated. If any one of them is a right answer, set stream.scoring to any."
+            notice(
+                "In {tasks}, several references count as votes, but none is ever "
+                "repeated. If any one of them is a right answer, set stream.scoring to "
+                "any.",
+                tasks=doubted,
+            )
         )
     return rules
 
@@ -44,6 +49,11 @@ def _warn_of_alike_options(name: str, task: TaskRecords, rule: ScoringRule, log:
     if alike:
         right, wrong = map(quote, min(alike))
         log.warn(
-            f"In {name}, the rule {rule.name} gives credit to wrong options, such as {wrong} "
-            f"for {right}. To tell them apart, set stream.scoring to exact."
+            notice(
+                "In {tasks}, the scoring rule gives credit to wrong options. To tell them "
+                "apart, set stream.scoring to exact.",
+                f"In {name}, the rule {rule.name} gives credit to wrong options, such as {wrong} "
+                f"for {right}. To tell them apart, set stream.scoring to exact.",
+                tasks=[name],
+            )
         )

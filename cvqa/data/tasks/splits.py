@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from functools import lru_cache
 
 from cvqa.core.hashing import fraction
+from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
 from cvqa.data.tasks.grouping import TaskRecords
@@ -26,14 +27,19 @@ def assign_splits(tasks: dict[str, TaskRecords], params: StreamParams, log: Log)
         own = stated[name]
         if not own or len(anywhere) == 1:
             if own:
-                log.warn(f"The data is all {min(own)} data, so it was cut into splits by image.")
+                log.warn(
+                    notice(
+                        "The data is all of one split, so it was cut into splits by image.",
+                        f"The data is all {min(own)} data, so it was cut into splits by image.",
+                    )
+                )
             cut.add(name)
             for record in task.records:
                 draw = _draw(record.image)
                 held_out = "val" if draw < 1 - params.test_share else "test"
                 record.split = "train" if draw < train_share else held_out
         elif own == {"train", "val"} and "test" not in anywhere:
-            log.warn("The data has no test split, so its val split is used for testing.")
+            log.warn(notice("The data has no test split, so its val split is used for testing."))
             _carve_val(task, train_share / (1 - params.test_share), log)
         elif own == {"train", "test"} and settled.isdisjoint(r.image for r in task.records):
             _carve_val(task, train_share / (1 - params.test_share), log)
@@ -54,7 +60,7 @@ def assign_training_splits(task: TaskRecords, params: StreamParams, log: Log) ->
 
 
 def _carve_val(task: TaskRecords, kept_share: float, log: Log) -> None:
-    log.warn("Validation rows were taken out of the train split, by image.")
+    log.warn(notice("Validation rows were taken out of the train split, by image."))
     for record in task.records:
         if record.split != "train":
             record.split = "test"

@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.notices import for_summary, notice
 from cvqa.data.params import StreamParams
 from cvqa.data.rows import read_rule
 from cvqa.data.stream import build_stream
@@ -22,6 +23,7 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
     for archive in archives:
         check_files(archive)
     check_gone(params, archives)
+    warnings: list[str] = []
     if params.live_tasks:
         build_stream(params, folder)
         summary = read_record(folder / "summary.json")
@@ -34,22 +36,25 @@ def build_with_retired(params: StreamParams, folder: Path) -> None:
                     "stream.allow_shared_images=true."
                 )
             summary["shared_images"] += shared
-            summary["warnings"].append(
-                f"{shared:,} images were in another split in a retired task."
-            )
+            warnings.append(notice("{n} images were in another split in a retired task.", n=shared))
     else:
         none = pa.array([], pa.string())
         write_table(folder / "images.parquet", pa.table({"image": none, "path": none}))
-        summary = {"tasks": {}, **archives[-1].record["stream"], "left_out": {}, "warnings": []}
+        summary = {"tasks": {}, **archives[-1].record["stream"], "left_out": {}}
     for archive in archives:
         copy(archive.rows, layout.task_file(archive.task, folder))
         rule = read_rule(archive.rows).name
         summary["tasks"][archive.task] = archive.record["summary"] | {"scoring": rule}
         if task_choice(params.scoring, archive.task) not in ("auto", class_of(rule) or rule):
-            summary["warnings"].append(
-                f"{archive.task} is retired, so it keeps the scoring rule {rule}."
+            warnings.append(
+                notice(
+                    "{tasks} is retired, so it keeps the scoring rule that it had.",
+                    tasks=[archive.task],
+                )
             )
         for caveat in ("generated", "vqa_v2", "shared_images"):
             summary[caveat] = max(summary[caveat], archive.record["stream"][caveat])
     summary["tasks"] = {task: summary["tasks"][task] for task in params.tasks}
+    for key, texts in for_summary(warnings).items():
+        summary[key] = [*summary.get(key, []), *texts]
     write_record(folder / "summary.json", summary)

@@ -23,10 +23,11 @@ def chapter(evidence: Evidence) -> Chapter:
 def _data(evidence: Evidence) -> Table:
     counts = {"Train": "train", "Validation": "val", "Test": "test", "Images": "images"}
     found = evidence.stream["tasks"]
+    labels = ["Label"] if evidence.params.report.examples else []  # They are the user's text.
     rows: list[list[Cell]] = [
         [
             task,
-            found[task]["label"],
+            *([found[task]["label"]] if labels else []),
             *(number(found[task][key], "count") for key in counts.values()),
             evidence.metrics["tasks"][task]["test_labels"],
         ]
@@ -37,7 +38,7 @@ def _data(evidence: Evidence) -> Table:
         "The last column is a digest of the test questions and their answers: where it differs "
         "between two reports, they were scored against different test labels."
     )
-    return Table("data", "Data", caption, ["Task", "Label", *counts, "Test labels"], rows)
+    return Table("data", "Data", caption, ["Task", *labels, *counts, "Test labels"], rows)
 
 
 def _versions(evidence: Evidence) -> Table:

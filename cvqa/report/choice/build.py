@@ -11,6 +11,7 @@ from cvqa.report.params import ReportParams
 from cvqa.report.parts import Report, Verdict
 from cvqa.report.publishing import publish
 from cvqa.report.table import Number, tone_of
+from cvqa.report.warnings import reading_warnings
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
@@ -26,11 +27,12 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
     results = ChoiceResults.read(root / layout.CHOICE_STUDIES)
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
+    of_reading = reading_warnings(root, layout.CHOICE_SUMMARY)
     with drawing.style():
         report = Report(
             f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
             [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
-            [*caveats(data, metrics, backbone), *data["warnings"], *left_out],
+            [*caveats(data, metrics, backbone), *of_reading, *left_out],
             chapters(metrics, predictions, results),
         )
         publish(

@@ -8,6 +8,7 @@ import pyarrow as pa
 from cvqa.choice.studies.results import ChoiceResults, ChoiceRow, ChoiceStudy
 from cvqa.choice.summary import parts_by, selection
 from cvqa.data.parsing.records import count
+from cvqa.data.tasks.labels import task_id
 from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
 from cvqa.report.parts import Chapter
 from cvqa.report.table import Cell, Number, Table, number, with_interval
@@ -153,7 +154,7 @@ def experts_by_category(name: str, predictions: pa.Table) -> Chart:
     ]
     figure = heat_map(
         shares,
-        largest,
+        list(map(task_id, largest)),
         across=[str(number) for number in range(1, experts + 1)],
         rows="Category",
         columns="Expert",
