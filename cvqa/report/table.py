@@ -16,6 +16,7 @@ METRIC_NAMES = {
     "router_entropy": "Router entropy",
     "task_id_accuracy": "Task-ID accuracy",
 }
+RAW_ECE, CALIBRATED_ECE = "Raw ECE", "Calibrated ECE"
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ def paper_table(runs: pd.DataFrame, name: str) -> Table:
         rows.append([*labels, *levels, *gaps])
     caption = (
         f"Mean ± standard deviation over {count(seeds, 'seed')} and {count(orders, 'task order')}. "
+        "ECE is calibrated, except in runs with aggregate.calibrate off, where it is raw. "
         f"The best mean is in bold. {_DIFFERENCES}"
     )
     caption += f", paired, with a 95% t-interval over {unit}s." if seeds * orders > 1 else "."

@@ -1,5 +1,6 @@
 """The report of the smoke project, and of streams at the edges of what it must handle."""
 
+import csv
 import json
 import re
 import shutil
@@ -15,6 +16,7 @@ from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.report.chapters import accuracy, confidence
 from cvqa.report.chapters.confidence import abstention
 from cvqa.report.chapters.examples import find_examples
 from cvqa.report.evidence import Evidence
@@ -99,6 +101,34 @@ def test_the_page_stays_out_of_git_and_reruns_for_all_that_it_records(smoke_proj
     assert stage["params"] == list(ReportedParams.model_fields)
 
 
+def test_raw_ece_stands_beside_raw_and_calibrated_ece_is_labelled(smoke_project):
+    metrics = json.loads((smoke_project / layout.METRICS).read_text())
+    raw = metrics["confidence"]["ece_before_calibrator"]
+    assert raw != metrics["ece"]
+    with (smoke_project / TABLES / "methods.csv").open() as file:
+        ours, hard, oracle, *_ = csv.DictReader(file)
+    shown = [(float(row["Raw ECE"]), row["Calibrated ECE"]) for row in (ours, hard, oracle)]
+    others = [(metrics[mode]["ece"], "") for mode in ("hard", "oracle")]
+    assert shown == [(raw, str(metrics["ece"])), *others]
+    assert "Raw ECE & Calibrated ECE" in (smoke_project / TABLES / "methods.tex").read_text()
+
+    values = read_yaml(smoke_project / "params.yaml")
+    diagrams, histograms, _ = confidence.chapter(
+        Evidence(smoke_project, validate(Params, values))
+    ).parts
+    assert [axes.get_title() for axes in diagrams.figure.axes][1:] == [
+        f"Hard routing, raw\nECE {metrics['hard']['ece']:.3f}",
+        f"cvqa, raw\nECE {raw:.3f}",
+        f"cvqa, calibrated\nECE {metrics['ece']:.3f}",
+    ]
+    titles = [axes.get_title() for axes in histograms.figure.axes]
+    assert titles == ["Hard routing, raw", "cvqa, raw", "cvqa, calibrated"]
+
+    values["aggregate"]["calibrate"] = False
+    methods, *_ = accuracy.chapter(Evidence(smoke_project, validate(Params, values))).parts
+    assert [name for name in methods.columns if "ECE" in name] == ["Raw ECE"]
+
+
 def test_each_vote_is_that_experts_own_answer(smoke_project):
     params = validate(Params, read_yaml(smoke_project / "params.yaml")).reported
     evidence = Evidence(smoke_project, params)
@@ -117,7 +147,7 @@ def test_users_text_stays_text_and_missing_images_are_noted(project):
     count = len(read_table(project / layout.PREDICTIONS))
     replace_columns(project, question=[MARKUP] * count, answers=[[MARKUP]] * count)
     summary = read_record(project / layout.STREAM / "summary.json")
-    summary["tasks"]["color"]["label"], summary["warnings"] = MARKUP, [MARKUP]
+    summary["tasks"]["color"]["label"], summary["statements"] = MARKUP, [MARKUP]
     write_record(project / layout.STREAM / "summary.json", summary)
     shutil.rmtree(project / layout.STREAM / "images")
     run_pipeline(project, "report", "report")
@@ -135,7 +165,7 @@ def test_control_characters_reach_no_file_of_the_report(project):
     text, count = "a\x1b[2J\x07\x9b\u202eb", len(read_table(project / layout.PREDICTIONS))
     replace_columns(project, question=[text] * count, answers=[[text]] * count)
     summary = read_record(project / layout.STREAM / "summary.json")
-    summary["tasks"]["color"]["label"], summary["warnings"] = text, [text]
+    summary["tasks"]["color"]["label"], summary["statements"] = text, [text]
     write_record(project / layout.STREAM / "summary.json", summary)
     run_pipeline(project, "report", "report")
     assert r"a\x1b[2J\x07\x9b\u202eb" in Page(project).text

@@ -6,7 +6,16 @@ from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.report.drawing import Chart, heat_map
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import METRIC_NAMES, Cell, Table, lead_over_blind, number, with_interval
+from cvqa.report.table import (
+    CALIBRATED_ECE,
+    METRIC_NAMES,
+    RAW_ECE,
+    Cell,
+    Table,
+    lead_over_blind,
+    number,
+    with_interval,
+)
 from cvqa.routing.tables import Floats
 
 _MODES = {
@@ -31,18 +40,24 @@ def chapter(evidence: Evidence) -> Chapter:
 
 
 def _methods(evidence: Evidence) -> Table:
-    metrics, keys = evidence.metrics, ("micro_accuracy", "macro_accuracy", "forgetting", "ece")
-    rows: list[list[Cell]] = [["cvqa", *(number(metrics[key], key) for key in keys), None]]
+    metrics, keys = evidence.metrics, ("micro_accuracy", "macro_accuracy", "forgetting")
+    eces = {RAW_ECE: metrics["confidence"]["ece_before_calibrator"]}
+    caption = (
+        f"Accuracy in percent, on {evidence.size}. {evidence.scoring} The lead is cvqa's accuracy "
+        "minus the row's, with its 95% interval. ECE runs from 0 to 1. Raw ECE, before any "
+        "selector or calibrator, is the one to compare between rows."
+    )
+    if evidence.params.aggregate.calibrate:
+        eces[CALIBRATED_ECE] = metrics["ece"]
+        caption += " Only cvqa has a calibrator."
+    ours = [number(metrics[key], key) for key in keys] + [number(v, "ece") for v in eces.values()]
+    rows: list[list[Cell]] = [["cvqa", *ours, None]]
     for mode, name in _MODES.items():
         if mode in metrics:
+            raw = [number(metrics[mode].get(key), key) for key in (*keys, "ece")]
             lead = with_interval(evidence.lead_over(mode), signed=True)
-            rows.append([name, *(number(metrics[mode].get(key), key) for key in keys), lead])
-    caption = (
-        f"Accuracy in percent, on {evidence.size}. {evidence.scoring} "
-        "ECE runs from 0 to 1. The lead is cvqa's "
-        "accuracy minus the row's, with its 95% interval."
-    )
-    columns = ["Method", *(METRIC_NAMES[key] for key in keys), "Lead of cvqa"]
+            rows.append([name, *raw, *[None] * (len(eces) - 1), lead])
+    columns = ["Method", *(METRIC_NAMES[key] for key in keys), *eces, "Lead of cvqa"]
     return Table("methods", "Accuracy", caption, columns, rows)
 
 
@@ -74,7 +89,7 @@ def _tasks(evidence: Evidence) -> Table:
         "Untrained": ("untrained_accuracy", "percent"),
         "Common": ("common_accuracy", "percent"),
         "Forgetting": ("forgetting", "percent"),
-        "ECE": ("ece", "ece"),
+        CALIBRATED_ECE if evidence.params.aggregate.calibrate else RAW_ECE: ("ece", "ece"),
         "Task-ID": ("task_id_accuracy", "percent"),
         "In vocabulary": ("vocabulary_coverage", "percent"),
     }

@@ -12,12 +12,20 @@ from cvqa.metrics.columns import Floats
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, panels, shortened
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import METRIC_NAMES, Cell, Number, Table, number, with_interval
+from cvqa.report.table import (
+    CALIBRATED_ECE,
+    METRIC_NAMES,
+    RAW_ECE,
+    Cell,
+    Number,
+    Table,
+    number,
+    with_interval,
+)
 
 _OURS = "cvqa"
 SWEEP_STEM = "comparison_sweep"
 _COLUMN_NAMES = METRIC_NAMES | {
-    "ece_before_calibrator": "ECE before the calibrator",
     "head_accuracy": "Head accuracy",
     "middle_accuracy": "Middle accuracy",
     "tail_accuracy": "Tail accuracy",
@@ -53,7 +61,7 @@ def _comparison_table(details: Details, names: Sequence[str], size: str) -> Tabl
     rows[0][-1] = None
     caption = (
         f"Accuracy in percent, on the same {size}, with 95% intervals. The lead is cvqa's "
-        f"accuracy minus the row's, paired. {_tail_rule(details)}"
+        f"accuracy minus the row's, paired. {_notes(details)}"
     )
     if not all(details.baselines[name].run.continual for name in names):
         caption += " Joint training sees all tasks at once, so it has nothing to forget."
@@ -87,7 +95,7 @@ def _comparison_chart(details: Details, names: Sequence[str]) -> Chart:
     caption = (
         "Each method with its 95% interval, by accuracy. The dashed line is cvqa; open dots are "
         "not continual learners. Intervals may overlap where the paired lead is clear. "
-        f"{_tail_rule(details)}"
+        f"{_notes(details)}"
     )
     return Chart("comparison", caption, figure)
 
@@ -112,7 +120,7 @@ def _calibration(details: Details, our_rows: int) -> Table:
         "Each method's calibrator is fitted as cvqa's is: on the last task's reserved rows, and "
         "on as many earlier ones as its memory allows. With no rows, it changes nothing."
     )
-    columns = ["Method", "Held-out rows", *headers(keys)]
+    columns = ["Method", "Held-out rows", RAW_ECE, CALIBRATED_ECE]
     return Table(
         "comparison_calibration",
         "Calibration of the baselines",
@@ -129,7 +137,7 @@ def _variants(details: Details, names: Sequence[str]) -> Table:
         for name in names
         for found in [details.baselines[name]]
     ]
-    caption = f"Methods with other settings. {_tail_rule(details)}"
+    caption = f"Methods with other settings. {_notes(details)}"
     columns = ["Variant", "Changes", *headers(_SHOWN)]
     return Table("comparison_variants", "Variants", caption, columns, rows)
 
@@ -140,7 +148,7 @@ def _sweep_table(details: Details, swept: Sweep) -> Table:
         for value, name in swept.points.items()
     ]
     title = f"Sweep of {swept.method}.{swept.setting}"
-    caption = f"Only this setting changes. {_tail_rule(details)}"
+    caption = f"Only this setting changes. {_notes(details)}"
     return Table(_file_stem(swept), title, caption, [swept.setting, "Name", *headers(_SHOWN)], rows)
 
 
@@ -159,7 +167,7 @@ def _sweep_chart(details: Details, swept: Sweep) -> Chart:
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     caption = (
         f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Values are drawn at even "
-        f"steps, and cvqa keeps its own settings. {_tail_rule(details)}"
+        f"steps, and cvqa keeps its own settings. {_notes(details)}"
     )
     return Chart(_file_stem(swept), caption, figure)
 
@@ -210,8 +218,13 @@ def _label_of(details: Details, name: str) -> str:
     return name if details.baselines[name].run.continual else f"{name} (not continual)"
 
 
-def _tail_rule(details: Details) -> str:
-    return f"A tail answer has under {details.thresholds.tail_below:,} training rows in its task."
+def _notes(details: Details) -> str:
+    methods = (details.ours, *details.baselines.values())
+    raw = all(found.metrics["ece"] == found.metrics["ece_before_calibrator"] for found in methods)
+    return (
+        f"Every method's ECE is {'raw' if raw else 'calibrated, by a calibrator of its own'}. "
+        f"A tail answer has under {details.thresholds.tail_below:,} training rows in its task."
+    )
 
 
 def _file_stem(swept: Sweep) -> str:

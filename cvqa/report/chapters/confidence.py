@@ -7,9 +7,10 @@ from cvqa.metrics.columns import Floats
 from cvqa.report.drawing import BLUE, GREY, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
 from cvqa.report.evidence import RIGHT, Evidence
 from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import Cell, Table, number, with_interval
+from cvqa.report.table import CALIBRATED_ECE, RAW_ECE, Cell, Table, number, with_interval
 
 _CURVE_POINTS = 300
+_HARD, _RAW, _CALIBRATED = "Hard routing, raw", "cvqa, raw", "cvqa, calibrated"
 
 
 def chapter(evidence: Evidence) -> Chapter:
@@ -25,10 +26,9 @@ def withholding_chapter(evidence: Evidence) -> Chapter:
 
 
 def _right_and_wrong(evidence: Evidence) -> Chart:
-    pairs = _confidences(evidence)
-    figure, row = panels(2, 4, 2.6, sharey=True)
-    for axes, name in zip(row, ("Hard routing", "cvqa"), strict=True):
-        confidence, score = pairs[name]
+    _, *shown = _confidences(evidence).items()  # All but the oracle.
+    figure, row = panels(len(shown), 8 / len(shown), 2.6, sharey=True)
+    for axes, (name, (confidence, score)) in zip(row, shown, strict=True):
         right, wrong = confidence[score >= RIGHT], confidence[score < RIGHT]
         axes.hist(right, UNIT_BINS, histtype="stepfilled", color=BLUE, alpha=0.45, label="Right")
         axes.hist(wrong, UNIT_BINS, histtype="step", color=ORANGE, linewidth=1.8, label="Wrong")
@@ -41,10 +41,13 @@ def _right_and_wrong(evidence: Evidence) -> Chart:
 
 def _measures(evidence: Evidence) -> Table:
     found = evidence.metrics["confidence"]
+    final = CALIBRATED_ECE if evidence.params.aggregate.calibrate else RAW_ECE
     values: dict[str, Cell] = {
-        "ECE": number(evidence.metrics["ece"], "ece"),
-        "ECE of a calibrated model on these rows": number(found["ece_if_calibrated"], "ece"),
-        "ECE before the calibrator": number(found["ece_before_calibrator"], "ece"),
+        RAW_ECE: number(found["ece_before_calibrator"], "ece"),
+        final: number(evidence.metrics["ece"], "ece"),
+        "ECE of a perfectly calibrated model on these rows": number(
+            found["ece_if_calibrated"], "ece"
+        ),
         "Brier score": number(found["brier"], "probability"),
         "Area under risk against coverage (%)": number(found["risk_coverage_area"]),
     }
@@ -62,11 +65,9 @@ def _measures(evidence: Evidence) -> Table:
 
 def _risk_coverage(evidence: Evidence) -> Chart:
     pairs, score = _confidences(evidence), evidence.column("score")
-    curves = {
-        "cvqa": (pairs["cvqa"], BLUE, "-"),
-        "Hard routing": (pairs["Hard routing"], ORANGE, "--"),
-        "cvqa, sorted by its true score": ((score, score), GREY, ":"),
-    }
+    styles = {_CALIBRATED: (BLUE, "-"), _RAW: (BLUE, "--"), _HARD: (ORANGE, "--")}
+    curves = {name: (pairs[name], *style) for name, style in styles.items() if name in pairs}
+    curves["cvqa, sorted by its true score"] = (score, score), GREY, ":"
     figure, [axes] = panels(1, 5, 3.4)
     points = np.unique(np.linspace(0, len(score) - 1, _CURVE_POINTS).round().astype(int))
     for name, (pair, colour, dash) in curves.items():
@@ -119,11 +120,11 @@ def abstention(evidence: Evidence) -> Table | None:
 
 def _confidences(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     columns = {
-        "Oracle routing": ("oracle_probability", "oracle_score"),
-        "Hard routing": ("hard_probability", "hard_score"),
-        "Uncalibrated": ("probability", "score"),
-        "cvqa": ("confidence", "score"),
+        "Oracle routing, raw": ("oracle_probability", "oracle_score"),
+        _HARD: ("hard_probability", "hard_score"),
+        _RAW: ("probability", "score"),
+        _CALIBRATED: ("confidence", "score"),
     }
     if not evidence.params.aggregate.calibrate:
-        del columns["Uncalibrated"]
+        del columns[_CALIBRATED]
     return {name: (evidence.column(c), evidence.column(s)) for name, (c, s) in columns.items()}

@@ -11,8 +11,9 @@ from cvqa.analysis.studies.results import PROJECT, Claim, Overlap, Results, Stud
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
 from cvqa.report.evidence import Evidence
 from cvqa.report.parts import Chapter, Part
-from cvqa.report.table import METRIC_NAMES, Cell, Table, number, with_interval, with_spread
+from cvqa.report.table import METRIC_NAMES, RAW_ECE, Cell, Table, number, with_interval, with_spread
 
+_NAMES = METRIC_NAMES | {"ece": RAW_ECE}
 _OUTCOMES = {
     "wins": "Wins",
     "ties": "Ties",
@@ -65,12 +66,12 @@ def _levels(name: str, study: Study) -> Table:
     if study.rows[0].task:
         return _levels_by_task(name, study)
     rows: list[list[Cell]] = [
-        [row.label, *(with_spread(row.metrics[metric], metric) for metric in METRIC_NAMES)]
+        [row.label, *(with_spread(row.metrics[metric], metric) for metric in _NAMES)]
         for row in study.rows
     ]
     several = any(found and found.spread is not None for found in study.rows[0].metrics.values())
     caption = study.caption + " ± is the standard deviation over the runs." * several
-    columns = [study.swept or "Configuration", *METRIC_NAMES.values()]
+    columns = [study.swept or "Configuration", *_NAMES.values()]
     return Table(f"study_{name}", study.title, caption, columns, rows)
 
 
@@ -89,7 +90,7 @@ def _levels_by_task(name: str, study: Study) -> Table:
         rows.append(
             [task, *(number(mean.value, metric) if mean else None for mean, metric in found)]
         )
-    columns = ["Task", *(f"{METRIC_NAMES[metric]}: {label}" for label, metric in shown)]
+    columns = ["Task", *(f"{_NAMES[metric]}: {label}" for label, metric in shown)]
     return Table(f"study_{name}", study.title, study.caption, columns, rows)
 
 
@@ -108,7 +109,7 @@ def _sweep(name: str, study: Study) -> Chart:
         if own := project.metrics[metric]:
             axes.axhline(own.value, color=ORANGE, linestyle="--", label=PROJECT)
         axes.set_xticks(range(len(rows)), list(rows), size=8 if len(rows) <= 10 else 6)
-        axes.set(title=METRIC_NAMES[metric], xlabel=study.swept)
+        axes.set(title=_NAMES[metric], xlabel=study.swept)
         axes.yaxis.set_major_locator(MaxNLocator(5))
         axes.ticklabel_format(axis="y", useOffset=False, style="plain")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
@@ -118,7 +119,7 @@ def _sweep(name: str, study: Study) -> Chart:
 
 def _differences(name: str, study: Study) -> Table:
     compared = [row for row in study.rows if row.against]
-    metrics = [metric for metric in METRIC_NAMES if metric in compared[0].differences]
+    metrics = [metric for metric in _NAMES if metric in compared[0].differences]
     rows: list[list[Cell]] = [
         [
             _label(row),
@@ -128,7 +129,7 @@ def _differences(name: str, study: Study) -> Table:
         for row in compared
     ]
     caption = f"Differences with paired 95% intervals, resampled by image. {study.caption}"
-    columns = [study.swept or "Configuration", "Minus", *(METRIC_NAMES[m] for m in metrics)]
+    columns = [study.swept or "Configuration", "Minus", *(_NAMES[m] for m in metrics)]
     return Table(
         f"study_{name}_differences",
         f"{study.title}: differences",
