@@ -76,6 +76,21 @@ def test_the_summary_shows_what_changed_with_headline_metrics_first(project):
     assert "confidence.brier" in folded
 
 
+def test_every_table_of_the_summary_shows_markup_as_text(project):
+    markup = "<img src=x>|[a](b)`"
+    commit(project)
+    run(project, "git", "switch", "--create", "experiment")
+    update_params(project / "params.yaml", {"stream": {"columns": {"question": f"{markup}\nb"}}})
+    metrics = json.loads((project / layout.METRICS).read_text())
+    (project / layout.METRICS).write_text(json.dumps(metrics | {markup: markup}))
+    (sweep := project / layout.SWEEPS / "`<img src=x>").mkdir(parents=True)
+    (sweep / "means.json").write_text(json.dumps({markup: {markup: 1}}))
+    commit(project)
+    summary = job_summary(project)
+    assert r"| stream.columns.question | - | \<img src=x\>\|\[a\](b)\` b | - |" in summary
+    assert summary.count("<img") == summary.count(r"\<img") == 8
+
+
 def test_the_summary_has_baselines_and_sweeps_with_their_changes(project):
     (sweep := project / layout.SWEEPS / "s").mkdir(parents=True)
     (project / layout.COMPARISON).write_text('{"er": {"micro_accuracy": 50, "ece": 0.1}}')
@@ -106,11 +121,13 @@ def test_the_summary_shows_the_results_if_main_has_no_metrics(project):
 def test_a_failed_diff_is_not_shown_as_no_change(tmp_path):
     steps = read_yaml(CHECKOUT / WORKFLOW)["jobs"]["diff"]["steps"]
     [script] = [step["run"] for step in steps if step.get("shell") == "bash"]
-    stand_ins = 'git() { echo reports/metrics.json; }; dvc() { [ "$1" = params ]; }\n'
+    stand_ins = 'git() { echo reports/metrics.json; }; dvc() { echo {}; [ "$1" = params ]; }\n'
     environment = os.environ | {"BASE": "main", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", stand_ins + script], env=environment)
     assert done.returncode
-    assert "No change." not in (tmp_path / "summary").read_text().partition("## Metrics")[2]
+    _, heading, metrics = (tmp_path / "summary").read_text().partition("## Metrics")
+    assert heading
+    assert "No change." not in metrics
 
 
 def test_dvc_draws_the_accuracy_matrix_as_a_heat_map(project):
