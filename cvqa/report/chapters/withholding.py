@@ -39,10 +39,13 @@ def abstention(evidence: Evidence) -> Table:
 
 def _risk_coverage(evidence: Evidence) -> Chart:
     curves = {
-        "cvqa": ("confidence", "score", BLUE, "-"),
-        "Hard routing": ("hard_probability", "hard_score", ORANGE, "--"),
+        "cvqa, calibrated": ("confidence", "score", BLUE, "-"),
+        "cvqa, raw": ("probability", "score", BLUE, "--"),
+        "Hard routing, raw": ("hard_probability", "hard_score", ORANGE, "--"),
         "cvqa, sorted by its true score": ("score", "score", GREY, ":"),
     }
+    if not evidence.params.aggregate.calibrate:
+        del curves["cvqa, calibrated"]
     figure, [axes] = panels(1, 5, 3.4)
     last = len(evidence.predictions) - 1
     points = np.unique(np.linspace(0, last, _CURVE_POINTS).round().astype(int))
