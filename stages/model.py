@@ -26,9 +26,7 @@ def main() -> None:
     manifest = describe({task: stream["tasks"][task] for task in read_tasks()})
     metrics = read_json(layout.METRICS)
     buffer = read_section("router", RouterParams).buffer
-    warnings = find_warnings(Path(), metrics, manifest.backbone.name, buffer)
-    # The stream's own warnings can quote the user's files and rows, and a card gets shared.
-    caveats = [warning for warning in warnings if warning not in stream["warnings"]]
+    caveats = find_warnings(Path(), metrics, manifest.backbone.name, buffer)
     if stream["shared_images"]:
         caveats.append("The splits share images, so the figures are optimistic.")
     rules = {task: rule_named(found["scoring"]) for task, found in stream["tasks"].items()}

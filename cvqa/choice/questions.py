@@ -10,7 +10,9 @@ from cvqa.choice.derived import Distractors
 from cvqa.choice.selection import obstacles, select
 from cvqa.choice.sets import QuestionSet, load_sets
 from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
 from cvqa.data.choices.layouts import LAYOUTS
+from cvqa.data.notices import for_summary
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Log
 from cvqa.data.writing import drafting, write_images
@@ -43,11 +45,13 @@ def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path
         distractors, shared = select(sets, stream, params, log)
         if reasons := obstacles(sets, stream, log):
             raise CvqaError("\n".join(reasons))
+        for warning in log.warnings:
+            print_warning(warning)
         summary = {
             "sets": {found.name: found.describe() for found in sets},
             "shared_images": shared if stream.allow_shared_images else 0,
             "left_out": log.left_out_counts(),
-            "warnings": log.warnings,
+            **for_summary(log.warnings),
         }
         rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
         write_table(draft / "questions.parquet", pa.Table.from_pylist(rows, QUESTION_SCHEMA))

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from cvqa.data.rows import label_digest
+from cvqa.data.tasks.labels import task_id
 from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.columns import rounded
 from cvqa.metrics.intervals import mean_interval
@@ -21,7 +22,7 @@ def summarize(predictions: pa.Table) -> dict[str, Any]:
             **_measure(part),
             "test_labels": label_digest(part, _right_options(part)),
             "groups": {key: _measure(rows) for key, rows in parts_by("group", part).items()},
-            "categories": {key: _measure(rows) for key, rows in parts_by("category", part).items()},
+            "categories": {key: _measure(rows) for key, rows in by_category(part).items()},
         }
         for name, part in parts_by("set", predictions).items()
     }
@@ -42,6 +43,12 @@ def _right_options(part: pa.Table) -> list[list[str]]:
 def parts_by(column: str, table: pa.Table) -> dict[str, pa.Table]:
     names = sorted(table[column].drop_null().unique().to_pylist())
     return {name: table.filter(pc.equal(table[column], name)) for name in names}
+
+
+def by_category(table: pa.Table) -> dict[str, pa.Table]:
+    """Under their ids, since Git holds these names and a label may be any text."""
+    ids = pa.array(map(task_id, table["category"].to_pylist()), pa.string())
+    return parts_by("category_id", table.append_column("category_id", ids))
 
 
 def routing(part: pa.Table) -> dict[str, float | None]:

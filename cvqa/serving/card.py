@@ -41,10 +41,7 @@ def model_card(
 ) -> str:
     count, writes = len(manifest.tasks), bool(manifest.own_proposals)
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
-    by_task = [
-        [task, label, *_results(metrics["tasks"][task], "accuracy")]
-        for task, label in manifest.tasks.items()
-    ]
+    by_task = [[task, *_results(metrics["tasks"][task], "accuracy")] for task in manifest.tasks]
     limits = [
         *map(markdown_text, caveats),
         _WRITES if writes else _SQUASHED.format(side=manifest.backbone.resolution),
@@ -67,7 +64,7 @@ def model_card(
         "Accuracy on the test rows, in percent. ECE, the calibration error, runs from 0 to 1.",
         markdown_text(describe_rules(rules)),
         _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [overall]),
-        _table(["Task", "Label", "Test questions", "Accuracy", "ECE"], by_task),
+        _table(["Task", "Test questions", "Accuracy", "ECE"], by_task),
         "## Abstention",
         *_abstention(judge, metrics),
         "## Limits",

@@ -60,13 +60,20 @@ def test_json_options_keyed_by_letter_in_any_number(tmp_path):
     table = rows_with(
         lambda n: (
             {"options": {"B": "x", "A": "y"} if n % 2 else [*range(n), "y", "x"]}
-            | {"answer": "x", "question_type": "Kind" if n else "kind"}
+            | {"answer": "x", "task": "Kind" if n else "kind"}
         )
     )
     rows, _ = build(write(tmp_path / "in/a.json", table), tmp_path / "out")
     assert {len(row["options"]) for row in rows} == set(range(2, 31, 2))
     assert all(row["answer"] == len(row["options"]) - 1 for row in rows)
     assert {row["category"] for row in rows} == {"Kind"}
+
+
+def test_a_question_type_is_no_category(tmp_path):
+    rows, _ = built(
+        tmp_path, rows_with(lambda n: {"A": "x", "B": "y", "answer": "A", "question_type": "Own"})
+    )
+    assert all(row["category"] == row["set"] for row in rows)
 
 
 def test_columns_can_be_named(tmp_path):

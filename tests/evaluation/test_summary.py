@@ -19,7 +19,7 @@ def predictions():
             "image": ["1", "1", "2", "3"],
             "question": ["p", "q", "q", "q"],
             "answers": [["x"], ["x"], ["y"], ["y"]],
-            "question_type": ["t", "u", "u", "u"],
+            "question_type": ["own", "counting", "counting", "counting"],
             "novel": [False, True, True, False],
             "score": score,
             "step_scores": [[1.0, 0.6], *([np.nan, value] for value in score[1:])],
@@ -79,4 +79,4 @@ def test_every_test_row_counts_and_the_oracle_is_the_tasks_own_expert(smoke_proj
 def test_spellings_of_one_answer_count_once_in_the_normalised_mean():
     table = predictions().drop_columns("answers")
     table = table.append_column("answers", [[["x"], ["x"], ["Two"], ["2"]]])
-    assert summarize(table, ["a", "b"])["mean_per_type"]["normalized_per_type"]["u"] == 50
+    assert summarize(table, ["a", "b"])["mean_per_type"]["normalized_per_type"] == {"counting": 50}

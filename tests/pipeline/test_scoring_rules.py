@@ -13,7 +13,7 @@ from cvqa.experts.vocabulary import read_vocabulary
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
-from cvqa.report.warnings import find_warnings
+from cvqa.report.warnings import find_warnings, merging_experts
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record, write_record
 from cvqa.storage.parquet import read_table
@@ -92,8 +92,10 @@ def test_an_expert_that_merged_signs_is_kept_and_scored_truly(tmp_path):
     assert answers(new, "change").confidence.max() < answers(old, "change").confidence.min()
     for folder, expected in ((old, 0), (new, 1)):
         warnings = find_warnings(folder, read_json(folder / layout.METRICS), "tiny-blip", 50)
-        told = [text for text in warnings if "'-5' and '5'" in text]
-        assert sum("`cvqa retrain change`" in text for text in told) == len(told) == expected
+        assert sum("`cvqa retrain change`" in text for text in warnings) == expected
+        assert not any("'-5'" in text for text in warnings)
+        told = merging_experts(folder, ["change"])
+        assert sum("'-5' and '5'" in text for text in told) == expected
 
 
 @pytest.mark.parametrize(

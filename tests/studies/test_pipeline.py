@@ -79,6 +79,9 @@ def test_studies_are_off_by_default(smoke_project):
 def test_the_projects_row_is_the_pipelines_result(studied, results):
     row, metrics = rows_of(results, "routers")[PROJECT], read_metrics(studied)
     assert row.settings == {}
+    raw = metrics["confidence"]["ece_before_calibrator"]
+    assert metrics["ece"] != raw
+    metrics["ece"] = raw
     for name, found in row.metrics.items():
         assert found.runs[0] == pytest.approx(metrics[name], abs=2e-4)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.special import entr
 
 from cvqa.data.rows import label_digest
+from cvqa.data.tasks.published import TDIUC_TYPES
 from cvqa.metrics import calibration, continual, selective
 from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.columns import rounded
@@ -110,6 +111,7 @@ def _task(part: pa.Table, tasks: Sequence[str], by_step: Floats) -> dict[str, An
         "forgetting": _percent(earlier.max() - by_step[-1]) if len(earlier) else None,
         "backward_transfer": _percent(by_step[-1] - earlier[0]) if len(earlier) else None,
         "ece": _ece(part, "confidence", "score"),
+        "ece_before_calibrator": _ece(part, "probability", "score"),
         **_routing(part, tasks),
         **{f"{mode}_accuracy": _mean(part, f"{mode}_score") for mode in _MODES},
         "lead_over_blind": _lead_over_blind(part),
@@ -158,6 +160,11 @@ def _published(predictions: pa.Table, parts: dict[str, pa.Table]) -> dict[str, A
         rules = map(rule_named, predictions["scoring"].to_pylist())
         only = [rule.key(answer) for rule, [answer] in zip(rules, references, strict=True)]
         means = mean_per_type(types.to_pylist(), only, _values(predictions, "score"))
+        # Git holds the metrics, and a user's own types may be any text.
+        public = {*parts, *TDIUC_TYPES}
+        for by_type in (means["per_type"], means["normalized_per_type"]):
+            for kind in by_type.keys() - public:
+                del by_type[kind]
         metrics["mean_per_type"] = _percent(dict(means))
     novel = {task: part.filter(part["novel"]) for task, part in parts.items()}
     if scores := {task: _mean(part, "score") for task, part in novel.items() if len(part)}:

@@ -51,6 +51,10 @@ class RouterRuns:
             routers = self._routers[training]
             judge = calibrate_stream(self.tables, routers, router, aggregate, AbstainParams())
             found = predict_stream(self.tables, routers, judge, router.inputs, aggregate)
+            # Only the project's row has a calibrator, so ECE is raw in all of them.
+            found = found.drop_columns("confidence").append_column(
+                "confidence", found["probability"]
+            )
             found = as_oracle(found, order) if variant.oracle else found
             self._measures[key] = measure(found, order, self.bootstrap)
         return self._measures[key]

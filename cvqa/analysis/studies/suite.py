@@ -63,5 +63,5 @@ def _caption(plan: StudyPlan, runs: RouterRuns) -> str:
     return (
         f"{plan.about} {repeats} “{PROJECT}” is the configuration in params.yaml. The others "
         f"have the paper's router and aggregation, with no task-ID anchor and no calibrator, on "
-        f"this project's experts{memory}."
+        f"this project's experts{memory}. ECE is raw in every row: before any calibrator."
     )
