@@ -61,11 +61,11 @@ backbone:
   adapted_layers: 12              # the cut: layers from the top that hold LoRA (12 is BLIP's decoder), or all
   resolution: 224                 # images are squashed to this square, unless the model is generative
   lanczos_size: null              # squash to this square with Lanczos first, as the paper does
-  max_tokens: 40                  # longer questions are cut, and counted
+  max_tokens: auto                # the longest question or option; auto is all that the model can take
   precision: auto                 # auto is bfloat16 on CUDA and float32 elsewhere
   tiles: 1                        # generative: tiles along the longer side of an image
   prompt: "{question}\nAnswer briefly."  # generative: the text that follows the image
-  max_answer_tokens: 32           # generative: the longest answer that it writes
+  max_answer_tokens: 32           # generative: the longest answer that it writes; auto suits each task
   adapted_tokens: after_image     # generative: LoRA acts on those after_image, or on all (slower)
 
 # What is cached for each question

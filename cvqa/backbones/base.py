@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from cvqa.backbones.device import choose_precision
 from cvqa.backbones.frozen_linear import accelerate
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_frozen
+from cvqa.backbones.reading import Reader, question_limit
 from cvqa.backbones.sources import Source
 from cvqa.core.errors import CvqaError
 
@@ -61,6 +63,7 @@ class Backbone(ABC):
     """A frozen model. Its trunk's states are cached, and its top is what experts adapt."""
 
     model_class: ClassVar[str]
+    generative: ClassVar[bool] = False
     processor_settings: dict[str, Any] | None = None
     """Of the model's own processor, if it has its images and questions prepared by one."""
 
@@ -73,7 +76,12 @@ class Backbone(ABC):
         self.model, self.tokenizer = load_frozen(self.model_class, source)
         accelerate(self.model.to(device))
         self._tokenizer_lock = threading.Lock()
-        self.max_tokens = min(params.max_tokens, self.text_config.max_position_embeddings)
+        positions = self.text_config.max_position_embeddings
+        self.max_tokens = question_limit(params, positions, self.generative)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader.of(self.tokenizer, self.max_tokens, marks=not self.generative)
 
     @property
     def text_config(self) -> Any:
@@ -134,11 +142,11 @@ class Backbone(ABC):
 
     @abstractmethod
     def tokenize(self, questions: Sequence[str]) -> tuple[list[Tensor], list[bool]]:
-        """Each question's token ids, and whether it had to be cut."""
+        """Each question's token ids, and whether it had to be cut. A cut keeps the end."""
 
     @abstractmethod
     def inner_tokens(self, texts: Sequence[str]) -> list[Tensor]:
-        """Each text's tokens, cut as questions are, without the marks at its ends. Never none."""
+        """Each text's first tokens, up to the limit, without the marks at its ends. Never none."""
 
     @abstractmethod
     def question_trunk(self, state: State) -> State:
@@ -175,6 +183,10 @@ class Backbone(ABC):
         raise CvqaError(
             f"expert.head is generative, but {self.source.name} is not a generative model."
         )
+
+    def longest_answer(self, answers: Iterable[str]) -> int:
+        """In tokens."""
+        return max(map(len, self.inner_tokens(list(set(answers)))), default=0)
 
     def spans(self, counts: list[int]) -> list[int]:
         """How many lines of a layer's input belong to each group of the batch's last rows."""

@@ -107,15 +107,17 @@ class LayeredBackbone(Backbone):
         return (values / 255 - self._mean) / self._std
 
     def tokenize(self, questions: Sequence[str]) -> tuple[list[Tensor], list[bool]]:
-        with self._tokenizer_lock:
-            whole = self.tokenizer(list(questions), split_special_tokens=True)["input_ids"]
-        limit = self.max_tokens
-        kept = [torch.tensor(ids[:-1][: limit - 1] + ids[-1:]) for ids in whole]
+        whole, limit = self._whole_tokens(questions), self.max_tokens
+        kept = [torch.tensor(ids[:1] + ids[1:][1 - limit :]) for ids in whole]
         return kept, [len(ids) > limit for ids in whole]
 
     def inner_tokens(self, texts: Sequence[str]) -> list[Tensor]:
-        unknown = torch.tensor([self.tokenizer.unk_token_id])
-        return [ids[1:-1] if len(ids) > 2 else unknown for ids in self.tokenize(texts)[0]]
+        inner = (ids[1:-1][: self.max_tokens - 2] for ids in self._whole_tokens(texts))
+        return [torch.tensor(ids or [self.tokenizer.unk_token_id]) for ids in inner]
+
+    def _whole_tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        with self._tokenizer_lock:
+            return self.tokenizer(list(texts), split_special_tokens=True)["input_ids"]
 
     def image_trunk(self, pixels: Sequence[Tensor]) -> Tensor:
         with self.autocast():

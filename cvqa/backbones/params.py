@@ -1,6 +1,6 @@
 """Parameters of the backbone, and of the features taken from it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -29,7 +29,9 @@ class BackboneParams(Section):
     lanczos_size: PositiveInt | None = Field(
         None, description="squash to this square with Lanczos first, as the paper does"
     )
-    max_tokens: int = Field(40, ge=4, description="longer questions are cut, and counted")
+    max_tokens: Annotated[int, Field(ge=4)] | Literal["auto"] = Field(
+        40, description="the longest question or option; auto is all that the model can take"
+    )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="auto is bfloat16 on CUDA and float32 elsewhere"
     )
@@ -39,8 +41,8 @@ class BackboneParams(Section):
     prompt: str = Field(
         f"{QUESTION}\nAnswer briefly.", description="generative: the text that follows the image"
     )
-    max_answer_tokens: int = Field(
-        32, ge=1, le=1024, description="generative: the longest answer that it writes"
+    max_answer_tokens: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
+        32, description="generative: the longest answer that it writes; auto suits each task"
     )
     adapted_tokens: Literal["after_image", "all"] = Field(
         "after_image", description="generative: LoRA acts on those after_image, or on all (slower)"

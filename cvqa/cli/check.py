@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 from cvqa.core.escaping import printable
 
 _RISK_BLOCKS = {"abstain", "router", "expert"}
+_MODEL_BLOCKS = {"backbone", "features"}
 
 
 def check(
@@ -34,7 +36,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what would be learned from a data set, and list every bad row."""
-    from cvqa.backbones.params import BackboneParams
+    from cvqa.backbones.params import BackboneParams, FeatureParams
     from cvqa.backbones.support import check_model
     from cvqa.choice.data_params import ChoiceDataParams
     from cvqa.choice.survey import format_choice_survey, survey_choices, survey_either
@@ -42,34 +44,47 @@ def check(
     from cvqa.core.section import validate
     from cvqa.data.params import StreamParams
     from cvqa.data.survey_text import advise_generative, format_survey
+    from cvqa.experts.params import ExpertParams
     from cvqa.pipeline.project.params import Params
     from cvqa.pipeline.project.presets import merge, resolve
+    from cvqa.pipeline.project.readability import add_verdict, examine
     from cvqa.pipeline.project.risk import advise_on_risk
+    from cvqa.routing.params import RouterParams
 
     blocks = resolve([], settings or []).keys()
-    if others := blocks - {"stream", "choice_data", "backbone", *_RISK_BLOCKS}:
+    if others := blocks - {"stream", "choice_data", *_MODEL_BLOCKS, *_RISK_BLOCKS}:
         raise CvqaError(
             f"--set {min(others)} has no bearing on what is checked. Give a setting of the data, "
             "such as stream.key=value."
         )
     values = resolve(presets or [], settings or [])
-    check_model(validate(BackboneParams, values.get("backbone", {}), "backbone"))
+    merge(recipe := resolve(["default"], []), values)
+    check_model(backbone := validate(BackboneParams, recipe["backbone"], "backbone"))
     generative = values.get("expert", {}).get("head") == "generative"
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
         if paths:
             merge(values, {"stream": {key: list(map(str, paths))}})
     params = validate(StreamParams, values["stream"], "stream")
     wanted = params.tasks if "tasks" in params.model_fields_set else None
+    project = Params.model_construct(
+        stream=params,
+        backbone=backbone,
+        features=validate(FeatureParams, recipe["features"], "features"),
+        expert=validate(ExpertParams, values.get("expert", {}), "expert"),
+        router=validate(RouterParams, values.get("router", {}), "router"),
+    )
+    reading, opened = partial(examine, project), params.images is not None
     if as_choice or values.get("pipeline") == "choice" or "choice_data" in blocks:
         choice = validate(ChoiceDataParams, values.get("choice_data", {}), "choice_data")
-        result = survey_choices(params, choice, open_images=params.images is not None)
+        result = survey_choices(params, choice, open_images=opened, examine=reading)
     else:
-        result = survey_either(params, wanted, open_images=params.images is not None)
+        result = survey_either(params, wanted, open_images=opened, examine=reading)
         if not generative and "task_details" in result:
             result["warnings"] += advise_generative(result["task_details"])
         if result.get("task_details"):
             deciding = validate(Params, {key: values[key] for key in _RISK_BLOCKS & values.keys()})
             result["abstention"] = advise_on_risk(result, deciding)
+    add_verdict(result)
     if as_json:
         print(json.dumps(result, indent=2))
         for message in result["obstacles"]:

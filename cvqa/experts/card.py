@@ -1,6 +1,7 @@
 """The README.md in an expert's folder, which says how to load it."""
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.reading import answer_limit
 from cvqa.backbones.sources import is_folder
 
 _TITLE = """\
@@ -62,7 +63,7 @@ _SCOPES = {
 }
 
 
-def expert_card(task: str, backbone: Backbone) -> str:
+def expert_card(task: str, backbone: Backbone, longest_answer: int) -> str:
     if backbone.processor_settings is None:
         return _TITLE.format(task=task) + _WITH_HEAD.format(kind=backbone.model_class)
     source, params = backbone.source, backbone.params
@@ -72,6 +73,6 @@ def expert_card(task: str, backbone: Backbone) -> str:
         revision=None if is_folder(source.name) else source.revision,
         settings=backbone.processor_settings,
         prompt=params.prompt,
-        limit=params.max_answer_tokens,
+        limit=answer_limit(params, longest_answer),
         scope=_SCOPES[params.adapted_tokens],
     )

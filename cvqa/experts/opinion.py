@@ -26,6 +26,8 @@ class Opinion:
     slots: Sequence[Sequence[str]]
     listed: NDArray[np.bool_] | None = None
     """The rows that list their own answers, if there are any."""
+    unfinished: Sequence[Sequence[str]] = ()
+    """Of an expert that has just written its answers: each row's that its limit cut short."""
 
     @classmethod
     def of_lists(cls, rows: Sequence[Listed], vocabulary_size: int) -> Self:

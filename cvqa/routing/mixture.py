@@ -101,7 +101,17 @@ class Mixtures:
                 outcome.score[span] = list(
                     map(task.rule.score, answers, map(references.__getitem__, rows.tolist()))
                 )
+        for part, outcome in zip(parts, outcomes, strict=True):
+            outcome.cut[:] = self._cut(task, part, outcome.answers)
         return outcomes
+
+    def _cut(self, task: TaskTables, part: RoutedRows, answers: list[str]) -> list[bool]:
+        cut = list(map(bool, task.flaws(self._inputs, part.rows)))
+        for expert in np.flatnonzero(part.weights.any(axis=0)).tolist():
+            if unfinished := task.unfinished(self.experts[expert]):
+                for at in np.flatnonzero(part.weights[:, expert]).tolist():
+                    cut[at] |= answers[at] in unfinished.get(int(part.rows[at]), ())
+        return cut
 
     def _votes(
         self, task: TaskTables, parts: Sequence[RoutedRows]

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from cvqa.backbones.reading import Flaw
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import memory_priority
 from cvqa.data.rows import read_rule
@@ -21,6 +22,7 @@ from cvqa.metrics.rules import ScoringRule
 from cvqa.routing import top_logits
 from cvqa.storage import layout
 from cvqa.storage.archive import retirement_notes
+from cvqa.storage.files import reading
 from cvqa.storage.parquet import column_matrix, read_notes, read_rows, read_table
 
 Rows = NDArray[np.intp]
@@ -81,6 +83,8 @@ class _Cell:
     top_logits: int | None
     listed: bool
     """Whether some rows list their own answers, in place of logits."""
+    unfinished: dict[int, list[str]]
+    """By row, the answers that the expert's limit cut short."""
 
 
 class TaskTables:
@@ -94,6 +98,7 @@ class TaskTables:
         self.splits = np.array(own["split"].to_pylist())
         self._inputs: dict[str, Floats] = {}
         self._cells: dict[str, _Cell] = {}
+        self._flaws: dict[Path, dict[int, Flaw]] = {}
         self._priorities: dict[int, Floats] = {}
 
     def rows(self, *splits: str) -> Rows:
@@ -138,6 +143,16 @@ class TaskTables:
             return {}
         return {name: self.inputs([name], rows) for name in names}
 
+    def flaws(self, inputs: Sequence[str], rows: Rows) -> list[Flaw | None]:
+        """What the backbone could not read of each row, or the encoder of the router's `inputs`."""
+        found = self._flaws_in(layout.features_file(self.name))
+        if "question" in inputs:
+            found = found | self._flaws_in(layout.embeddings_file(self.name))
+        return list(map(found.get, rows.tolist()))
+
+    def unfinished(self, expert: str) -> dict[int, list[str]]:
+        return self._cell(expert).unfinished
+
     def utilities(self, experts: Sequence[str], kind: str) -> Floats:
         """(rows, experts), where `kind` is `expected` or `top`."""
         return np.stack([self._cell(expert).utilities[kind] for expert in experts], axis=1)
@@ -172,6 +187,21 @@ class TaskTables:
             raise CvqaError(f"{path} has logits for another vocabulary. Delete it and rerun.")
         return logits
 
+    def _flaws_in(self, path: Path) -> dict[int, Flaw]:
+        if path not in self._flaws:
+            names, flaws = self._column_names(path), []
+            if "flaw" in names:
+                flaws = self._aligned(path, ["flaw"])["flaw"].to_pylist()
+            elif "truncated" in names:  # All that an older archive of a retired task records.
+                cut = self._aligned(path, ["truncated"])["truncated"].to_pylist()
+                flaws = [own and Flaw.LONG_QUESTION for own in cut]
+            self._flaws[path] = {row: Flaw(own) for row, own in enumerate(flaws) if own}
+        return self._flaws[path]
+
+    def _column_names(self, path: Path) -> list[str]:
+        with reading(self._tables.root / path, pa.ArrowException):
+            return pq.read_schema(self._tables.root / path).names
+
     @cached_property
     def _stream(self) -> pa.Table:
         return self._aligned(layout.task_file(self.name), None).combine_chunks()
@@ -184,8 +214,12 @@ class TaskTables:
             if not cell["id"].equals(self._id_column):
                 raise CvqaError(f"{path} holds other questions. Delete it and rerun.")
             utilities = {kind: cell[f"{kind}_score"].to_numpy() for kind in ("expected", "top")}
+            unfinished = {}
+            if "unfinished" in pq.read_schema(path).names:
+                by_row = read_table(path, ["unfinished"])["unfinished"].to_pylist()
+                unfinished = {row: own for row, own in enumerate(by_row) if own}
             self._cells[expert] = _Cell(
-                utilities, notes.get("top_logits"), notes.get("listed", False)
+                utilities, notes.get("top_logits"), notes.get("listed", False), unfinished
             )
         return self._cells[expert]
 

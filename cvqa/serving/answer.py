@@ -9,6 +9,14 @@ if TYPE_CHECKING:
 
 NEW_IMAGE = "This image is unlike those that the model has learned from."
 NEW_QUESTION = "The model has not learned to answer this kind of question about such an image."
+NOT_WHOLE = {
+    "unreadable question": "The model's tokenizer cannot read some characters of the question.",
+    "unreadable option": "The model's tokenizer cannot read some characters of an option.",
+    "long question": "The question is too long for the model, and was cut to its end.",
+    "long option": "An option is too long for the model, and was cut.",
+    "long answer": "The answer is too long for the model to write, and was cut short.",
+}
+"""By the value of a `Flaw`."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Answer:
     alternatives: list[Alternative]
     """The next best answers, the likeliest first."""
     truncated: bool
-    """Whether the question, or an option, was cut to the backbone's token limit."""
+    """Whether the question, an option or the answer was cut at its limit. It then abstains."""
     familiar: bool | None = field(default=None, kw_only=True)
     """Whether the input is like that of some task. None from a model that cannot tell."""
     model: str | None = field(default=None, kw_only=True)

@@ -14,7 +14,7 @@ from cvqa.choice.examples import EmbeddedQuestions, Words
 from cvqa.choice.features import read_options
 from cvqa.choice.mixture import Trained
 from cvqa.routing.judging import Cutoff
-from cvqa.serving.answer import Alternative, ChoiceAnswer, not_sure
+from cvqa.serving.answer import NOT_WHOLE, Alternative, ChoiceAnswer, not_sure
 from cvqa.serving.manifest import MIXTURE, ChoiceManifest
 
 
@@ -47,18 +47,20 @@ class ChoicePredictor:
             features, options, [found.likelihoods for found in readings], self._words
         )
         scored = score_options(self._trained.mixture, batch)
-        answers = []
+        flaws, answers = self.backbone.reader.flaws(questions, options), []
         for row, shares in enumerate(scored.probabilities(self._trained.temperature, options)):
             by_text = dict(zip(options[row], shares, strict=True))
             best, *others = (options[row][place] for place in ranking(shares, options[row]))
             gates = {f"expert {e + 1}": float(scored.gates[row, e]) for e in scored.chosen[row]}
-            unsure = by_text[best] < self._threshold
+            reason = NOT_WHOLE[flaw] if (flaw := flaws[row]) else None
+            if not reason and by_text[best] < self._threshold:
+                reason = not_sure(Cutoff(self._threshold, "given"))
             answers.append(
                 ChoiceAnswer(
                     answer=best,
                     confidence=by_text[best],
-                    abstained=unsure,
-                    reason=not_sure(Cutoff(self._threshold, "given")) if unsure else None,
+                    abstained=bool(reason),
+                    reason=reason,
                     experts={name: gate / sum(gates.values()) for name, gate in gates.items()},
                     alternatives=[Alternative(text, by_text[text]) for text in others],
                     truncated=readings[row].truncated,

@@ -12,22 +12,25 @@ from cvqa.backbones.base import State
 from cvqa.backbones.blip_decoding import FEW_QUESTIONS, Decoding
 from cvqa.backbones.device import moved
 from cvqa.backbones.question_encoder import QuestionEncoder
+from cvqa.backbones.reading import Flaw, rows_in_a_pass
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
 from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.backbones.untrained import rank_options
 from cvqa.core.batching import chunks
+from cvqa.experts.opinion import Opinion
 from cvqa.experts.proposed import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
 from cvqa.routing.familiarity import recognise
 from cvqa.routing.judging import Judge, Judgement
-from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
+from cvqa.routing.pooling import AnswerSpace, keep_top, pooling_rule, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
     NEW_IMAGE,
     NEW_QUESTION,
+    NOT_WHOLE,
     Answer,
     ChoiceAnswer,
     not_sure,
@@ -78,9 +81,11 @@ class Predictor:
     ) -> list[Answer]:
         """`images` holds what `encode_images` made of each question's image."""
         found: dict[int, Answer] = {}
+        longest = min(max(self.backbone.reader.lengths(questions)), self.backbone.max_tokens)
+        size = rows_in_a_pass(self._most_questions or len(questions), longest)
         for has_options in (False, True):
             alike = [row for row, own in enumerate(options) if bool(own) == has_options]
-            for rows in chunks(alike, self._most_questions or len(questions)):
+            for rows in chunks(alike, size):
                 given = [own for row in rows if (own := options[row])]
                 asked = [images[row] for row in rows], [questions[row] for row in rows], given
                 found.update(zip(rows, self._answer(*asked), strict=True))
@@ -105,27 +110,41 @@ class Predictor:
         fused, pending = self._describe(state, len(questions), options)
         vectors = self.embed(images, questions)
         weights = keep_top(self._route(fused, vectors), self._manifest.top_k)
-        votes = self._consult(state, pending, torch.tensor(vectors["image"]), weights, options)
+        opinions = self._consult(state, pending, torch.tensor(vectors["image"]), weights, options)
+        votes = {
+            expert: (probabilities_of(self._steps[expert].scaling.apply_to(own)), own.slots)
+            for expert, own in opinions.items()
+        }
         ranks = max(map(len, options), default=1 + _ALTERNATIVES)
         pooled = self._space.pool(weights, lambda expert, _: votes[expert], ranks)
 
-        judged = self._judge.judge(pooled.probabilities, weights, vectors)
-        confidences, truncated = judged.confidence.tolist(), self.backbone.tokenize(questions)[1]
+        flaws = self.backbone.reader.flaws(questions, options)
+        cut = [bool(flaw and flaw.is_cut) for flaw in flaws]
+        if self._encoder:
+            routed = self._encoder.reader.flaws(questions)
+            flaws = [unread or flaw for unread, flaw in zip(routed, flaws, strict=True)]
+        for expert, own in opinions.items():
+            for row, texts in zip(np.flatnonzero(weights[:, expert]), own.unfinished, strict=False):
+                if pooled.answers[row][0] in texts:
+                    flaws[row], cut[row] = flaws[row] or Flaw.LONG_ANSWER, True
+        withheld = np.array(list(map(bool, flaws)))
+        judged = self._judge.judge(pooled.probabilities, weights, vectors, withheld)
+        confidences = judged.confidence.tolist()
         answers = [
             Answer(
                 answer=ranked[0],
                 confidence=confidences[row],
                 abstained=bool(judged.abstained[row]),
-                reason=self._reason(judged, row) if judged.abstained[row] else None,
+                reason=self._reason(judged, row, flaw) if judged.abstained[row] else None,
                 experts=self._name_weights(weights[row]),
                 alternatives=rank_alternatives(
                     ranked, pooled.probabilities[row].tolist(), confidences[row]
                 ),
-                truncated=truncated[row],
-                familiar=judged.familiar[row],
+                truncated=cut[row],
+                familiar=False if flaw and not flaw.is_cut else judged.familiar[row],
                 model=self._digest,
             )
-            for row, ranked in enumerate(pooled.answers)
+            for row, (ranked, flaw) in enumerate(zip(pooled.answers, flaws, strict=True))
         ]
         if not options:
             return answers
@@ -139,7 +158,6 @@ class Predictor:
         shares = dict(zip(ranked, probabilities.tolist(), strict=False))
         changes: dict[str, Any] = {
             "alternatives": rank_alternatives(ranked, list(shares.values()), answer.confidence),
-            "truncated": answer.truncated or any(self.backbone.tokenize(options)[1]),
         }
         return ChoiceAnswer(**vars(answer) | changes, options={o: shares[o] for o in options})
 
@@ -172,8 +190,8 @@ class Predictor:
         images: Tensor,
         weights: Floats,
         options: Options,
-    ) -> dict[int, Vote]:
-        """Each chosen expert's vote on the rows that chose it. They share their passes."""
+    ) -> dict[int, Opinion]:
+        """Each chosen expert's opinion of the rows that chose it. They share their passes."""
         experts, rows = (part.tolist() for part in np.nonzero(weights.T))
         chosen, counts = (part.tolist() for part in np.unique(experts, return_counts=True))
         shares = [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)]
@@ -187,16 +205,15 @@ class Predictor:
         seen = moved(images[rows], self.backbone.device).float()
         asked = self._runner.consult(given, [proposals[row] for row in rows], shares, seen)
         opinions = asked.choose([options[row] for row in rows]) if options else asked.propose()
-        return {
-            expert: (probabilities_of(self._steps[expert].scaling.apply_to(own)), own.slots)
-            for expert, own in zip(chosen, opinions, strict=True)
-        }
+        return dict(zip(chosen, opinions, strict=True))
 
     def _name_weights(self, weights: Floats) -> dict[str, float]:
         order = np.argsort(-weights, kind="stable")
         return {self._tasks[expert]: float(weights[expert]) for expert in order if weights[expert]}
 
-    def _reason(self, judged: Judgement, row: int) -> str:
+    def _reason(self, judged: Judgement, row: int, flaw: Flaw | None) -> str:
+        if flaw:
+            return NOT_WHOLE[flaw]
         if judged.strange[row]:
             return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
         return not_sure(judged.cutoffs[row])

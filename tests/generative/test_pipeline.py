@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline, run_stage
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.storage import layout
-from cvqa.storage.files import read_json
+from cvqa.storage.files import read_json, write_json
 from tests.jobs.support import SOURCES, write_sources
 from tests.jobs.test_resuming import Stop, Stopping, train
 from tests.serving.support import held_out
@@ -113,6 +114,7 @@ def test_the_saved_model_answers_as_the_pipeline_did(run):
     model = cvqa.load(run[0] / layout.MODEL, device="cpu")
     answers = [*model.ask_many(pairs[:-1]), model.ask(*pairs[-1])]
     assert [answer.answer for answer in answers] == [row["answer"] for row in rows]
+    assert [answer.truncated for answer in answers] == [bool(row["flaw"]) for row in rows]
     confidences = [row["confidence"] for row in rows]
     assert [answer.confidence for answer in answers] == pytest.approx(confidences, abs=2e-3)
 
@@ -130,6 +132,34 @@ def test_a_task_is_appended_after_a_retired_one_and_no_earlier_cell_is_computed(
     retired, whole = (pd.read_parquet(folder / layout.PREDICTIONS) for folder in (project, kept))
     assert list(retired["answer"]) == list(whole["answer"])
     np.testing.assert_allclose(retired["confidence"], whole["confidence"], atol=1e-3)
+
+
+def test_an_answer_that_is_cut_short_is_withheld_in_the_tables_and_by_the_model(project):
+    change(project, "backbone.max_answer_tokens=2", "baselines.methods=[]", "studies.run=[]")
+    # An expert that has learned nothing rambles on.
+    change(project, "stream.tasks=[exist]", "expert={epochs: 1, learning_rate: 0.000001}")
+    run_pipeline(project)
+    rows, pairs = held_out(project)
+    answers = cvqa.load(layout.MODEL, device="cpu", threshold=0).ask_many(pairs)
+    cut = [row["flaw"] == "long answer" for row in rows]
+    assert any(cut)
+    assert [answer.truncated for answer in answers] == cut
+    for row, answer in compress(zip(rows, answers, strict=True), cut):
+        assert row["abstained"]
+        assert answer.abstained
+        assert "cut short" in answer.reason
+
+
+def test_with_auto_each_expert_writes_up_to_its_own_longest_answer_and_a_half(project):
+    change(project, "backbone.max_answer_tokens=auto")
+    backbone, record = open_workbench("random").backbone, layout.EXPERTS / "exist/expert.json"
+    rows = pd.read_parquet(layout.task_file("exist")).query("split == 'train'")
+    longest = max(len(backbone.chat.answer(text)) for text in set(rows["answers"].explode()))
+    assert read_json(record)["longest_answer"] == longest
+    experts = [load_expert(record.parent, backbone)]
+    write_json(record, read_json(record) | {"longest_answer": 40})
+    experts.append(load_expert(record.parent, backbone))
+    assert [expert.answer_limit for expert in experts] == [32, 60]
 
 
 def test_another_answer_limit_keeps_the_experts(project, capsys):

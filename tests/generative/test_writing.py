@@ -46,6 +46,14 @@ def test_the_search_finds_the_likeliest_first_tokens_and_gives_their_exact_proba
 
 
 @torch.no_grad()
+def test_each_row_is_written_up_to_its_own_limit_and_marked_if_cut_there(backbone):
+    writing = backbone.writing(asking(backbone, ("red", "what color"), ("red", "what color")))
+    [(short, _)], [(long, _)] = writing.propose(1, [2, 5])
+    assert [max(len(path) for row, path in writing._tokens if row == r) for r in (0, 1)] == [2, 5]
+    assert writing.unfinished == [[short], [long]]
+
+
+@torch.no_grad()
 def test_an_image_is_read_once_for_all_its_questions(backbone, monkeypatch):
     read, original = [], backbone.language._read
     monkeypatch.setattr(backbone.language, "_read", lambda *a, **k: read.append(original(*a, **k)))
@@ -71,8 +79,8 @@ def test_bfloat16_gives_nearly_the_same_likelihoods_and_a_gradient(backbone):
     assert found[1].item() == pytest.approx(found[0].item(), rel=0.03)
 
 
-def test_a_long_question_is_cut_and_keeps_the_rest_of_the_prompt(backbone):
-    (cut, short), flags = backbone.tokenize(["x is the red blue color", "x is the red"])
+def test_a_long_question_keeps_its_end_and_the_rest_of_the_prompt(backbone):
+    (cut, short), flags = backbone.tokenize(["what is the x is the red", "x is the red"])
     assert flags == [True, False]
     assert cut.tolist() == short.tolist()
 

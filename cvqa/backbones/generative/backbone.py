@@ -16,6 +16,7 @@ from cvqa.backbones.generative.opening import Opening, encode_opening
 from cvqa.backbones.generative.writing import Writing
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
+from cvqa.backbones.reading import answer_limit
 from cvqa.backbones.sources import Source
 
 _MOST_ROWS = 128
@@ -26,6 +27,7 @@ class Generative(Backbone):
     """Its trunk is the vision tower, and its top is the language model."""
 
     model_class = "AutoModelForImageTextToText"
+    generative = True
 
     def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
         super().__init__(source, params, device)
@@ -106,7 +108,7 @@ class Generative(Backbone):
         return writing.features(), found
 
     def writing(self, state: State) -> Writing:
-        limits = self.max_tokens, self.params.max_answer_tokens
+        limits = self.max_tokens, answer_limit(self.params, 0)
         return Writing(self.language, self.chat, state, *limits)
 
     def spans(self, counts: list[int]) -> list[int]:

@@ -63,10 +63,10 @@ class Chat:
         return inputs["input_ids"][0, :length].tolist()
 
     def question_part(self, question: str, limit: int) -> tuple[list[int], bool]:
-        """Its tokens, and whether the question had to be cut to `limit` tokens."""
+        """Its tokens, and whether the question had to be cut to its last `limit` tokens."""
         own = self._encode(question := self._as_text(question))
         if len(own) > limit:
-            question = self._as_text(self.text(own[:limit]))
+            question = self._as_text(self.text(own[-limit:]))
         tokens = self._encode(self._question.replace(QUESTION, question))
         return tokens[self._closing :], len(own) > limit
 

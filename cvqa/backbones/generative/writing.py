@@ -28,12 +28,13 @@ class _Beam(NamedTuple):
     log_prob: float
     tokens: tuple[int, ...]
     ended: bool
+    cut: bool = False
 
 
 class Writing:
     """No token is run twice, however many answers begin with it and whichever call asks.
 
-    Given answers are cut to `max_given` tokens, and written ones to `max_written`.
+    Given answers are cut to `max_given` tokens, and by default written ones to `max_written`.
     """
 
     def __init__(
@@ -48,6 +49,8 @@ class Writing:
         self._tokens: dict[Path, Token] = {}
         self._places: dict[Path, int] = {}
         """Of each path's last state in `_states`."""
+        self.unfinished: list[list[str]] = []
+        """For each row, those of the answers last proposed that the limit cut short."""
 
     def features(self) -> Tensor:
         """The mean state of each question's tokens, scaled so that its entries are near 1."""
@@ -85,33 +88,42 @@ class Writing:
         greedy = torch.stack([own.all() for own in torch.cat(is_best)[places].split(by_answer)])
         return list(map(Scored, totals.split(by_row), greedy.split(by_row)))
 
-    def propose(self, count: int) -> list[list[tuple[str, float]]]:
+    def propose(self, count: int, limits: Sequence[int] = ()) -> list[list[tuple[str, float]]]:
         """Each row's best answers by beam search, with their log-probabilities, the best first.
 
-        With a `count` of 1 this is greedy decoding. No answer is empty of tokens.
+        With a `count` of 1 this is greedy decoding. No answer is empty of tokens, or has more
+        than its row's limit.
         """
+        limits = limits or [self._max_written] * len(self._questions)
         beams, end = [[_Beam(0.0, (), False)] for _ in self._questions], self._chat.end
         while live := [(r, beam) for r, own in enumerate(beams) for beam in own if not beam.ended]:
             self._run(paths := [(row, beam.tokens) for row, beam in live])
             beams = [[beam for beam in own if beam.ended] for own in beams]
-            for (row, beam), best in zip(live, self._likeliest(paths, count), strict=True):
+            steps = self._likeliest(paths, count, limits)
+            for (row, beam), (best, cut) in zip(live, steps, strict=True):
                 for log_prob, token in best:
                     tokens = beam.tokens if token == end else (*beam.tokens, token)
-                    beams[row].append(_Beam(beam.log_prob + log_prob, tokens, token == end))
+                    beams[row].append(_Beam(beam.log_prob + log_prob, tokens, token == end, cut))
             beams = [_best_beams(own, count) for own in beams]
-        return [[(self._chat.text(list(b.tokens)), b.log_prob) for b in own] for own in beams]
+        text = self._chat.text
+        self.unfinished = [[text(list(b.tokens)) for b in own if b.cut] for own in beams]
+        return [[(text(list(b.tokens)), b.log_prob) for b in own] for own in beams]
 
-    def _likeliest(self, paths: Sequence[Path], count: int) -> Iterable[list[tuple[float, int]]]:
+    def _likeliest(
+        self, paths: Sequence[Path], count: int, limits: Sequence[int]
+    ) -> Iterable[tuple[list[tuple[float, int]], bool]]:
+        """Each path's next tokens, and whether it is closed where the model would go on."""
         end, length = self._chat.end, len(paths[0][1])
         for part in chunks(paths, _STATES_AT_ONCE):
             log_probs = self._next(part)
-            if length == self._max_written:
-                yield from ([(value, end)] for value in log_probs[:, end].tolist())
-                continue
             if not length:
                 log_probs[:, end] = -torch.inf
-            for values, tokens in zip(*(t.tolist() for t in log_probs.topk(count)), strict=True):
-                yield list(zip(values, tokens, strict=True))
+            found = (own.tolist() for own in (log_probs[:, end], *log_probs.topk(count)))
+            for (row, _), closing, values, tokens in zip(part, *found, strict=True):
+                if length == limits[row]:
+                    yield [(closing, end)], tokens[0] != end
+                else:
+                    yield list(zip(values, tokens, strict=True)), False
 
     def _next(self, paths: Sequence[Path]) -> Tensor:
         places = self._moved([self._places[path] for path in paths])

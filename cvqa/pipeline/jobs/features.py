@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvqa.backbones import question_encoder, untrained
 from cvqa.backbones.params import FeatureParams
+from cvqa.backbones.reader_files import backbone_reader, encoder_reader
+from cvqa.backbones.reading import Flaw, Reader
 from cvqa.backbones.shards import shard_rows
 from cvqa.backbones.sources import Source
 from cvqa.core.batching import chunks
@@ -19,12 +22,14 @@ from cvqa.pipeline.jobs.work import Work
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.keeping.deciding import due_experts
 from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.project.readability import refuse_tasks
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.storage import kinds, layout
 from cvqa.storage.parquet import matrix_column, read_table
 from cvqa.storage.store import StoreEntry
 
 _TEXTS_IN_A_JOB = 4096
+_ONCE_CUT_AT = 64  # The store may hold embeddings of longer questions that were cut there.
 
 
 class FeatureWork(ShardedWork):
@@ -37,12 +42,22 @@ class FeatureWork(ShardedWork):
     def split(self, rows: pa.Table) -> list[Sequence[int]]:
         return shard_rows(rows["image"].to_pylist(), rows["question"].to_pylist())
 
-    def entry(self, rows: object) -> StoreEntry:
-        return kinds.FEATURES.entry(self.bench.identity, self._proposals, rows)
+    def entry(self, rows: Any) -> StoreEntry:
+        """Of a shard, or of a task's columns by name. Only flaws that exist are part of a key."""
+        named = rows if isinstance(rows, dict) else dict(zip(self.columns, rows, strict=False))
+        flaws = [found] if any(found := self.flaws(named)) else []
+        return kinds.FEATURES.entry(self.bench.identity, self._proposals, rows, *flaws)
+
+    def flaws(self, rows: dict[str, list[Any]]) -> list[Flaw | None]:
+        return self._reader.flaws(rows["question"], rows.get("options", ()))
 
     def describe(self, shard: Shard) -> pa.Table:
         images, questions, *options = shard
         return untrained.describe(self.bench.cache, images, questions, self._proposals, *options)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return backbone_reader(self.bench.params, self.revision)
 
 
 class EmbeddingWork(Work):
@@ -53,8 +68,17 @@ class EmbeddingWork(Work):
         self._params = read_section("features", FeatureParams)
         self._source = Source(self._params.question_encoder, revision)
 
-    def entry(self, rows: object) -> StoreEntry:
-        return kinds.EMBEDDINGS.entry(self._source.weights, self._params.question_pooling, rows)
+    def entry(self, rows: Any) -> StoreEntry:
+        """Of some questions, or of a task's columns by name."""
+        questions = rows["question"] if isinstance(rows, dict) else rows
+        marks: list[object] = [found] if any(found := self._reader.flaws(questions)) else []
+        if max(self._reader.lengths(questions)) > _ONCE_CUT_AT:
+            marks.append("whole")
+        pooling = self._params.question_pooling
+        return kinds.EMBEDDINGS.entry(self._source.weights, pooling, rows, *marks)
+
+    def flaws(self, rows: dict[str, list[Any]]) -> list[Flaw | None]:
+        return self._reader.flaws(rows["question"])
 
     def fill_shard(self, questions: Sequence[str]) -> None:
         self.shard_table(questions)
@@ -66,6 +90,10 @@ class EmbeddingWork(Work):
         return self.entry(questions).table(compute)
 
     @cached_property
+    def _reader(self) -> Reader:
+        return encoder_reader(self._source.name, self.revision)
+
+    @cached_property
     def _encoder(self) -> question_encoder.QuestionEncoder:
         pooling = self._params.question_pooling
         return question_encoder.QuestionEncoder(self._source, pooling, self.compute.device)
@@ -74,9 +102,10 @@ class EmbeddingWork(Work):
 def write_features(names: list[str], work: FeatureWork, workers: Workers) -> None:
     asked = {name: read_task(layout.task_file(name), ["id", "image", "question"]) for name in names}
     tasks = _lacking(asked, layout.features_file, work)
+    experts = [due.task for due in due_experts(work.bench.source, read_params())] if tasks else []
+    refuse_tasks(experts, read_params())
 
     def announce_stream(*_: object) -> None:
-        experts = [due.task for due in due_experts(work.bench.source, read_params())]
         announce(work, workers, experts, [(e, t) for e in read_tasks() for t in tasks])
 
     tables = describe_tables(list(tasks.values()), work, workers, announce_stream)
@@ -110,6 +139,8 @@ def _lacking(
 
 
 def _finish(path: Path, rows: pa.Table, table: pa.Table, work: FeatureWork | EmbeddingWork) -> None:
-    entry = work.entry(rows.to_pydict())
+    entry = work.entry(columns := rows.to_pydict())
+    if any(flaws := work.flaws(columns)):
+        table = table.append_column("flaw", pa.array(flaws, pa.string()))
     entry.write_table(table.add_column(0, "id", rows["id"]), revision=work.revision)
     entry.deliver(path)

@@ -1,5 +1,6 @@
 # The default recipe, for going back to it after `paper` or `cogr`
 pipeline: continual
+backbone: {max_tokens: auto}
 features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_pooling: mean}
 expert:
   head: pretrained

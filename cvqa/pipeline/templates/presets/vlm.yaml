@@ -3,7 +3,8 @@ backbone:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
   revision: null
   adapted_layers: 15
-  max_tokens: 128
+  max_tokens: auto
+  max_answer_tokens: auto
   resolution: 224
   lanczos_size: null
 expert:
@@ -18,5 +19,5 @@ tables: {train_rows: 200}
 baselines: {joint: {pace: 1.0}, naive: {pace: 1.0}}
 with:
   smoke:
-    backbone: {name: tiny-smolvlm, adapted_layers: all, resolution: 224, max_answer_tokens: 8}
+    backbone: {name: tiny-smolvlm, adapted_layers: all, resolution: 224}
     expert: {learning_rate: 0.01}
