@@ -16,6 +16,21 @@ def private_store(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_tokenizer_from_the_hub(request):
+    """`cvqa check` would fetch one, and the quick tests are offline."""
+    from cvqa.backbones.sources import TINY_MODELS, is_folder
+    from cvqa.pipeline.project import readability
+
+    def is_local(name, revision):
+        return name in TINY_MODELS or is_folder(name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("slow"):
+            patch.setattr(readability, "is_at_hand", is_local)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data samples, which are not part of the project."""

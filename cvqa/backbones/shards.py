@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cvqa.backbones.base import State
 from cvqa.backbones.device import ahead
+from cvqa.backbones.reading import rows_in_a_pass
 from cvqa.backbones.trunk import ALONG_QUESTION, QuestionState, collate, on_device, padded
 from cvqa.core.batching import chunks
 from cvqa.storage.tensors import read_tensors, write_tensors
@@ -50,10 +51,10 @@ class TaskStates:
 
     def passes(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
         """`rows` in pieces of `size`, or as few as the device's memory allows."""
-        return list(chunks(rows, self.most_rows(size)))
+        return list(chunks(rows, self.most_rows(size, max(map(self.length, rows), default=0))))
 
-    def most_rows(self, size: int) -> int:
-        return min(size, self._pass_rows or size)
+    def most_rows(self, size: int, longest: int = 0) -> int:
+        return rows_in_a_pass(min(size, self._pass_rows or size), longest)
 
     def by_length(self, rows: Sequence[int], size: int) -> list[Sequence[int]]:
         """Passes with little padding."""

@@ -3,6 +3,7 @@
 import math
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.reading import answer_limit
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.experts.consulting import merge_spellings
@@ -12,7 +13,9 @@ def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[st
     """Each row's likeliest option or the best of `count` answers, its probability and score."""
     found = {}
     if free := [(task, row) for task, row in batch if not task.options[row]]:
-        written = backbone.writing(batches.states(free)).propose(count)
+        taught = (text for task in {task for task, _ in free} for text in task.taught_answers)
+        limits = [answer_limit(backbone.params, backbone.longest_answer(taught))] * len(free)
+        written = backbone.writing(batches.states(free)).propose(count, limits)
         for (task, row), own in zip(free, written, strict=True):
             text, log_prob = merge_spellings(own, task.rule)[0]
             found[task, row] = text, math.exp(log_prob)

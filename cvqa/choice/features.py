@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.reading import rows_in_a_pass
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.backbones.untrained import option_batches
@@ -35,7 +36,8 @@ def read_options(
 ) -> list[Reading]:
     """`images` holds what `encode_images` made of each question's image."""
     readings: list[Reading] = []
-    for rows in option_batches(backbone, options, most_rows):
+    longest = min(max(backbone.reader.lengths(questions)), backbone.max_tokens)
+    for rows in option_batches(backbone, options, rows_in_a_pass(most_rows, longest)):
         encoded = encode_questions(backbone, images[rows], questions[rows])
         features, found = backbone.score(collate(encoded, backbone.device), options[rows])
         texts = zip(questions[rows], options[rows], strict=True)

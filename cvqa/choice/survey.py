@@ -16,23 +16,29 @@ from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import option_column
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Log, count, quote
-from cvqa.data.survey import survey
+from cvqa.data.survey import Examine, survey
 from cvqa.data.survey_text import aligned, column_lines, with_verdict
 from cvqa.data.tasks.labels import task_id
 from cvqa.data.tasks.splits import SPLITS
 
 
 def survey_either(
-    stream: StreamParams, wanted: list[str] | None, *, open_images: bool
+    stream: StreamParams,
+    wanted: list[str] | None,
+    *,
+    open_images: bool,
+    examine: Examine | None = None,
 ) -> dict[str, Any]:
     """The survey as a stream, unless it is a multiple-choice set that only `cogr` can learn."""
     try:
-        result = survey(stream, wanted, open_images=open_images)
+        result = survey(stream, wanted, open_images=open_images, examine=examine)
     except CvqaError as refusal:
         if wanted is not None or not _has_options(stream):
             raise
         try:
-            choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
+            choice = survey_choices(
+                stream, ChoiceDataParams(), open_images=open_images, examine=examine
+            )
         except CvqaError:
             raise refusal from None
         if not _open_ended(choice):
@@ -44,7 +50,9 @@ def survey_either(
         return choice | {"obstacles": [stop, *choice["obstacles"]], "valid": False, "ready": False}
     if result["has_options"]:
         try:
-            choice = survey_choices(stream, ChoiceDataParams(), open_images=open_images)
+            choice = survey_choices(
+                stream, ChoiceDataParams(), open_images=open_images, examine=examine
+            )
         except CvqaError as refusal:
             result["warnings"].append(f"It cannot be read as multiple choice: {refusal}")
         else:
@@ -70,7 +78,11 @@ def _open_ended(choice: dict[str, Any]) -> bool:
 
 
 def survey_choices(
-    stream: StreamParams, params: ChoiceDataParams, *, open_images: bool
+    stream: StreamParams,
+    params: ChoiceDataParams,
+    *,
+    open_images: bool,
+    examine: Examine | None = None,
 ) -> dict[str, Any]:
     """Read the sets as the multiple-choice pipeline would. The result is plain JSON."""
     log = Log()
@@ -107,6 +119,7 @@ def survey_choices(
         "left_out": dict(log.left_out),
         "warnings": log.warnings,
         "bad_rows": [asdict(problem) for problem in log.sorted_problems()],
+        **({"text": examine(records, True)} if examine else {}),
         "obstacles": stops,
         "valid": bool(records) and (stream.skip_bad_rows or not log.problems),
         "ready": not stops,

@@ -106,7 +106,6 @@ def predict(
 
 def _describe(answer: "cvqa.Answer") -> str:
     others = [f"{other.answer} ({other.confidence:.1%})" for other in answer.alternatives]
-    text = "The question or an option" if isinstance(answer, cvqa.ChoiceAnswer) else "The question"
     lines = {
         "Best guess" if answer.abstained else "Answer": answer.answer,
         "Confidence": f"{answer.confidence:.1%}",
@@ -114,7 +113,6 @@ def _describe(answer: "cvqa.Answer") -> str:
         "Familiar": "no" if answer.familiar is False else None,
         "Alternatives": ", ".join(others) or None,
         "Experts": ", ".join(f"{task} ({weight:.1%})" for task, weight in answer.experts.items()),
-        "Note": f"{text} was too long, and was cut." if answer.truncated else None,
     }
     return "\n".join(f"{key:14}{one_line(line)}" for key, line in lines.items() if line is not None)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from itertools import chain, combinations
@@ -23,8 +24,17 @@ from cvqa.metrics.rules import EXACT, PLAIN, ScoringRule
 
 RARE_BELOW = 5  # training questions
 
+Examine = Callable[[list[Record], bool], dict[str, Any]]
+"""What a model makes of the text of some rows, given whether they are read as multiple choice."""
 
-def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool) -> dict[str, Any]:
+
+def survey(
+    params: StreamParams,
+    wanted: list[str] | None,
+    *,
+    open_images: bool,
+    examine: Examine | None = None,
+) -> dict[str, Any]:
     """Read the `wanted` tasks, or all, as the pipeline would. The result is plain JSON."""
     with TemporaryDirectory(prefix="cvqa-") as scratch:
         dataset = load_dataset(params, wanted, Path(scratch), open_images=open_images)
@@ -34,6 +44,7 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
     known = {name: _training_answers(task, rules[name]) for name, task in dataset.tasks.items()}
     stops = obstacles(dataset, params)
     bad_rows = bool(log.problems) and not params.skip_bad_rows
+    learned = [record for task in dataset.tasks.values() for record in task.records]
     return {
         "format": "+".join(dataset.formats),
         "files": {
@@ -56,6 +67,7 @@ def survey(params: StreamParams, wanted: list[str] | None, *, open_images: bool)
         "left_out": dict(log.left_out),
         "warnings": log.warnings,
         "bad_rows": [asdict(problem) for problem in log.sorted_problems()],
+        **({"text": examine(learned, False)} if examine else {}),
         "obstacles": stops,
         "valid": not (bad_rows or dataset.absent or not dataset.tasks),
         "ready": not stops and bool(dataset.tasks),

@@ -29,6 +29,7 @@ class _Row(NamedTuple):
     logits: NDArray[Any] | None = None
     answers: Sequence[str] | None = None
     log_probs: list[float] | None = None
+    unfinished: Sequence[str] | None = None
 
 
 def compute_cells(
@@ -72,8 +73,9 @@ def _judge(asked: Consultation, expert: Expert, task: Task, rows: Sequence[int])
     scored = _by_references(asked, task, rows)
     if task.splits[rows[0]] == "train":
         return scored
-    listed = zip(_listed(asked.propose()[0], 0, task, rows), scored, strict=True)
-    return [own._replace(expected_score=exact.expected_score) for own, exact in listed]
+    [opinion] = asked.propose()
+    listed = zip(_listed(opinion, 0, task, rows), scored, opinion.unfinished, strict=True)
+    return [own._replace(expected_score=e.expected_score, unfinished=cut) for own, e, cut in listed]
 
 
 def _over_columns(
@@ -107,7 +109,7 @@ def _listed(opinion: Opinion, first_slot: int, task: Task, rows: Sequence[int]) 
 
 
 def _table(task: Task, rows: Sequence[int], found: Sequence[_Row]) -> pa.Table:
-    expected, top, top_answers, logits, answers, log_probs = zip(*found, strict=True)
+    expected, top, top_answers, logits, answers, log_probs, unfinished = zip(*found, strict=True)
     present = np.array([own is not None for own in logits])
     matrix = np.array([own for own in logits if own is not None], np.float16, ndmin=2)
     columns = {
@@ -121,4 +123,6 @@ def _table(task: Task, rows: Sequence[int], found: Sequence[_Row]) -> pa.Table:
     if any(answers):
         columns["answers"] = pa.array(answers, pa.list_(pa.string()))
         columns["log_probs"] = pa.array(log_probs, pa.list_(pa.float32()))
+    if any(unfinished):
+        columns["unfinished"] = pa.array(unfinished, pa.list_(pa.string()))
     return pa.table(columns)

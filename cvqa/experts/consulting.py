@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -98,12 +99,15 @@ class WriterConsultation(Consultation):
 
     @torch.no_grad()
     def propose(self) -> list[Opinion]:
+        limits = [expert.answer_limit for expert, count in self._shares for _ in range(count)]
         with self._adapting(self._shares):
-            written = self._writing.propose(self._count)
-        return [
+            written = self._writing.propose(self._count, limits)
+        opinions = (
             Opinion.of_lists([merge_spellings(row, expert.vocabulary.rule) for row in own], 0)
             for expert, own in self._by_share(written)
-        ]
+        )
+        cut = self._by_share(self._writing.unfinished)
+        return [replace(own, unfinished=t) for own, (_, t) in zip(opinions, cut, strict=True)]
 
     @torch.no_grad()
     def score(self, answers: Sequence[Sequence[str]]) -> list[Scored]:

@@ -63,7 +63,8 @@ class WriterLearner(Learner):
 
 
 def _passes(rows: Examples) -> list[Examples]:
-    return list(chunks(rows, rows[0][0].states.most_rows(len(rows))))
+    longest = max(task.states.length(row) for task, row in rows)
+    return list(chunks(rows, rows[0][0].states.most_rows(len(rows), longest)))
 
 
 def _losses(backbone: Backbone, batch: Examples) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cvqa.backbones.base import Backbone
+from cvqa.backbones.reading import LEAST_ANSWER_TOKENS, MOST_ANSWER_TOKENS, answer_limit
 from cvqa.core.errors import CvqaError
 from cvqa.experts.card import expert_card
 from cvqa.experts.heads import HEADS, Head, make_head
@@ -24,6 +25,8 @@ class Expert:
     vocabulary: Vocabulary
     lora: dict[str, tuple[Tensor, Tensor]]
     """For each adapted module: A (rank, in), and B (out, rank) times alpha / rank."""
+    answer_limit: int = LEAST_ANSWER_TOKENS
+    """The most tokens that it writes, if it is generative."""
 
 
 def save_expert(
@@ -42,7 +45,7 @@ def save_expert(
         config["target_modules"] = sorted(config["target_modules"])
         config["base_model_name_or_path"], config["revision"] = base.name, base.revision
         write_json(scratch / "adapter_config.json", config | backbone.adapter_settings)
-        write_text(scratch / "README.md", expert_card(record["task"], backbone))
+        write_text(scratch / "README.md", expert_card(record["task"], backbone, _longest(record)))
         if head:
             # With no checksum of its own: an expert is named by the digest of these very bytes.
             save_file(head.state_dict(), scratch / "head.safetensors")
@@ -79,4 +82,9 @@ def load_expert(folder: Path, backbone: Backbone) -> Expert:
             )
             for name in backbone.lora_targets()
         }
-    return Expert(head, vocabulary, lora)
+    return Expert(head, vocabulary, lora, answer_limit(backbone.params, _longest(record)))
+
+
+def _longest(record: dict[str, Any]) -> int:
+    """The tokens of its longest training answer. An expert that does not say may have had any."""
+    return record.get("longest_answer", MOST_ANSWER_TOKENS)

@@ -66,6 +66,10 @@ class Task:
     def rows(self, split: str) -> list[int]:
         return [row for row, found in enumerate(self.splits) if found == split]
 
+    @property
+    def taught_answers(self) -> list[str]:
+        return [text for row in self.rows("train") for text in self.references[row]]
+
     def proposed(self, rows: Sequence[int]) -> list[list[Proposal]]:
         return [self.proposals[row] for row in rows]
 

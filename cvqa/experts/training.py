@@ -49,6 +49,8 @@ def train_expert(
                 learner = WriterLearner(f"training {task.name}", backbone, train, val, params)
                 history = fit(learner, checkpoint)
             record = {"task": task.name, "head": params.head, "training": history}
+            if params.writes:
+                record |= {"longest_answer": backbone.longest_answer(task.taught_answers)}
             save_expert(folder, adapted, backbone, head, record | vocabulary.to_record())
 
 

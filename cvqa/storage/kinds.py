@@ -12,6 +12,7 @@ IMAGE_STATES = Kind("image states", "images", ".safetensors", version=2)
 QUESTION_STATES = Kind("question states", "questions", ".safetensors", 1, IMAGE_STATES)
 FEATURES = Kind("features", "tables", ".parquet", 3, QUESTION_STATES)
 EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=1)
+FLAWS = Kind("flaws", "tables", ".parquet")  # A column of those two; it only reruns their stage.
 EXPERTS = Kind("experts", "experts", ".zip", 2, FEATURES)
 CELLS = Kind("cells", "tables", ".parquet", 2, FEATURES)
 BASELINES = Kind("baselines", "baselines", ".safetensors", 1, EXPERTS)

@@ -42,6 +42,17 @@ def test_the_saved_model_repeats_the_evaluation(choice_project, model):
         assert list(answer.options.values()) == pytest.approx(expected, abs=2e-3)
 
 
+def test_text_that_is_not_read_whole_is_withheld_with_its_cause(model):
+    assert not model.ask(IMAGE, QUESTION, OPTIONS).abstained
+    long, unread = (
+        model.ask(IMAGE, "is it " * 40, OPTIONS),
+        model.ask(IMAGE, QUESTION, ["碗", "杯"]),
+    )
+    assert (long.abstained, long.truncated, unread.abstained) == (True, True, True)
+    assert "too long" in long.reason
+    assert "cannot read" in unread.reason
+
+
 def test_reordering_options_only_reorders_their_probabilities(model):
     answer, turned = (
         model.ask(IMAGE, QUESTION, own) for own in (OPTIONS, [*OPTIONS[::-1], " red"])

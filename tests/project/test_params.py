@@ -50,7 +50,8 @@ def test_every_preset_is_valid_and_survives_being_written(tmp_path):
 
 
 def test_the_default_preset_undoes_the_paper_preset():
-    default, paper = (Params(**resolve([name], [])) for name in ("default", "paper"))
+    default = Params(**resolve(["default"], []))
+    paper = Params(**resolve(["paper"], ["backbone.max_tokens=auto"]))  # It leaves the backbone.
     assert Params(**resolve(["paper", "default"], [])) == default != paper
     assert Params(**resolve(["default", "paper"], [])) == paper
 

@@ -14,6 +14,7 @@ from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.keeping.deciding import decide, due_experts
 from cvqa.pipeline.keeping.packing import pack
 from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.project.readability import refuse_tasks
 from cvqa.storage import kinds, layout
 from cvqa.storage.costs import Cost, record_expert_cost
 from cvqa.storage.files import remove
@@ -44,6 +45,7 @@ def train_due(task: str, backbone: Source, params: Params) -> None:
     # Deciding hashes every task's rows, so it waits until Ray or an estimate needs the answer.
     due = cache(lambda: {found.task: found for found in due_experts(backbone, params)})
     chosen = list(due()) if params.compute.ray else [task]
+    refuse_tasks(chosen, params)
     for other in chosen:
         if other != task:
             print(due()[other].describe())

@@ -47,10 +47,12 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
     written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
-    if overlay.get("pipeline", "continual") == "continual":
-        # A key's own default is what a params.yaml that predates it meant.
-        merge(recipe := resolve(["default"], []), overlay)
-        overlay = recipe
+    # A key's own default is what a params.yaml that predates it meant.
+    recipe = resolve(["default"], [])
+    if overlay.get("pipeline", "continual") != "continual":
+        recipe = {"backbone": recipe["backbone"]}
+    merge(recipe, overlay)
+    overlay = recipe
     check_backbone(params := validate(Params, overlay))
     values = params.model_dump()
     if params.pipeline == "choice":

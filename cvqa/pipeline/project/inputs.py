@@ -26,7 +26,7 @@ from cvqa.storage.fingerprint import fingerprint
 from cvqa.storage.memo import hash_files
 
 _COSTLY = {
-    "features": (kinds.FEATURES, kinds.EMBEDDINGS),
+    "features": (kinds.FEATURES, kinds.EMBEDDINGS, kinds.FLAWS),
     "expert": (kinds.EXPERTS,),
     "tables": (kinds.CELLS,),
     "baseline": (kinds.BASELINES,),
