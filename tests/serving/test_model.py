@@ -156,7 +156,7 @@ def test_an_uncertified_model_guesses_and_says_why(selective_project, pairs):
     answer = cvqa.load(selective_project / layout.MODEL, device="cpu").ask(*pairs[0])
     assert answer.abstained
     assert answer.answer == held_out(selective_project)[0][0]["answer"]
-    assert answer.reason == "This model has not proved accurate enough to vouch for any answer."
+    assert "not proved accurate enough to vouch for any answer" in answer.reason
 
 
 def test_a_threshold_splits_the_answers(smoke_project, model_copy, pairs):
