@@ -45,8 +45,10 @@ def triage(
     from cvqa.feedback.triage import check_can_tell, describe_triage
     from cvqa.feedback.triage import triage as sort_out
     from cvqa.serving.traffic_log import questions_file
+    from cvqa.storage.files import clear_abandoned, is_free
 
-    if output.exists() and (output.is_file() or any(output.iterdir())):
+    clear_abandoned(output.resolve().parent)
+    if not is_free(output):
         raise CvqaError(f"{output} exists, and may hold answers. Name a new folder.")
     check_can_tell(model)
     names = Columns(**parse_columns(columns or [], ("image", "question", "options")))

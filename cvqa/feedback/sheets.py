@@ -10,7 +10,7 @@ from cvqa.core.escaping import spreadsheet_text
 from cvqa.data.images import content_name, thumbnail
 from cvqa.feedback.triage import Triage
 from cvqa.report.publishing import render_page
-from cvqa.storage.files import atomic, write_json, write_text
+from cvqa.storage.files import atomic, make_private, write_json, write_text
 
 SHEET = "questions.csv"
 PAGE = "index.html"
@@ -28,8 +28,9 @@ def write_sheets(found: Triage, folder: Path) -> None:
     """The model's guesses are on the page alone, so that they do not sway whoever answers."""
     rows: list[dict[str, str]] = []
     shown: dict[str, dict[str, dict[str, Any]]] = {}
-    with atomic(folder) as scratch:
-        (scratch / "images").mkdir(parents=True)
+    with atomic(folder.resolve(), replace=False) as scratch:
+        make_private(scratch)
+        (scratch / "images").mkdir()
         for proposal in found.proposals:
             cards = shown[proposal.name] = {}
             for asked in proposal.chosen:
@@ -53,3 +54,5 @@ def write_sheets(found: Triage, folder: Path) -> None:
         write_text(
             scratch / PAGE, render_page("triage.html", found=found, shown=shown, sheet=SHEET)
         )
+        for path in scratch.rglob("*"):  # A file keeps its mode when it is moved or copied out.
+            path.chmod(0o700 if path.is_dir() else 0o600)

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from cvqa.core.progress import print_warning
 from cvqa.core.units import show_bytes
 from cvqa.data.images import content_name
 from cvqa.serving.answer import Answer
-from cvqa.storage.files import FORMAT_VERSION, atomic
+from cvqa.storage.files import FORMAT_VERSION, atomic, clear_abandoned, hide_from_git
 
 QUESTIONS = "questions.jsonl"
 _OPENING = b'{"time": '
@@ -27,6 +28,13 @@ class TrafficLog:
         if any(folder.iterdir()) and not _is_log(folder / QUESTIONS):
             raise CvqaError(f"{folder} holds other files than a log. Name a new or empty folder.")
         (folder / QUESTIONS).touch(mode=0o600)
+        hide_from_git(folder)
+        # The folder itself may be the user's, and open to others.
+        (images := folder / "images").mkdir(exist_ok=True)
+        if images.stat().st_mode & 0o077:
+            with suppress(PermissionError):  # Some mounted volumes have no modes.
+                images.chmod(0o700)
+        clear_abandoned(images)
         self._size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
     def record(
@@ -61,6 +69,7 @@ class TrafficLog:
             return
         if new:
             with atomic(image_path) as scratch:
+                scratch.touch(mode=0o600)
                 scratch.write_bytes(image)
         self._size += size
         with (self._folder / QUESTIONS).open("a+b") as file:

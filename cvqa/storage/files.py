@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -24,21 +24,31 @@ FORMAT_VERSION = 2
 # File clocks are coarse: a file written just now could change again and keep its times.
 _SETTLED_SECONDS = 2
 _REPLACED = ".replaced.partial"
+PARTIAL = re.compile(r"\.(?P<writer>\d{1,9})-[0-9a-f]{32}\.partial")
 # Arrow and safetensors wrap the system's error in their own, so only its words are common to all.
 _NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds."""
-    scratch = path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.partial")
+def atomic(path: Path, *, replace: bool = True) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `path` if the block succeeds.
+
+    It lies in a private folder, which a kill leaves until the next folder is written beside it.
+    Without `replace`, a folder takes the place of nothing but an empty one.
+    """
+    holder = path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        if scratch.is_dir():
-            _replace_folder(scratch, path)
-        else:
+        make_private(holder)
+        yield (scratch := holder / "new")
+        # A process in another container may have taken the holder for abandoned, and emptied it.
+        (holder / ".gitignore").stat()
+        if not scratch.is_dir():
             os.replace(scratch, path)
+            return
+        if not replace and not is_free(path):
+            raise CvqaError(f"{path} has been filled meanwhile. Name a new folder.")
+        _replace_folder(scratch, path)
+        clear_abandoned(path.parent)
     except Exception as error:
         if not isinstance(error, CvqaError) and _NO_ROOM.search(str(error)):
             raise CvqaError(
@@ -48,7 +58,22 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     finally:
         with suppress(NotADirectoryError):
-            remove(scratch)
+            remove(holder)
+
+
+def make_private(folder: Path) -> None:
+    """Make a folder that Git does not take and, if it is new, that only its owner can open."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    hide_from_git(folder)
+
+
+def hide_from_git(folder: Path) -> None:
+    if not (rules := folder / ".gitignore").exists():
+        rules.write_bytes(b"*\n")
+
+
+def is_free(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
 def _replace_folder(new: Path, path: Path) -> None:
@@ -75,10 +100,16 @@ def sweep_partial(folder: Path) -> None:
     """Clear up after killed processes, in `folder` and the folders just in it."""
     for path in (*folder.glob(f".*{_REPLACED}"), *folder.glob(f"*/.*{_REPLACED}")):
         _settle(path)
-    for path in (*folder.glob(".*-*.partial"), *folder.glob("*/.*-*.partial")):
-        writer = path.name[1:].partition("-")[0]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            remove(path)
+    for place in (folder, *folder.glob("*/")):
+        clear_abandoned(place)
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Delete what `atomic` was writing in `folder` for a process that has died."""
+    for path in folder.glob(".*-*.partial"):
+        if (own := PARTIAL.fullmatch(path.name)) and not psutil.pid_exists(int(own["writer"])):
+            with suppress(OSError):  # It may be another user's, or another run may be at it.
+                remove(path)
 
 
 def remove(path: Path) -> None:
@@ -86,14 +117,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def keep_only(folder: Path, names: Iterable[str]) -> None:
-    """Clear what removed tasks left in a folder that DVC does not wipe."""
-    wanted = set(names)
-    for path in folder.iterdir():
-        if path.name not in wanted:
-            remove(path)
 
 
 def settled_stamp(path: Path) -> str | None:

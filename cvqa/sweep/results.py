@@ -14,7 +14,7 @@ from cvqa.metrics.columns import rounded
 from cvqa.report.formats import FORMATS
 from cvqa.report.table import METRIC_NAMES, Cell, Number, Table, digits_of
 from cvqa.storage import layout
-from cvqa.storage.files import atomic, write_json, write_text
+from cvqa.storage.files import write_json, write_text
 from cvqa.sweep.experiments import Experiment
 from cvqa.sweep.grid import shown
 
@@ -71,13 +71,13 @@ def write_sweep(runs: pd.DataFrame, folder: Path) -> Table:
     table = paper_table(runs, folder.name)
     keys = [column for column in runs.columns if column not in _OF_A_RUN]
     means = runs.groupby(keys, sort=False)[list(HEADLINE)].mean().reset_index()
-    with atomic(folder) as scratch:
-        inert = runs.assign(**{key: runs[key].map(spreadsheet_text) for key in keys})
-        write_text(scratch / "runs.csv", inert.to_csv(index=False, lineterminator="\n"))
-        for suffix, write in FORMATS.items():
-            parts = _page_wide(table, len(keys)) if suffix == "tex" else [table]
-            write_text(scratch / f"table.{suffix}", "\n".join(map(write, parts)))
-        write_json(scratch / "means.json", dict(_named(row, keys) for _, row in means.iterrows()))
+    # File by file, since the folder may hold the user's own too.
+    inert = runs.assign(**{key: runs[key].map(spreadsheet_text) for key in keys})
+    write_text(folder / "runs.csv", inert.to_csv(index=False, lineterminator="\n"))
+    for suffix, write in FORMATS.items():
+        parts = _page_wide(table, len(keys)) if suffix == "tex" else [table]
+        write_text(folder / f"table.{suffix}", "\n".join(map(write, parts)))
+    write_json(folder / "means.json", dict(_named(row, keys) for _, row in means.iterrows()))
     return table
 
 
