@@ -14,6 +14,7 @@ class Archive:
     def __init__(self, task: str, folder: Path | None = None) -> None:
         self.task, self.folder = task, folder or layout.RETIRED / task
         self.record_file = self.folder / "retired.json"
+        self.pointer = self.folder.with_name(f"{task}.dvc")
         self.rows = self.folder / "rows.parquet"
         self.splits = self.folder / "splits.parquet"
         self.features = self.folder / "features.parquet"

@@ -9,11 +9,12 @@ from cvqa.pipeline.keeping.deciding import Decision, decide
 from cvqa.pipeline.keeping.stash import recover_absent
 from cvqa.pipeline.project.own_data import check_old_commit
 from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params
+from cvqa.pipeline.project.params_file import editing, update_params
 from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.pipelines import is_frozen
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.pipeline.retirement.spares import restore_archives
 from cvqa.pipeline.retirement.stream import build_with_retired
 from cvqa.storage import layout
 
@@ -23,6 +24,7 @@ def next_run() -> list[Decision]:
     params = read_params()
     if params.pipeline == "choice":
         return []
+    restore_archives(params.stream.retired)
     check_retired(params)
     check_old_commit(params)
     recover_absent(params.stream.live_tasks, params)
@@ -34,6 +36,7 @@ def next_run() -> list[Decision]:
         return [decide(task, backbone, params, stream) for task in params.stream.tasks]
 
 
+@editing()
 def request_retraining(tasks: list[str] | None) -> list[str]:
     """Note the request in params.yaml, where DVC and Git see it. None asks for every live task."""
     params = read_params()

@@ -13,16 +13,23 @@ from cvqa.data.params import StreamParams, as_paths, source_paths
 from cvqa.data.survey import find_tasks
 from cvqa.pipeline.project.own_data import copy_data, data_files
 from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import update_params, updated_params, write_params
-from cvqa.pipeline.project.pipelines import DVC_FILE, check_replaceable, pipeline_of, write_pipeline
+from cvqa.pipeline.project.params_file import editing, update_params, updated_params, write_params
+from cvqa.pipeline.project.pipelines import (
+    DVC_FILE,
+    PIPELINES,
+    check_replaceable,
+    pipeline_of,
+    write_pipeline,
+)
 from cvqa.pipeline.project.presets import merge, resolve
-from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
 from cvqa.pipeline.project.stages import TEMPLATE
 from cvqa.pipeline.project.suitability import check_backbone
 from cvqa.pipeline.project.tools import dvc, git
 from cvqa.pipeline.retirement.settings import check_retired
+from cvqa.pipeline.retirement.spares import restore_archives
 from cvqa.storage import layout
-from cvqa.storage.files import copy
+from cvqa.storage.files import copy, is_free
 
 COPIED = (".dvcignore", ".dvc/config", ".dvc/.gitignore")
 WORKFLOW = ".github/workflows/dvc-diff.yml"
@@ -47,6 +54,11 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
     written = [str(DVC_FILE), *COPIED, WORKFLOW, str(PARAMS_FILE)]
     if taken := [name for name in written if (folder / name).exists()]:
         raise CvqaError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    if taken := [name for name in _outputs() if not is_free(folder / name)]:
+        raise CvqaError(
+            f"{folder} already holds {taken[0]}, which `dvc repro` would replace. Move that, or "
+            "choose another folder."
+        )
     if overlay.get("pipeline", "continual") == "continual":
         # A key's own default is what a params.yaml that predates it meant.
         merge(recipe := resolve(["default"], []), overlay)
@@ -79,22 +91,32 @@ def create_project(folder: Path, overlay: dict[str, Any], *, with_data: bool = F
 
 def update_project(folder: Path, overlay: dict[str, Any], *, upgrade: bool = False) -> None:
     """Change parameters. To `upgrade`, or for another pipeline, also write dvc.yaml anew."""
-    params, path = updated_params(folder / PARAMS_FILE, overlay), folder / DVC_FILE
-    switched = path.exists() and pipeline_of(path) != params.pipeline
-    if overlay:
-        with chdir(folder):
-            check_retired(params)
-            check_backbone(params)
-    if renew := upgrade or switched:
-        check_replaceable(path)
-    # A multiple-choice project needed no list of tasks, and still has that of the scenes.
-    unlisted = params.stream.data and params.stream.tasks == StreamParams().tasks
-    if switched and params.pipeline == "continual" and unlisted:
-        with chdir(folder):
-            merge(overlay, {"stream": {"tasks": find_tasks(params.stream)}})
-    update_params(folder / PARAMS_FILE, overlay, complete=renew)
-    if renew:
-        write_pipeline(path, params.pipeline)
+    with editing(folder):
+        params, path = updated_params(folder / PARAMS_FILE, overlay), folder / DVC_FILE
+        switched = path.exists() and pipeline_of(path) != params.pipeline
+        if overlay:
+            with chdir(folder):
+                restore_archives(params.stream.retired)
+                check_retired(params)
+                check_backbone(params)
+        if renew := upgrade or switched:
+            check_replaceable(path)
+        # A multiple-choice project needed no list of tasks, and still has that of the scenes.
+        unlisted = params.stream.data and params.stream.tasks == StreamParams().tasks
+        if switched and params.pipeline == "continual" and unlisted:
+            with chdir(folder):
+                merge(overlay, {"stream": {"tasks": find_tasks(params.stream)}})
+        update_params(folder / PARAMS_FILE, overlay, complete=renew)
+        if renew:
+            write_pipeline(path, params.pipeline)
+
+
+def _outputs() -> list[str]:
+    """Of both pipelines, since a preset can switch between them."""
+    stages = [stage for file in PIPELINES.values() for stage in read_yaml(file)["stages"].values()]
+    outs = [out for stage in stages for out in stage.get("do", stage)["outs"]]
+    names = (out if isinstance(out, str) else next(iter(out)) for out in outs)
+    return [name.partition("/${")[0] for name in names]
 
 
 def _data_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:

@@ -1,14 +1,19 @@
 """Writing params.yaml, with every key and what it means."""
 
 import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from cvqa.core.section import validate
+from cvqa.pipeline.project.comments import with_comments_of
 from cvqa.pipeline.project.params import Params
 from cvqa.pipeline.project.pipelines import blocks_used
 from cvqa.pipeline.project.presets import merge
@@ -18,6 +23,27 @@ from cvqa.storage.files import reading, write_text
 _HEADER = "# Edit and run `dvc repro`, or try a change with `dvc exp run -S block.key=value`.\n"
 _COMMENT_COLUMN = 34
 _MAPS = {"pins", "retrain", "expert_by_task"}
+
+
+@contextmanager
+def editing(project: Path = Path()) -> Iterator[None]:
+    """Hold the project's lock, from reading its parameters to writing them. It may be nested.
+
+    Do not run the pipeline under it: a stage takes it to save a pin.
+    """
+    if not (project / ".dvc").is_dir():  # Not a project's root, and it must not look like one.
+        yield
+        return
+    lock = FileLock(project.resolve() / ".dvc/tmp/cvqa.lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        print("Waiting for another command that is editing this project.", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_params(path: Path, params: Params) -> None:
@@ -35,7 +61,12 @@ def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False
 
     If `complete`, add the keys that the file lacks: `dvc exp run -S` can set no others.
     """
-    params, yaml, text = updated_params(path, overlay), _yaml(), io.StringIO()
+    with editing(path.parent):
+        write_text(path, _updated_text(path, overlay, complete))
+
+
+def _updated_text(path: Path, overlay: dict[str, Any], complete: bool) -> str:
+    params = updated_params(path, overlay)
     with reading(path):
         source = path.read_text(encoding="utf-8-sig")
     present = read_yaml(path)
@@ -44,12 +75,17 @@ def update_params(path: Path, overlay: dict[str, Any], *, complete: bool = False
         for name, text in _sections(params).items()
         if name not in present and (complete or name in overlay.keys() & _MAPS)
     ]
-    document = yaml.load("\n".join([source.rstrip("\n") + "\n", *absent]))
+    document = _yaml().load("\n".join([source.rstrip("\n") + "\n", *absent]))
+    before = _dump(document)
     merge(document, overlay)
     if complete:
         _add_missing(document, params)
-    yaml.dump(document, text)
-    write_text(path, text.getvalue())
+    return with_comments_of(before, _dump(document))
+
+
+def _dump(document: CommentedMap) -> str:
+    _yaml().dump(document, text := io.StringIO())
+    return text.getvalue()
 
 
 def _sections(params: Params) -> dict[str, str]:

@@ -1,8 +1,11 @@
 """Running Git and DVC in a project."""
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from cvqa.core.errors import CvqaError
@@ -14,6 +17,16 @@ def git(folder: Path, *arguments: str, check: bool = False) -> str | None:
     if check and done.returncode:
         raise CvqaError(f"git failed in {folder}: {done.stderr.strip()}")
     return None if done.returncode else done.stdout
+
+
+def dvc_digest(folder: Path, names: Iterable[str]) -> str:
+    """The hash by which DVC would know `folder`, if it held just these files."""
+    listing = []
+    for name in sorted(names):
+        with (folder / name).open("rb") as file:
+            md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+        listing.append({"md5": md5.hexdigest(), "relpath": name})
+    return f"{hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest()}.dir"
 
 
 def ask_dvc(*arguments: str) -> str | None:

@@ -16,7 +16,10 @@ from cvqa.storage.parquet import read_table
 def check_files(archive: Archive) -> None:
     for name, checksum in archive.record["files"].items():
         if not (path := archive.folder / name).is_file() or file_digest(path) != checksum:
-            raise CvqaError(f"{path} is missing or damaged. Run `dvc pull` or `dvc checkout`.")
+            raise CvqaError(
+                f"{path} is missing or damaged. Move {archive.folder} away, and the next run "
+                "restores it from its spare copy. In a fresh clone, run `dvc pull`."
+            )
 
 
 def check_gone(params: StreamParams, archives: Sequence[Archive]) -> None:

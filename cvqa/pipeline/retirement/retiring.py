@@ -13,7 +13,6 @@ from cvqa.analysis.evaluation.predictions import common_answer
 from cvqa.backbones.shards import SHARD_ROWS
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
-from cvqa.core.progress import print_warning
 from cvqa.data.choices.reading import read_stream_files
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Log, quote
@@ -23,10 +22,11 @@ from cvqa.experts.vocabulary import merged_answers, read_vocabulary
 from cvqa.pipeline.jobs.task_sources import TaskSource
 from cvqa.pipeline.jobs.work import open_workbench
 from cvqa.pipeline.project.params import Params, read_params
-from cvqa.pipeline.project.params_file import update_params, updated_params
+from cvqa.pipeline.project.params_file import editing, update_params, updated_params
 from cvqa.pipeline.project.sections import PARAMS_FILE
 from cvqa.pipeline.project.tools import dvc
 from cvqa.pipeline.retirement.settings import fixed_settings
+from cvqa.pipeline.retirement.spares import keep_spare, spares_folder
 from cvqa.pipeline.retirement.states import write_states
 from cvqa.routing.buffer import replayed_rows
 from cvqa.routing.calibration import summaries_to_keep
@@ -34,7 +34,7 @@ from cvqa.routing.router import Router
 from cvqa.routing.tables import Tables
 from cvqa.storage import kinds, layout
 from cvqa.storage.archive import Archive
-from cvqa.storage.files import atomic, copy, read_record, write_record
+from cvqa.storage.files import atomic, copy, hide_from_git, read_record, write_record
 from cvqa.storage.parquet import read_notes, read_table, write_table
 
 
@@ -46,18 +46,31 @@ def retire(task: str) -> Archive:
         raise CvqaError(f"{task} is retired already.")
     overlay = {"stream": {"retired": [*params.stream.retired, task]}}
     updated_params(PARAMS_FILE, overlay)  # What retirement rules out shows before any work.
+    if not spares_folder():
+        raise CvqaError("the project is not in Git, whose folder keeps a spare of the archive.")
     dvc(Path(), "repro", "calibrate", outcome="nothing was retired")
-    archive = write_archive(task, params)
-    dvc(Path(), "add", str(archive.folder), outcome="nothing was retired")
-    update_params(PARAMS_FILE, overlay)
-    rows = layout.task_file(task)
-    if merged := merged_answers(read_vocabulary(archive.expert), read_table(rows), read_rule(rows)):
-        print_warning(
-            f"The expert of {task} takes {' and '.join(map(quote, merged[0][:2]))} for one answer, "
-            "and a retired expert cannot be retrained. Before you delete the task's files, take it "
-            f"off stream.retired, run `cvqa retrain {task}`, and retire it again."
-        )
+    with editing():
+        if read_params().model_copy(update={"pins": params.pins}) != params:
+            raise CvqaError(f"{PARAMS_FILE} changed meanwhile, so nothing was retired. Try again.")
+        _check_answers(task)
+        archive = write_archive(task, params)
+        dvc(Path(), "add", str(archive.folder), outcome="nothing was retired")
+        if not keep_spare(archive):
+            raise CvqaError(
+                f"DVC did not take all of {archive.folder}, so nothing was retired. Does "
+                ".dvcignore leave some of it out?"
+            )
+        update_params(PARAMS_FILE, overlay)
     return archive
+
+
+def _check_answers(task: str) -> None:
+    vocabulary, rows = read_vocabulary(layout.EXPERTS / task), layout.task_file(task)
+    if merged := merged_answers(vocabulary, read_table(rows), read_rule(rows)):
+        raise CvqaError(
+            f"the expert of {task} takes {' and '.join(map(quote, merged[0][:2]))} for one answer, "
+            f"and a retired expert cannot be retrained. Run `cvqa retrain {task}` first."
+        )
 
 
 def write_archive(task: str, params: Params) -> Archive:
@@ -77,6 +90,7 @@ def write_archive(task: str, params: Params) -> Archive:
         _keep(layout.embeddings_file(task), archive.embeddings, ids)
         copy(layout.EXPERTS / task, archive.expert)
         copy(layout.router_file(task), archive.router)
+        hide_from_git(scratch)  # Also at an older commit, which has no rule for it.
         files = sorted(path for path in scratch.rglob("*") if path.is_file())
         record = {
             "seen": seen,
