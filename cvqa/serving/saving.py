@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import project_files
+from cvqa.serving.card_edits import stamped
 from cvqa.serving.manifest import (
     CALIBRATION,
     CARD,
@@ -16,7 +17,7 @@ from cvqa.serving.manifest import (
     seal,
 )
 from cvqa.storage import layout
-from cvqa.storage.files import atomic, copy, write_text
+from cvqa.storage.files import atomic, copy, reading, write_text
 
 
 def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> None:
@@ -27,14 +28,26 @@ def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> No
         **{f"{EXPERTS}/{task}": layout.EXPERTS / task for task in tasks},
         **{f"{CODE}/{file}": Path(file) for own in manifest.code for file in project_files(own)},
     }
-    gather({name: project / source for name, source in parts.items()}, manifest, card, folder)
+    gather(
+        {name: project / source for name, source in parts.items()}, manifest, card, folder, project
+    )
 
 
-def gather(parts: Mapping[str, Path], manifest: AnyManifest, card: str, folder: Path) -> None:
+def gather(
+    parts: Mapping[str, Path],
+    manifest: AnyManifest,
+    card: str,
+    folder: Path,
+    project: Path = Path(),
+) -> None:
+    """The card ends with the user's own text, if the project has any."""
+    if (notes := project / layout.CARD_NOTES).exists():
+        with reading(notes):
+            card += f"\n{notes.read_text(encoding='utf-8-sig').strip()}\n"
     with atomic(folder) as scratch:
         for name, source in parts.items():
             if not source.exists():
                 raise CvqaError(f"{source} is missing. Run `dvc repro`.")
             copy(source, scratch / name)
-        write_text(scratch / CARD, card)
+        write_text(scratch / CARD, stamped(card))
         seal(scratch, manifest)

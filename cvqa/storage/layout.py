@@ -6,6 +6,8 @@ from cvqa.core.hashing import digest, file_digest
 
 LOCK = Path("dvc.lock")
 STASH = Path(".dvc/tmp/cvqa")
+CARD_NOTES = Path("model-card.md")
+SET_ASIDE = Path("set-aside")
 SOURCES = Path("data/sources")
 INPUTS = Path("data/inputs")
 STREAM = Path("data/stream")
