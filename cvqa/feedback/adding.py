@@ -1,5 +1,6 @@
 """`cvqa add`, in the project that is the working directory."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +9,21 @@ from typing import Any
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.additions import read_sheets
+from cvqa.data.marks import is_replaced, marks, marks_of, replaced_message, sample
 from cvqa.data.params import Addition, StreamParams
-from cvqa.data.parsing.records import UNANSWERED, Log, count, quote
+from cvqa.data.parsing.records import UNANSWERED, Log, Record, count, quote
 from cvqa.data.survey import survey
 from cvqa.data.survey_text import advise_generative
 from cvqa.data.tasks.labels import task_id
 from cvqa.pipeline.project.create import seen_from
 from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params, updated_params
+from cvqa.pipeline.project.params_file import editing, update_params, updated_params
 from cvqa.pipeline.project.sections import PARAMS_FILE
+from cvqa.pipeline.project.tools import git
+from cvqa.storage import layout
+from cvqa.storage.parquet import read_table
+
+_PROPOSED = re.compile(r"new_\d+")
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Added:
     notes: list[str]
 
 
+@editing()
 def add_data(
     data: Path,
     images: Sequence[Path],
@@ -44,9 +52,10 @@ def add_data(
             "a multiple-choice project has no tasks. List the data in choice_data.sets."
         )
     stream = params.stream
+    known = (own.data for own in stream.added if _resolved(own.data) == _resolved(data))
     entry: dict[str, Any] = {
-        "data": seen_from(Path(), str(data), {}),
-        "images": seen_from(Path(), list(map(str, images)), {}),
+        "data": next(known, None) or _recorded(data),
+        "images": list(map(_recorded, images)),
         "columns": dict(columns),
         "encoding": encoding,
     }
@@ -55,7 +64,7 @@ def add_data(
     before = entries.get(entry["data"], {"tasks": {}})
     entry = before | entry
     found = _tasks_in(stream.reading(Addition.model_validate(entry | {"tasks": {"": ""}})))
-    entry["tasks"] = _named(found, names, before["tasks"], stream)
+    entry["tasks"], entry["marks"] = _tasks_and_marks(found, names, before, stream)
     entries[entry["data"]] = entry
     given = {task for own in entries.values() for task in own["tasks"].values()}
     dropped = set(before["tasks"].values()) - given
@@ -72,6 +81,11 @@ def add_data(
     details = {task: result["task_details"][task] for task in wanted}
     grown = [task for task in wanted if task in stream.tasks]
     notes = [*result["warnings"], *(f"Took {task} out of stream.tasks." for task in gone)]
+    if Path(entry["data"]).is_absolute() and _resolved(data).is_relative_to(Path.cwd()):
+        notes.append(
+            f"Git ignores {data}, so no commit holds it and `git clean -X` deletes it. Back it up, "
+            "or keep it outside the project."
+        )
     if params.expert.head != "generative":
         notes += advise_generative(details)
     if blank := result["left_out"].get(UNANSWERED):
@@ -79,7 +93,21 @@ def add_data(
     return Added(details, grown, notes)
 
 
-def _tasks_in(reading: StreamParams) -> list[str]:
+def _resolved(path: str | Path) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _recorded(path: Path) -> str:
+    """What neither Git nor DVC holds is named like data outside, or experiments would miss it."""
+    seen = Path(seen_from(Path(), str(path), {}))
+    in_dvc = any(Path(f"{place}.dvc").is_file() for place in (seen, *seen.parents))
+    # A folder that ignores itself does so by a rule for what is in it.
+    inner = seen / "*" if seen.is_dir() else seen
+    ignored = not in_dvc and git(Path(), "check-ignore", "--", str(inner))
+    return (seen.resolve() if ignored else seen).as_posix()
+
+
+def _tasks_in(reading: StreamParams) -> dict[str, list[Record]]:
     log = Log()
     try:
         with TemporaryDirectory(prefix="cvqa-") as scratch:
@@ -90,14 +118,47 @@ def _tasks_in(reading: StreamParams) -> list[str]:
     if not tasks:
         why = log.bad_rows_message() if log.problems else "Fill in its answer column first."
         raise CvqaError(f"{reading.data} has no answered question. {why}")
-    return list(tasks)
+    return {name: task.records for name, task in tasks.items()}
+
+
+def _tasks_and_marks(
+    found: dict[str, list[Record]],
+    names: Mapping[str, str],
+    before: dict[str, Any],
+    stream: StreamParams,
+) -> tuple[dict[str, str], dict[str, str]]:
+    """A task that this path gave earlier must still have its rows there."""
+    given = {task_id(old): new.strip() and task_id(new) for old, new in names.items()}
+    earlier, noted = dict(before["tasks"]), dict(before.get("marks", {}))
+    every = [record for records in found.values() for record in records]
+    for old, new in before["tasks"].items():
+        if new in stream.live_tasks and old not in noted:
+            noted[old] = _marks_in_stream(new)
+        # A name that is gone from the file may have been edited in its task column.
+        if not is_replaced(noted.get(old, ""), found.get(old, every)):
+            continue
+        if new in stream.live_tasks:
+            raise CvqaError(replaced_message(before["data"], old, new))
+        if old in found:  # The name is free for the new rows.
+            del earlier[old]
+    tasks = _named(list(found), given, earlier, stream)
+    kept = {old: noted[old] for old in tasks if noted.get(old) and tasks[old] in stream.retired}
+    live = [old for old, new in tasks.items() if new and new not in stream.retired]
+    return tasks, kept | {old: sample(marks_of(found[old])) for old in live}
+
+
+def _marks_in_stream(task: str) -> str:
+    """For an entry that has none, such as one written by hand: those of the last run's rows."""
+    if not (path := layout.task_file(task)).exists():
+        return ""
+    rows = read_table(path, ["image_name", "question"]).to_pylist()
+    return " ".join(marks((row["image_name"], row["question"]) for row in rows))
 
 
 def _named(
-    found: list[str], names: Mapping[str, str], before: dict[str, str], stream: StreamParams
+    found: list[str], given: dict[str, str], before: dict[str, str], stream: StreamParams
 ) -> dict[str, str]:
     """An empty name leaves a task out. A retired task stays as it was."""
-    given = {task_id(old): new.strip() and task_id(new) for old, new in names.items()}
     if unknown := given.keys() - set(found):
         raise CvqaError(
             f"the data has no task {quote(min(unknown))} with an answered question. "
@@ -108,6 +169,12 @@ def _named(
     if not any(tasks.values()):
         raise CvqaError("every task of the data is retired, or left out by --name.")
     for old, new in tasks.items():
+        if _PROPOSED.fullmatch(old) and old not in before | given and new in stream.live_tasks:
+            raise CvqaError(
+                f"the stream has a task {new} from another file, and triage gives that name to any "
+                f"new domain. Name this one with --name {old}=NAME, or join the two with "
+                f"--name {old}={new}."
+            )
         if new in (*stream.retired, *stream.own_tasks):
             state = "is retired" if new in stream.retired else "comes from stream.data"
             raise CvqaError(

@@ -3,9 +3,13 @@
 import csv
 import io
 import json
+import re
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,18 +22,21 @@ from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.questions import QuestionRow
 from cvqa.data.rows import read_task
+from cvqa.data.survey import survey
+from cvqa.feedback import adding
 from cvqa.feedback.evaluating import evaluate
 from cvqa.feedback.labelled import Labelled
 from cvqa.metrics.rules import PLAIN
 from cvqa.pipeline.project.params import read_params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.project.tools import git
 from cvqa.serving.answer import NEW_IMAGE, Answer
 from cvqa.serving.app import create_app
 from cvqa.serving.limits import Limits
 from cvqa.serving.traffic_log import TrafficLog
 from cvqa.storage import layout
-from cvqa.storage.files import read_json
+from cvqa.storage.files import make_private, read_json
 from tests.serving.support import ANSWER, held_out
 
 pytestmark = pytest.mark.xdist_group("loop")
@@ -200,6 +207,84 @@ def test_the_files_of_a_retired_addition_may_be_gone(project):
     with pytest.raises(CvqaError, match=r"csv is missing.*stream\.added"):
         read_params().stream.all_sources()
     assert read_params().stream.model_copy(update={"retired": ["extra"]}).all_sources() == []
+
+
+def test_the_log_and_the_sheets_are_closed_to_git_and_to_others(triaged, project):
+    for folder in (triaged, triaged.parent / "log"):
+        assert folder.stat().st_mode & 0o777 == 0o700
+        assert {path.stat().st_mode & 0o777 for path in folder.rglob("*.png")} == {0o600}
+        shutil.copytree(folder, project / folder.name)
+        assert git(project, "status", "--porcelain", "--", folder.name) == ""
+    assert (triaged / "questions.csv").stat().st_mode & 0o777 == 0o600
+
+
+def write_sheet(folder, seeds, question="How deep?", task="new_1"):
+    make_private(folder)
+    for seed in seeds:
+        (folder / f"{seed}.png").write_bytes(static(seed))
+    rows = [f"{task},{seed}.png,{question},far" for seed in seeds]
+    (folder / "questions.csv").write_text("\n".join(["task,image,question,answer", *rows]))
+    return folder / "questions.csv"
+
+
+def test_an_ignored_sheet_is_named_so_that_an_experiment_finds_it(project):
+    sheet = write_sheet(Path("to-label"), range(40))
+    assert "Git ignores" in cli("add", sheet, "--images", "to-label").output
+    cli("add", project / sheet)
+    [entry] = read_params().stream.added
+    assert (entry.data, entry.images) == (str(project / sheet), [str(project / "to-label")])
+
+
+@pytest.mark.parametrize(("task", "marked"), [("new_1", True), ("new_2", True), ("new_1", False)])
+def test_a_second_sheet_of_the_same_name_does_not_replace_the_first(project, task, marked):
+    cli("add", sheet := write_sheet(project / "to-label", range(40)))
+    [entry] = read_params().stream.model_dump()["added"]
+    if not marked:
+        update_params(project / "params.yaml", {"stream": {"added": [entry | {"marks": {}}]}})
+        run_pipeline(project, last="stream")
+    sheet.parent.rename("first")
+    write_sheet(project / "to-label", range(40, 80), task=task)
+    before = (project / "params.yaml").read_bytes()
+    with pytest.raises(CvqaError, match="is not the file that new_1 was added from"):
+        cli("add", sheet)
+    assert (project / "params.yaml").read_bytes() == before
+    if marked:
+        with pytest.raises(CvqaError, match="new_1"):
+            run_pipeline(project, last="stream")
+
+
+def test_a_second_domain_joins_the_first_only_if_asked(project):
+    cli("add", write_sheet(project / "first", range(40)))
+    sheet = write_sheet(project / "second", range(40, 80))
+    with pytest.raises(CvqaError, match="--name new_1=NAME"):
+        cli("add", sheet)
+    assert "on 80 images" in cli("add", sheet, "--name", "new_1=new_1").output
+
+
+def test_a_sheet_may_lose_rows_gain_rows_and_have_its_task_edited(project):
+    cli("add", sheet := write_sheet(project / "to-label", range(40)))
+    write_sheet(sheet.parent, range(20, 70))
+    assert "on 50 images" in cli("add", sheet).output
+    write_sheet(sheet.parent, range(20, 70), task="wells")
+    cli("add", sheet)
+    assert read_params().stream.tasks[3:] == ["wells"]
+
+
+def test_two_additions_at_once_lose_no_task_and_no_comment(project, monkeypatch):
+    def comments():
+        return re.findall("# .*", (project / "params.yaml").read_text())
+
+    def slow_survey(*arguments, **options):
+        time.sleep(0.3)  # Time for the other to read the parameters, unless it must wait.
+        return survey(*arguments, **options)
+
+    monkeypatch.setattr(adding, "survey", slow_survey)
+    sheets = [write_sheet(project / name, range(40), f"{name}?", name) for name in "ab"]
+    before = comments()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda sheet: adding.add_data(sheet, [], {}, {}, None), sheets))
+    assert sorted(read_params().stream.tasks[3:]) == ["a", "b"]
+    assert comments() == before
 
 
 def test_a_log_stops_at_its_size_and_survives_a_cut_line(tmp_path, capsys):
