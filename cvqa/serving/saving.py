@@ -8,6 +8,7 @@ from cvqa.core.plugins import files_read, project_files
 from cvqa.metrics.own_rules import class_of, open_scorer
 from cvqa.routing.pooling import pooling_rule
 from cvqa.routing.router import Router
+from cvqa.serving.card_edits import stamped
 from cvqa.serving.manifest import (
     CALIBRATION,
     CARD,
@@ -19,7 +20,7 @@ from cvqa.serving.manifest import (
     seal,
 )
 from cvqa.storage import layout
-from cvqa.storage.files import atomic, copy, write_text
+from cvqa.storage.files import atomic, copy, reading, write_text
 
 
 def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> None:
@@ -30,7 +31,9 @@ def save_model(project: Path, manifest: Manifest, card: str, folder: Path) -> No
         **{f"{EXPERTS}/{task}": layout.EXPERTS / task for task in tasks},
         **{f"{CODE}/{file}": Path(file) for file in _code_files(project, manifest)},
     }
-    gather({name: project / source for name, source in parts.items()}, manifest, card, folder)
+    gather(
+        {name: project / source for name, source in parts.items()}, manifest, card, folder, project
+    )
 
 
 def _code_files(project: Path, manifest: Manifest) -> list[str]:
@@ -46,11 +49,21 @@ def _code_files(project: Path, manifest: Manifest) -> list[str]:
     return [*sources, *files_read(load)] if sources else []
 
 
-def gather(parts: Mapping[str, Path], manifest: AnyManifest, card: str, folder: Path) -> None:
+def gather(
+    parts: Mapping[str, Path],
+    manifest: AnyManifest,
+    card: str,
+    folder: Path,
+    project: Path = Path(),
+) -> None:
+    """The card ends with the user's own text, if the project has any."""
+    if (notes := project / layout.CARD_NOTES).exists():
+        with reading(notes):
+            card += f"\n{notes.read_text(encoding='utf-8-sig').strip()}\n"
     with atomic(folder) as scratch:
         for name, source in parts.items():
             if not source.exists():
                 raise CvqaError(f"{source} is missing. Run `dvc repro`.")
             copy(source, scratch / name)
-        write_text(scratch / CARD, card)
+        write_text(scratch / CARD, stamped(card))
         seal(scratch, manifest)
