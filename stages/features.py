@@ -6,7 +6,7 @@ from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
-from cvqa.storage.files import keep_only
+from cvqa.storage.pruning import keep_only
 
 
 def main() -> None:

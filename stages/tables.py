@@ -7,8 +7,8 @@ from cvqa.pipeline.jobs.task_sources import task_source
 from cvqa.pipeline.jobs.workers import Workers
 from cvqa.pipeline.project.sections import read_tasks
 from cvqa.storage import layout
-from cvqa.storage.files import keep_only
 from cvqa.storage.parquet import read_notes
+from cvqa.storage.pruning import keep_only
 
 _EXPERTS_IN_A_JOB = 10  # They share the reading of a task, and hold their cells until its end.
 

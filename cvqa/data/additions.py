@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from cvqa.core.errors import CvqaError
 from cvqa.core.escaping import from_spreadsheet
 from cvqa.data.choices.reading import read_stream_files
+from cvqa.data.marks import is_replaced, replaced_message
 from cvqa.data.notices import notice
 from cvqa.data.params import Addition, StreamParams
 from cvqa.data.parsing.reading import DataFile
@@ -43,6 +45,8 @@ def read_addition(
     tasks: dict[str, TaskRecords] = {}
     for name, task in found.items():
         if new := addition.tasks.get(name):
+            if new in stream.live_tasks and is_replaced(addition.marks.get(name, ""), task.records):
+                raise CvqaError(replaced_message(addition.data, name, new))
             label = task.label if new == name else new
             tasks.setdefault(new, TaskRecords(label)).records.extend(task.records)
             continue

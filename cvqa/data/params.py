@@ -43,6 +43,8 @@ class Addition(Section):
     """The id of each of its tasks, and its id in the stream. "" leaves a task out."""
     columns: dict[str, str] = Field(default={})
     encoding: str | None = None
+    marks: dict[str, str] = Field(default={})
+    """For each of its tasks, hashes of a few rows, by which another file of its name is told."""
 
     @field_validator("columns")
     @classmethod
@@ -146,7 +148,7 @@ class StreamParams(Section):
                 "stream.added in params.yaml."
             )
         shared = {"list_separator", "use_options", "val_share", "test_share"}
-        own = addition.model_dump(exclude={"tasks"})
+        own = addition.model_dump(exclude={"tasks", "marks"})
         return StreamParams(**self.model_dump(include=shared), **own)
 
     def all_sources(self) -> list[QuestionSource]:

@@ -49,7 +49,7 @@ def export_model(
     sources = find_sources(model, manifest, overrides) if whole else {}
     own = [name for name in manifest.files if not name.startswith(f"{PRETRAINED}/")]
     rounds = weights != manifest.weights
-    with atomic(out) as scratch:
+    with atomic(out, replace=False) as scratch:
         folder = scratch / MODEL if container else scratch
         for name in [*own, CARD] if (model / CARD).is_file() else own:
             copy(model / name, folder / name)

@@ -11,8 +11,8 @@ from cvqa.pipeline.jobs.params import ComputeParams
 from cvqa.pipeline.project.pins import Pins
 from cvqa.pipeline.project.sections import read_section
 from cvqa.storage import layout
-from cvqa.storage.files import keep_only
 from cvqa.storage.parquet import read_table
+from cvqa.storage.pruning import keep_only
 
 
 def main() -> None:

@@ -43,6 +43,12 @@ def test_a_label_stays_text_in_the_tidy_table(tmp_path):
     assert pd.read_csv(tmp_path / "s/runs.csv")["method"].iloc[-1] == "'=mine_1 & co"
 
 
+def test_a_sweep_leaves_other_files_in_its_folder(tmp_path):
+    (tmp_path / "notes.md").write_text("mine")
+    write_sweep(runs(), tmp_path)
+    assert (tmp_path / "notes.md").read_text() == "mine"
+
+
 def test_the_grid_is_whole_and_only_cvqa_itself_runs_the_baselines():
     trials = plan_trials(
         Params(), 3, 2, ["er"], ["router.buffer=[1, 2]"], ["k={aggregate.top_k: 1}"]

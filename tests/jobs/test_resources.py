@@ -96,13 +96,14 @@ def test_running_out_of_memory_says_what_to_set_and_a_bug_does_not():
 
 def test_pruning_takes_the_least_used_and_spares_replies_and_strangers(tmp_path, monkeypatch):
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path))
+    a, c, d = f"{'a' * 64}.json", f"{'c' * 64}.parquet", f"{'d' * 64}.safetensors"
     ages = {
-        "cues/a.json": 90,
-        "holiday.jpg": 90,
-        "images/b": 40,
-        "tables/c": 9,
-        "images/d": 5,
-        "tables/.1-e.partial": 2,
+        f"cues/aa/{a}": 90,
+        "images/holiday.jpg": 90,
+        f"images/bb/{'b' * 64}.safetensors": 40,
+        f"tables/cc/{c}": 9,
+        f"images/dd/{d}": 5,
+        f"tables/ee/.1-{'e' * 32}.partial/new": 2,
     }
     for name, days in ages.items():
         write_text(tmp_path / name, "x" * 1000)
@@ -113,8 +114,8 @@ def test_pruning_takes_the_least_used_and_spares_replies_and_strangers(tmp_path,
         return shown["bytes"], sorted(path.name for path in tmp_path.rglob("*") if path.is_file())
 
     assert left()[0] == 5000
-    assert left("--older-than", "30") == (3000, ["a.json", "c", "d", "holiday.jpg"])
-    assert left("--max-size", "0.0000025") == (2000, ["a.json", "d", "holiday.jpg"])
+    assert left("--older-than", "30") == (3000, [a, c, d, "holiday.jpg"])
+    assert left("--max-size", "0.0000025") == (2000, [a, d, "holiday.jpg"])
     assert left("--max-size", "0", "--cues") == (0, ["holiday.jpg"])
 
 

@@ -38,6 +38,8 @@ def unpack_zip(archive: Path, folder: Path, max_bytes: int, wrapper: str | None 
                     f"{archive} would unpack to {show_bytes(size)}, over the limit of "
                     f"{show_bytes(max_bytes)}."
                 )
+            files = {path: own for path, own in files.items() if not _is_there(folder / path, own)}
+            size = sum(entry.file_size for entry in files.values())
             require_space(folder, size, f"Unpacking {archive.name}")
             for path, entry in track(files.items(), f"Unpacking {archive.name}", "file"):
                 with (
@@ -48,6 +50,23 @@ def unpack_zip(archive: Path, folder: Path, max_bytes: int, wrapper: str | None 
                     shutil.copyfileobj(source, target)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
         raise BadArchiveError(f"{archive} is damaged, or not a zip file: {error}.") from error
+
+
+def _is_there(path: Path, entry: zipfile.ZipInfo) -> bool:
+    """An interrupted run leaves whole files, so one that differs is not cvqa's to replace."""
+    if not path.exists():
+        return False
+    if path.is_file() and path.stat().st_size == entry.file_size:
+        checksum = 0
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                checksum = zlib.crc32(block, checksum)
+        if checksum == entry.CRC:
+            return True
+    raise CvqaError(
+        f"{path} exists, and differs from the data set's. Move it away or choose another folder, "
+        "and run the command again."
+    )
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:

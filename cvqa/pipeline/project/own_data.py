@@ -48,7 +48,11 @@ def check_old_commit(params: Params) -> None:
     if not locked or any(now.get(block) != values for block, values in locked.params.items()):
         return
     files = data_files(params)
-    unversioned = [path for path in files if not path.parent.resolve().is_relative_to(Path.cwd())]
+    unversioned = [
+        path
+        for path in files
+        if path.is_absolute() or not path.parent.resolve().is_relative_to(Path.cwd())
+    ]
     if not unversioned or is_frozen(stage):
         return
     then = locked.find(layout.INPUTS / f"{script}.json")
