@@ -1,5 +1,6 @@
 """The release gate: its rules on made-up answers, its error rates, and the command."""
 
+import csv
 import json
 import math
 
@@ -20,6 +21,7 @@ from cvqa.metrics.rules import PLAIN
 from cvqa.serving.answer import Answer
 from cvqa.serving.manifest import read_manifest, seal
 from cvqa.storage import layout
+from tests.serving.support import held_out
 
 
 def said(right=0, wrong=0, withheld_right=0, withheld_wrong=0):
@@ -176,3 +178,15 @@ def test_the_command_fails_for_a_lost_task_or_a_limit(smoke_project, tmp_path, m
     assert "answers are wrong, over --max-risk 0.01." in done.stdout
     with pytest.raises(CvqaError, match=r"such as 0\.2 for 20%, not 20"):
         cli(model, smoke_project, "--max-risk", 20)
+
+
+def test_rows_are_answered_among_their_options(smoke_project, tmp_path):
+    """The model learned none of these words. Either choice is right in one row of two."""
+    rows = [["image", "question", "options", "answer"]]
+    for image, question in held_out(smoke_project)[1][:5]:
+        rows += [[image, question, "heron|otter", answer] for answer in ("heron", "otter")]
+    with (tmp_path / "birds.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    model, images = smoke_project / layout.MODEL, smoke_project / layout.STREAM / "images"
+    done = cli(model, tmp_path / "birds.csv", "--images", images, "--json")
+    assert (done.exit_code, json.loads(done.stdout)["accuracy"]) == (0, 50)

@@ -8,7 +8,6 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,18 +19,14 @@ from typer.testing import CliRunner
 import cvqa
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
-from cvqa.data.parsing.questions import QuestionRow
 from cvqa.data.rows import read_task
 from cvqa.data.survey import survey
 from cvqa.feedback import adding
-from cvqa.feedback.evaluating import evaluate
-from cvqa.feedback.labelled import Labelled
-from cvqa.metrics.rules import PLAIN
 from cvqa.pipeline.project.params import read_params
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.pipeline.project.tools import git
-from cvqa.serving.answer import NEW_IMAGE, Answer
+from cvqa.serving.answer import NEW_IMAGE
 from cvqa.serving.app import create_app
 from cvqa.serving.limits import Limits
 from cvqa.serving.traffic_log import TrafficLog
@@ -114,7 +109,8 @@ def test_an_added_task_is_answered_and_passes_the_gate(triaged, project, smoke_p
         "evaluate", old, sheet, "--against", layout.MODEL, "--set", "stream.task_from=column"
     )
     assert back.exit_code == 1
-    assert back.stdout.endswith("Clearly worse, or no longer answered: new_1.\n")
+    assert "  new_1: coverage fell" in back.stdout
+    assert "  red_frames: the old model has this task" in back.stdout
     assert "all its rows are used" in back.stderr
 
 
@@ -305,22 +301,3 @@ def test_a_log_is_not_written_into_labelled_data(tmp_path):
     (tmp_path / "questions.jsonl").write_text('{"image": "a.png", "answer": "yes"}')
     with pytest.raises(CvqaError, match="other files than a log"):
         TrafficLog(tmp_path, 9000)
-
-
-def test_only_a_clear_loss_beyond_the_tolerance_fails_the_gate():
-    def said(wrong):
-        return [
-            Answer("no" if n in wrong else "yes", 0.5, n % 2 == 0, None, {}, [], False)
-            for n in range(200)
-        ]
-
-    rows = [Labelled("ab"[n // 100], QuestionRow(n), str(n), ["yes"], PLAIN) for n in range(200)]
-    new, old = said({*range(30), 100}), said(set())
-    report = evaluate(rows, new, old)
-    assert (report["worse"], len(report["changed"])) == (["a"], 31)
-    first = report["tasks"]["a"]
-    assert (first["accuracy"], first["ece"], first["coverage"], first["risk"]) == (70, 0.2, 50, 30)
-    assert first["difference"]["estimate"] == -30
-    assert evaluate(rows, new, old, tolerance=25)["worse"] == []
-    silent = [replace(answer, abstained=True) for answer in old[:100]] + old[100:]
-    assert evaluate(rows, silent, old, tolerance=25)["worse"] == ["a"]
