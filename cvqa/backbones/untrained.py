@@ -20,6 +20,10 @@ _PROPOSAL = pa.struct(
 )
 
 
+class Option(Proposal):
+    """One of a question's options, in the place of a proposal."""
+
+
 @torch.no_grad()
 def describe(
     cache: FeatureCache,
@@ -57,7 +61,10 @@ def describe(
 def rank_options(
     backbone: Backbone, state: State, options: Sequence[Sequence[str]]
 ) -> tuple[Tensor, list[list[Proposal]]]:
-    """As `Backbone.propose`, where the answers are each question's options, the likeliest first."""
+    """As `Backbone.propose`, where the answers are each question's options.
+
+    They lie in the order of their whole likelihood, which experts of the rule `sum` read.
+    """
     features, ranked = [], []
     for rows in option_batches(backbone, options):
         found, totals = backbone.score({k: part[rows] for k, part in state.items()}, options[rows])
@@ -94,4 +101,4 @@ def _ranked(
         starts = linear(feature, layer.weight, layer.bias).log_softmax(0)[firsts].tolist()
         rests = [total - start for total, start in zip(totals, starts, strict=True)]
     order = sorted(range(len(options)), key=lambda at: (-totals[at], options[at]))
-    return [Proposal(options[at], firsts[at], rests[at]) for at in order]
+    return [Option(options[at], firsts[at], rests[at]) for at in order]

@@ -74,8 +74,8 @@ class Mixture(nn.Module):
         for layer in (self.router, self.semantic):
             nn.init.normal_(layer.weight, std=_INITIAL_SPREAD)
         self.experts = nn.ModuleList(_expert(width, params.hidden) for _ in range(params.experts))
-        # The weights in `_score`. These cancel the cosine, and rank by the likelihood alone.
-        self.prior = nn.Parameter(torch.tensor([0.0, 1.0, 0.0, -1.0]))
+        # The weights in `_score`. These cancel the cosine, and rank by the likelihood per token.
+        self.prior = nn.Parameter(torch.tensor([0.0, 0.0, 1.0, -1.0]))
 
     def standardise_for(self, features: Tensor) -> None:
         """Features share a large part, which would send every question to the same experts."""

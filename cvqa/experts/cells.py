@@ -90,7 +90,7 @@ def _by_references(asked: Consultation, task: Task, rows: Sequence[int]) -> list
     """With no generation, the top answer is known only if it is one of the references."""
     found, candidates = [], list(map(task.candidates, rows))
     for scores, own in zip(candidates, asked.score(list(map(list, candidates))), strict=True):
-        utility = log_utility(own.log_probs, list(scores.values()), among_options=False).exp()
+        utility = log_utility(own, list(scores.values()), among_options=False).exp()
         top = next((text for text, chosen in zip(scores, own.chosen, strict=True) if chosen), None)
         found.append(_Row(min(float(utility), 1), 0 if top is None else scores[top], top))
     return found

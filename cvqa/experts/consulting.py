@@ -13,6 +13,7 @@ from cvqa.backbones.base import Scored
 from cvqa.backbones.generative.writing import Writing
 from cvqa.experts.heads import list_options
 from cvqa.experts.opinion import Listed, Opinion
+from cvqa.experts.options import option_logits
 from cvqa.experts.proposed import Proposals
 from cvqa.experts.saving import Expert
 from cvqa.metrics.rules import ScoringRule
@@ -27,6 +28,8 @@ class Consultation(ABC):
 
     def __init__(self, shares: Shares) -> None:
         self._shares = shares
+        self._experts = [expert for expert, count in shares for _ in range(count)]
+        """Of each row."""
 
     @abstractmethod
     def propose(self) -> list[Opinion]:
@@ -41,9 +44,8 @@ class Consultation(ABC):
         listed = self._list_options([sorted(own) for own in options])  # Order breaks no tie.
         return [Opinion.of_lists(own, len(e.vocabulary)) for e, own in self._by_share(listed)]
 
-    def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
-        shares = (row.log_probs.log_softmax(0).tolist() for row in self.score(options))
-        return [list(zip(*pair, strict=True)) for pair in zip(options, shares, strict=True)]
+    @abstractmethod
+    def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]: ...
 
     def _by_share(self, rows: Sequence[Item]) -> Iterator[tuple[Expert, Sequence[Item]]]:
         start = 0
@@ -67,18 +69,17 @@ class HeadConsultation(Consultation):
         ]
 
     def score(self, answers: Sequence[Sequence[str]]) -> list[Scored]:
-        experts = [expert for expert, count in self._shares for _ in range(count)]
         lines = [line for raw in self.logits for line in raw.log_softmax(1)]
-        found = []
-        for expert, line, slots, given in zip(experts, lines, self._slots, answers, strict=True):
+        found, rows = [], zip(self._experts, lines, self._slots, answers, strict=True)
+        for expert, line, slots, given in rows:
             columns = [expert.vocabulary.columns(text, slots) for text in given]
             log_probs = torch.stack([line[own].logsumexp(0) for own in columns])
             chosen = torch.tensor([int(line.argmax()) in own for own in columns])
-            found.append(Scored(log_probs, chosen))
+            found.append(Scored(log_probs, chosen, torch.ones(len(given))))
         return found
 
     def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
-        vocabularies = [expert.vocabulary for expert, count in self._shares for _ in range(count)]
+        vocabularies = [expert.vocabulary for expert in self._experts]
         lines = [line for raw in self.logits for line in raw]
         return list(map(list_options, lines, vocabularies, self._proposals, options))
 
@@ -109,6 +110,13 @@ class WriterConsultation(Consultation):
     def score(self, answers: Sequence[Sequence[str]]) -> list[Scored]:
         with self._adapting(self._shares):
             return [Scored(*(part.cpu() for part in row)) for row in self._writing.score(answers)]
+
+    def _list_options(self, options: Sequence[Sequence[str]]) -> list[Listed]:
+        listed: list[Listed] = []
+        for expert, texts, own in zip(self._experts, options, self.score(options), strict=True):
+            logits = option_logits(own.log_probs, own.tokens, expert.vocabulary.option_rule)
+            listed.append(list(zip(texts, logits.log_softmax(0).tolist(), strict=True)))
+        return listed
 
 
 def merge_spellings(written: Listed, rule: ScoringRule) -> Listed:

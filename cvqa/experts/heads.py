@@ -16,6 +16,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.experts.image_term import ImageTerm
 from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.opinion import Listed
+from cvqa.experts.options import stand_in
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.proposed import ProposalMixture, Proposals, Proposed
 from cvqa.experts.vocabulary import Vocabulary
@@ -38,6 +39,7 @@ class Head(nn.Module):
     def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
         super().__init__()
         self.vocabulary, self._layer = vocabulary, backbone.answer_layer(vocabulary.answers)
+        self._tokenize = backbone.inner_tokens
         self.image_term: ImageTerm | None = None
         self.mixture: ProposalMixture | None = None
 
@@ -64,7 +66,10 @@ class Head(nn.Module):
     def _proposed(self, features: Tensor, proposals: Proposals) -> Proposed | None:
         if not (self._layer and proposals[0]):
             return None
-        return Proposed(proposals, self.vocabulary, self._layer, features)
+        proposed = Proposed(proposals, self.vocabulary, self._layer, features)
+        if self.vocabulary.option_rule != "sum":
+            proposed.weigh_options(self._tokenize)
+        return proposed
 
     @contextmanager
     def constrained(self) -> Iterator[None]:
@@ -185,8 +190,8 @@ def among_options(
 ) -> Tensor:
     """A head's logits, with only their options' columns left alive in the rows that have options.
 
-    A proposed option also gains the likelihood of its later tokens. So before training, the
-    pretrained head gives the options the backbone's own probabilities.
+    Under the rule `sum`, the head has judged a proposed option's first token alone, and the
+    likelihood of its later tokens is added here.
     """
     if not any(options):
         return logits
@@ -196,18 +201,24 @@ def among_options(
             rest = {proposal.text: proposal.rest_log_prob for proposal in proposed}
             offered = vocabulary.offered(own, list(rest))
             line.fill_(-torch.inf)
-            line[list(offered)] = torch.tensor([rest.get(text, 0.0) for text in offered.values()])
+            later = rest if vocabulary.option_rule == "sum" else {}
+            line[list(offered)] = torch.tensor([later.get(text, 0.0) for text in offered.values()])
     return logits + moved(shifts, logits.device)
 
 
 def list_options(
     logits: Tensor, vocabulary: Vocabulary, proposed: Sequence[Proposal], options: Sequence[str]
 ) -> Listed:
-    """From one row's logits: the options that the head knows, or all alike if it knows none."""
+    """From one row's logits: each option's log-probability. All are alike if none is known."""
     if not (offered := vocabulary.offered(options, [proposal.text for proposal in proposed])):
         return [(text, -math.log(len(options))) for text in sorted(options)]
-    [line] = among_options(logits[None], vocabulary, [proposed], [options]).log_softmax(1)
-    return sorted(zip(offered.values(), line[list(offered)].tolist(), strict=True))
+    [line] = among_options(logits[None], vocabulary, [proposed], [options])
+    found = dict(zip(offered.values(), line[list(offered)], strict=True))
+    if not proposed and vocabulary.option_rule != "sum":
+        lacking = [text for text in options if not vocabulary.columns(text, [])]
+        found |= dict.fromkeys(lacking, stand_in(logits[: len(vocabulary)], offered))
+    shares = torch.stack(list(found.values())).log_softmax(0)
+    return sorted(zip(found, shares.tolist(), strict=True))
 
 
 def _answer_directions(vocabulary: Vocabulary, backbone: Backbone) -> Tensor:

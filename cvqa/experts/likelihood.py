@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from cvqa.backbones.base import Backbone
+from cvqa.backbones.base import Backbone, Scored
 from cvqa.backbones.device import moved
 from cvqa.backbones.trunk import collate
 from cvqa.core.batching import chunks
 from cvqa.experts.loop import Learner
 from cvqa.experts.optimizing import expert_regimen
+from cvqa.experts.options import option_logits
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.task import Task
 
@@ -19,10 +20,13 @@ _LEAST_LOG_SCORE = -1e4  # has the weight of -inf, without its NaNs
 Examples = Sequence[tuple[Task, int]]
 
 
-def log_utility(log_probs: Tensor, scores: Sequence[float], among_options: bool) -> Tensor:
+def log_utility(scored: Scored, scores: Sequence[float], among_options: bool) -> Tensor:
     """log sum_a s_a p(a) over a row's candidates. The probabilities of options sum to 1."""
+    log_probs = scored.log_probs
+    if among_options:
+        log_probs = option_logits(log_probs, scored.tokens).log_softmax(0)
     log_scores = moved(scores, log_probs.device).log().clamp(min=_LEAST_LOG_SCORE)
-    return ((log_probs.log_softmax(0) if among_options else log_probs) + log_scores).logsumexp(0)
+    return (log_probs + log_scores).logsumexp(0)
 
 
 class WriterLearner(Learner):
@@ -73,7 +77,7 @@ def _losses(backbone: Backbone, batch: Examples) -> tuple[Tensor, Tensor]:
     scored = backbone.writing(state).score(list(map(list, candidates)))
     found = torch.stack(
         [
-            log_utility(own.log_probs, list(scores.values()), bool(task.options[row]))
+            log_utility(own, list(scores.values()), bool(task.options[row]))
             for (task, row), scores, own in zip(batch, candidates, scored, strict=True)
         ]
     )

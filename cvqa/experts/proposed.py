@@ -1,12 +1,15 @@
 """The answers that the backbone proposed, as columns of a head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from cvqa.backbones.base import AnswerLayer, Proposal
 from cvqa.backbones.device import moved
+from cvqa.backbones.untrained import Option
+from cvqa.experts.options import option_logits
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
 
 Proposals = Sequence[Sequence[Proposal]]
@@ -28,6 +31,25 @@ class Proposed:
         """The backbone's logit for each one's first token."""
         self.live, self.is_new = columns != UNUSED, columns >= size
         self._places = columns.clamp(0, size - 1)
+        self._has_clues = torch.ones_like(self.live)
+        self._proposals, self._layer, self._features = proposals, layer, features
+
+    def weigh_options(self, tokenize: Callable[[Sequence[str]], list[Tensor]]) -> None:
+        """In the rows that have options, `first` becomes the logit of the whole option.
+
+        Those rows keep only the constant among their clues, as the others favour short answers.
+        """
+        rows = [row for row, own in enumerate(self._proposals) if isinstance(own[0], Option)]
+        if not rows:
+            return
+        places, lines = moved(rows, self.first.device), list(self.first)
+        totals = linear(self._features[places], self._layer.weight, self._layer.bias).logsumexp(1)
+        for row, total in zip(rows, totals, strict=True):
+            texts = [option.text for option in self._proposals[row]]
+            tokens = moved([len(ids) + 1 for ids in tokenize(texts)], total.device)
+            log_probs = (self.first[row] - total + self.rest[row])[: len(texts)]
+            lines[row] = torch.cat([option_logits(log_probs, tokens), lines[row][len(texts) :]])
+        self.first, self._has_clues[places] = torch.stack(lines), False
 
     @property
     def clues(self) -> Tensor:
@@ -35,8 +57,8 @@ class Proposed:
         backbone's own choice, and whether it is new to the vocabulary."""
         is_best = torch.zeros_like(self.rest)
         is_best[:, 0] = 1
-        clues = [torch.ones_like(self.rest), self.rest.clamp(min=-5), is_best, self.is_new]
-        return torch.stack(clues, dim=-1)
+        clues = [own * self._has_clues for own in (self.rest.clamp(min=-5), is_best, self.is_new)]
+        return torch.stack([torch.ones_like(self.rest), *clues], dim=-1)
 
     def log_shares(self, logits: Tensor) -> Tensor:
         """A log-softmax over the live slots. What it gives for the others means nothing."""

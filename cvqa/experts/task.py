@@ -12,6 +12,7 @@ from torch import Tensor
 from cvqa.backbones.base import Proposal
 from cvqa.backbones.device import moved
 from cvqa.backbones.shards import TaskStates
+from cvqa.backbones.untrained import Option
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, fraction
 from cvqa.data.rows import read_rule, read_task
@@ -53,8 +54,8 @@ class Task:
             for split, image in zip(rows["split"].to_pylist(), images, strict=True)
         ]
         self.proposals = [
-            [Proposal(**proposal) for proposal in row] if params.takes_proposals else []
-            for row in features["proposals"].to_pylist()
+            [(Option if options else Proposal)(**own) for own in row if params.takes_proposals]
+            for row, options in zip(features["proposals"].to_pylist(), self.options, strict=True)
         ]
         self.fused = column_matrix(features["fused"])
         # A task that was retired in format 1 has none.

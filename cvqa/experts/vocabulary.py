@@ -9,12 +9,13 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvqa.core.errors import CvqaError
+from cvqa.experts.options import OPTION_RULE, OptionRule
 from cvqa.experts.params import ExpertParams
 from cvqa.metrics.answers import trim_answer
 from cvqa.metrics.rules import ScoringRule, rule_named, strictest
@@ -24,21 +25,28 @@ UNUSED = -1
 
 
 class Vocabulary:
-    """`rule` is the one that the expert was trained by: it says which spellings share a column."""
+    """`rule` is the one that the expert was trained by: it says which spellings share a column.
 
-    def __init__(self, answers: Sequence[str], rule: ScoringRule) -> None:
-        self.answers, self.rule = list(answers), rule
+    `option_rule` is how the expert scores options.
+    """
+
+    def __init__(
+        self, answers: Sequence[str], rule: ScoringRule, option_rule: OptionRule = OPTION_RULE
+    ) -> None:
+        self.answers, self.rule, self.option_rule = list(answers), rule, option_rule
         self._exact = {answer: column for column, answer in enumerate(answers)}
         self._alike = rule.places(answers)
         self._scorers: dict[str, Callable[[Sequence[str]], dict[int, float]]] = {}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """Where no rule is recorded, the expert is from when `official` was the only one."""
-        return cls(record["answers"], rule_named(record.get("scoring", "official")))
+        """Where no rule is recorded, the expert is from when there was only one."""
+        if (option_rule := record.get("options", "sum")) not in get_args(OptionRule):
+            raise KeyError(option_rule)
+        return cls(record["answers"], rule_named(record.get("scoring", "official")), option_rule)
 
     def to_record(self) -> dict[str, Any]:
-        return {"answers": self.answers, "scoring": self.rule.name}
+        return {"answers": self.answers, "scoring": self.rule.name, "options": self.option_rule}
 
     def __len__(self) -> int:
         return len(self.answers)

@@ -129,7 +129,7 @@ def test_scaling_is_fitted_among_options(blip):
 
 
 @torch.no_grad()
-def test_the_untrained_head_gives_options_the_backbones_probabilities(blip):
+def test_the_untrained_head_scores_options_by_the_backbones_mean_per_token(blip):
     with chdir(blip):
         bench = open_workbench(read_notes(layout.features_file("color"))["revision"])
         task = open_task("color", bench, ExpertParams())
@@ -141,7 +141,10 @@ def test_the_untrained_head_gives_options_the_backbones_probabilities(blip):
     untrained = {row["id"]: row["untrained_answer"] for row in held_out(blip)[0]}
     for row, line, own in zip(rows, head(features, task.proposed(rows)), totals, strict=True):
         listed = list_options(line, head.vocabulary, task.proposals[row], task.options[row])
-        expected = torch.tensor(own).log_softmax(0).tolist()
+        tokens = torch.tensor(
+            [len(t) + 1.0 for t in bench.backbone.inner_tokens(task.options[row])]
+        )
+        expected = (torch.tensor(own) / tokens * tokens.mean()).log_softmax(0).tolist()
         assert [value for _, value in listed] == pytest.approx(expected, abs=1e-3)
         assert untrained[task.ids[row]] == task.options[row][np.argmax(own)]
 
