@@ -48,6 +48,8 @@ class Scored(NamedTuple):
     log_probs: Tensor
     chosen: Tensor
     """Whether each is what it would answer, taking the likeliest token at every step."""
+    tokens: Tensor
+    """How many each has, with the end mark."""
 
 
 class AnswerLayer(NamedTuple):

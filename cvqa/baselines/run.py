@@ -19,8 +19,9 @@ from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
 from cvqa.baselines.writing import write_answers
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
-from cvqa.data.rows import read_rule, read_task
+from cvqa.data.rows import read_rule, read_task, uses_options
 from cvqa.experts.optimizing import add_lora, peak_bytes
+from cvqa.experts.options import OPTION_RULE
 from cvqa.experts.task import TASK_COLUMNS, Task, task_digest
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import strictest
@@ -51,6 +52,8 @@ class Run:
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
         has_head = not self.params.writes
         self._data = {name: [name, task_digest(*files[name], has_head)] for name in self.names}
+        for name in self.names:
+            self._data[name] += [OPTION_RULE] if uses_options(files[name][0]) else []
         backbone = plan.backbone.model_dump(exclude_defaults=True)
         # How a generative model searches for its answers plays no part in training it.
         limit = [backbone.pop("max_answer_tokens")] if "max_answer_tokens" in backbone else []

@@ -7,6 +7,7 @@ from cvqa.backbones.reading import answer_limit
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.experts.consulting import merge_spellings
+from cvqa.experts.options import option_logits
 
 
 def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[str, float, float]]:
@@ -23,7 +24,7 @@ def write_answers(backbone: Backbone, batch: Batch, count: int) -> list[tuple[st
         options = [sorted(task.options[row] or []) for task, row in choices]
         scored = backbone.writing(batches.states(choices)).score(options)
         for example, texts, judged in zip(choices, options, scored, strict=True):
-            probability, place = judged.log_probs.softmax(0).max(0)
+            probability, place = option_logits(judged.log_probs, judged.tokens).softmax(0).max(0)
             found[example] = texts[int(place)], float(probability)
     rows = ((*found[task, row], task.rule, task.references[row]) for task, row in batch)
     return [(text, share, rule.score(text, references)) for text, share, rule, references in rows]

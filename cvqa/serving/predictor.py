@@ -19,6 +19,7 @@ from cvqa.backbones.trunk import collate, encode_questions
 from cvqa.backbones.untrained import rank_options
 from cvqa.core.batching import chunks
 from cvqa.experts.opinion import Opinion
+from cvqa.experts.options import OPTION_RULE
 from cvqa.experts.proposed import Proposals
 from cvqa.experts.runner import ExpertRunner
 from cvqa.experts.saving import load_expert
@@ -65,6 +66,9 @@ class Predictor:
             self._experts = [load_expert(folder / EXPERTS / t, self.backbone) for t in self._tasks]
             source = sources.get("question_encoder")
             self._encoder = source and QuestionEncoder(source, manifest.question_pooling, device)
+        if not manifest.learned_options:  # Then nothing was trained or calibrated by an older rule.
+            for expert in self._experts:
+                expert.vocabulary.option_rule = OPTION_RULE
         self._runner = ExpertRunner(self.backbone, manifest.own_proposals)
         rows, asked = self.backbone.pass_rows, min(manifest.top_k, len(self._tasks))
         self._most_questions = rows and max(rows // asked, 1)

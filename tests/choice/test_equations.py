@@ -166,7 +166,7 @@ def random_case(seed, options):
 @given(st.integers(0, 999), st.integers(2, 7))
 def test_it_starts_as_the_backbone_and_reordering_only_reorders(seed, options):
     mixture, inputs = random_case(seed, options)
-    known = inputs.likelihoods.masked_fill(~inputs.mask, -torch.inf)
+    known = inputs.per_token.masked_fill(~inputs.mask, -torch.inf)
     assert mixture(inputs).logits.argsort(stable=True).equal(known.argsort(stable=True))
     for weight in mixture.parameters():
         weight.data.normal_()

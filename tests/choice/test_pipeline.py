@@ -9,6 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.registry import load_backbone
+from cvqa.backbones.sources import pin
+from cvqa.choice.examples import Words
 from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.jobs.workers import Workers
@@ -143,14 +147,13 @@ def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
 
 
 def test_a_few_validation_rows_cannot_make_the_model_certain(project):
-    right = pd.read_parquet(project / layout.CHOICE_FEATURES)["likelihoods"].map(
-        lambda p: p.argmax()
+    rows = read_table(project / layout.CHOICE_QUESTIONS).to_pandas()
+    known = pd.read_parquet(project / layout.CHOICE_FEATURES)["likelihoods"]
+    words = Words(load_backbone(pin("tiny-blip", None), BackboneParams(adapted_layers=2), "cpu"))
+    per_token = (
+        p / words.lengths(list(own)).numpy() for p, own in zip(known, rows["options"], strict=True)
     )
-    rows = (
-        read_table(project / layout.CHOICE_QUESTIONS)
-        .to_pandas()
-        .assign(answer=right.astype("int32"))
-    )
+    rows["answer"] = pd.Series([p.argmax() for p in per_token], dtype="int32")
     rows.loc[rows.index[rows["split"] == "val"][3:], "split"] = "test"
     write_table(
         project / layout.CHOICE_QUESTIONS,

@@ -56,7 +56,7 @@ def test_columns_follow_the_experts_rule_and_scores_the_rule_of_the_task():
 
 def test_a_head_for_several_tasks_keeps_apart_what_any_of_them_does():
     both = Vocabulary(["5", "yes"], OFFICIAL).extended(Vocabulary(["-5", "Yes"], PLAIN))
-    assert both.to_record() == {"answers": ["5", "yes", "-5"], "scoring": "plain"}
+    assert (both.answers, both.rule.name) == (["5", "yes", "-5"], "plain")
     assert both.shared_with(Vocabulary(["5"], OFFICIAL)) == [True, False, False]
 
 

@@ -55,7 +55,7 @@ def answers(project, task):
 
 def test_a_minus_sign_is_learned(project):
     vocabulary = read_vocabulary(project / layout.EXPERTS / "change")
-    assert vocabulary.to_record() == {"answers": ["-5", "5"], "scoring": "plain"}
+    assert (vocabulary.answers, vocabulary.rule.name) == (["-5", "5"], "plain")
     found = answers(project, "change")
     assert found.answer.tolist() == found.answers.str[0].tolist()
     model = cvqa.load(project / layout.MODEL, device="cpu")

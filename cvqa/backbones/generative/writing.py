@@ -86,7 +86,8 @@ class Writing:
         by_answer, by_row = list(map(len, steps)), list(map(len, answers))
         totals = torch.stack([own.sum() for own in torch.cat(values)[places].split(by_answer)])
         greedy = torch.stack([own.all() for own in torch.cat(is_best)[places].split(by_answer)])
-        return list(map(Scored, totals.split(by_row), greedy.split(by_row)))
+        parts = totals, greedy, self._moved(by_answer)
+        return list(map(Scored, *(part.split(by_row) for part in parts)))
 
     def propose(self, count: int, limits: Sequence[int] = ()) -> list[list[tuple[str, float]]]:
         """Each row's best answers by beam search, with their log-probabilities, the best first.
