@@ -1,11 +1,11 @@
-# stream -> features -> expert@task -> tables -> steps -> router@task -> calibrate -> evaluate
+# stream -> features -> expert@task -> tables -> router -> calibrate -> evaluate -> model
 # features -> baseline@method; evaluate and the baselines -> compare -> report
 #
 # Each command runs the file of that name in cvqa's stages/ folder.
 stages:
-  # DVC cannot see imports or installed packages. This takes a moment on every run, and changes
-  # data/inputs/<stage>.json only when that stage's source files have changed, or its code. For
-  # features, experts, tables and baselines, only the version of their results counts as code.
+  # DVC cannot see code, installed packages or pinned weights. This takes a moment on every run, and
+  # changes a file in data/inputs only when what it stands for has changed. Cheap stages depend on
+  # code.json; features, experts, tables and baselines only on the versions of their results.
   inputs:
     cmd: python -m cvqa.stage inputs
     always_changed: true
@@ -16,9 +16,11 @@ stages:
   stream:
     cmd: python -m cvqa.stage stream
     deps:
+      - data/inputs/code.json
       - data/inputs/stream.json
     params:
       - stream
+      - cogr
     outs:
       - data/stream
 
@@ -37,6 +39,17 @@ stages:
       - data/embeddings:
           persist: true
 
+  # Does nothing without the preset cogr. It holds every reply that a model was ever asked for.
+  cues:
+    cmd: python -m cvqa.stage cues
+    deps:
+      - data/inputs/cues.json
+      - data/stream/tasks
+    outs:
+      - data/choice/cues:
+          persist: true
+
+  # Each has its own settings in its file of inputs, so that changing one reruns no other.
   expert:
     foreach: ${stream.tasks}
     do:
@@ -45,11 +58,10 @@ stages:
         - data/inputs/experts/${item}.json
         - data/stream/tasks/${item}.parquet
         - data/features/${item}.parquet
-      params:
-        - backbone
-        - expert
+        - data/choice/cues
       outs:
-        - data/experts/${item}
+        - data/experts/${item}:
+            persist: true
 
   tables:
     cmd: python -m cvqa.stage tables
@@ -65,41 +77,35 @@ stages:
       - data/tables:
           persist: true
 
-  steps:
-    cmd: python -m cvqa.stage steps
+  router:
+    cmd: python -m cvqa.stage router
     deps:
-      - data/inputs/steps.json
+      - data/inputs/code.json
+      - data/inputs/router.json
       - data/features
       - data/embeddings
       - data/tables
     params:
+      - seed
       - stream.tasks
       - router
     outs:
-      - data/steps
-
-  router:
-    foreach: ${stream.tasks}
-    do:
-      cmd: python -m cvqa.stage router "${item}"
-      deps:
-        - data/inputs/router.json
-        - data/steps/${item}.parquet
-      params:
-        - router
-      outs:
-        - data/routers/${item}.safetensors
+      - data/routers:
+          persist: true
 
   calibrate:
     cmd: python -m cvqa.stage calibrate
     deps:
-      - data/inputs/calibrate.json
+      - data/inputs/code.json
+      - data/inputs/router.json
+      - data/inputs/pooling.json
       - data/stream/tasks
       - data/features
       - data/embeddings
       - data/tables
       - data/routers
     params:
+      - seed
       - stream.tasks
       - router
       - aggregate
@@ -110,7 +116,9 @@ stages:
   evaluate:
     cmd: python -m cvqa.stage evaluate
     deps:
-      - data/inputs/evaluate.json
+      - data/inputs/code.json
+      - data/inputs/router.json
+      - data/inputs/pooling.json
       - data/stream/tasks
       - data/features
       - data/embeddings
@@ -119,8 +127,8 @@ stages:
       - data/calibration.json
     params:
       - stream.tasks
-      - router.inputs
-      - aggregate.top_k
+      - router
+      - aggregate
     outs:
       - data/predictions.parquet
       - reports/metrics.json:
@@ -131,6 +139,7 @@ stages:
   model:
     cmd: python -m cvqa.stage model
     deps:
+      - data/inputs/code.json
       - data/inputs/model.json
       - data/stream/summary.json
       - data/features
@@ -144,6 +153,7 @@ stages:
       - backbone
       - features
       - expert
+      - expert_by_task
       - tables
       - router
       - aggregate
@@ -155,6 +165,7 @@ stages:
   studies:
     cmd: python -m cvqa.stage studies
     deps:
+      - data/inputs/code.json
       - data/inputs/studies.json
       - data/stream/tasks
       - data/features
@@ -162,14 +173,35 @@ stages:
       - data/tables
     params:
       - stream.tasks
-      - router
-      - aggregate
       - studies
     outs:
       - reports/studies.json
 
-  # None until baselines.methods names some. Each has its own settings in its file of inputs, in
-  # place of `params`, so that adding or changing one reruns no other.
+  # None without the preset cogr.
+  choice:
+    foreach: ${cogr}
+    do:
+      cmd: python -m cvqa.stage choice "${item}"
+      deps:
+        - data/inputs/code.json
+        - data/inputs/choice.json
+        - data/stream
+        - data/features
+        - data/choice/cues
+        - data/experts/${item}
+      params:
+        - choice_data
+        - cues
+        - mixture
+        - choice_studies
+      outs:
+        - data/choice/predictions.parquet
+        - reports/choice_studies.json
+      metrics:
+        - reports/choice.json:
+            cache: false
+
+  # None until baselines.methods names some.
   baseline:
     foreach: ${baselines.methods}
     do:
@@ -185,16 +217,17 @@ stages:
   compare:
     cmd: python -m cvqa.stage compare
     deps:
-      - data/inputs/compare.json
+      - data/inputs/code.json
       - data/stream/tasks
       - data/experts
       - data/tables
       - data/predictions.parquet
       - data/baselines
     params:
+      - seed
       - stream.tasks
       - router
-      - aggregate.calibrate
+      - aggregate
       - baselines.methods
       - long_tail
     outs:
@@ -206,7 +239,8 @@ stages:
   report:
     cmd: python -m cvqa.stage report
     deps:
-      - data/inputs/report.json
+      - data/inputs/code.json
+      - data/inputs/choice.json
       - data/stream
       - data/features
       - data/embeddings
@@ -216,7 +250,9 @@ stages:
       - reports/metrics.json
       - reports/studies.json
       - reports/comparison_details.json
+      - data/choice
     params:
+      - seed
       - stream
       - backbone
       - features

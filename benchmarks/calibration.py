@@ -16,7 +16,7 @@ from markdown_table import markdown
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.metrics.calibration import brier_score, ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.selective import risk_coverage_area
-from cvqa.pipeline.project.params import Params, read_params
+from cvqa.pipeline.params import Params, read_params
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.params import AbstainParams
 from cvqa.routing.router import Router

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import typer
+from cvqa.experts.runner import ExpertRunner
+from cvqa.pipeline.jobs.work import open_workbench
 from PIL import Image
 from timing.clock import Ledger, hardware
 from timing.stock_generative import StockExperts
@@ -25,10 +27,8 @@ from cvqa.backbones import trunk
 from cvqa.backbones.base import Backbone
 from cvqa.data.images import load_image
 from cvqa.data.rows import read_image_paths
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
-from cvqa.pipeline.jobs.work import open_workbench
-from cvqa.pipeline.project.params import read_params
+from cvqa.experts.expert import load_expert
+from cvqa.pipeline.params import read_params
 from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout

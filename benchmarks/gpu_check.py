@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 import typer
+from cvqa.experts.runner import ExpertRunner
+from cvqa.pipeline.jobs.work import open_workbench
 from peft import get_peft_model
 from PIL import Image
 from timing import command
@@ -32,18 +34,15 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.untrained import describe
 from cvqa.data.rows import read_rule, read_task
+from cvqa.experts.adapters import fresh_lora
 from cvqa.experts.cells import compute_cells
-from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.expert import load_expert, train_expert
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
 from cvqa.experts.task import TASK_COLUMNS, Task
-from cvqa.experts.training import train_expert
-from cvqa.pipeline.jobs.work import open_workbench
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import resolve
 from cvqa.storage import layout
 
 MOST_ERROR = {"float32": 0.01, "bfloat16": 0.15}

@@ -24,8 +24,8 @@ import psutil
 import typer
 
 from cvqa.core.hashing import file_digest
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.presets import resolve
 from cvqa.storage.files import remove
 
 # Enough rows for two shards a task, and a checkpoint after every step.

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from cvqa.choice.features import read_options
 from markdown_table import markdown
 from PIL import Image
 
@@ -20,7 +21,6 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.trunk import encode_images
 from cvqa.choice.data_params import ChoiceDataParams
-from cvqa.choice.features import read_options
 from cvqa.choice.questions import build_questions
 from cvqa.core.batching import chunks
 from cvqa.data.images import load_image

@@ -26,8 +26,8 @@ from timing.workload import Stream
 
 from cvqa.backbones.base import Backbone
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.storage import layout
 
 VILT_SAMPLE = 8

@@ -19,14 +19,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from cvqa.routing.top_logits import keep_top_logits
 from numpy.typing import NDArray
 from scipy.special import expit
 
 from cvqa.core.hashing import digest
 from cvqa.data.rows import TASK_SCHEMA
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
-from cvqa.routing.top_logits import keep_top_logits
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
 from cvqa.storage.files import write_record
 from cvqa.storage.parquet import matrix_column, read_notes, read_table, write_table

@@ -20,10 +20,10 @@ from timing.stock import StockBlip, load_blip
 from timing.workload import Stream
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import PARAMS_FILE
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import PARAMS_FILE
 
 NEVER_REPEATED = {"features", "tables", DVC_ITSELF}
 """These two stages compute only what is missing, so both of their runs count."""

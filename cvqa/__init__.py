@@ -13,7 +13,7 @@ from cvqa.core.errors import CvqaError
 __all__ = ["Alternative", "Answer", "ChoiceAnswer", "CvqaError", "Model", "Run", "load", "open_run"]
 
 if TYPE_CHECKING:
-    from cvqa.pipeline.project.run import Run, open_run
+    from cvqa.pipeline.run import Run, open_run
     from cvqa.serving.answer import Alternative, Answer, ChoiceAnswer
     from cvqa.serving.model import Model, load
 
@@ -23,7 +23,7 @@ else:
     _MODULES = {
         **dict.fromkeys(("Alternative", "Answer", "ChoiceAnswer"), "serving.answer"),
         **dict.fromkeys(("Model", "load"), "serving.model"),
-        **dict.fromkeys(("Run", "open_run"), "pipeline.project.run"),
+        **dict.fromkeys(("Run", "open_run"), "pipeline.run"),
     }
 
     def __getattr__(name: str) -> object:

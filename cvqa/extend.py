@@ -1,10 +1,12 @@
-"""What you subclass to add a router, a pooling rule, a scoring rule or a baseline.
+"""What you subclass to add an expert, a router, a pooling rule, a scoring rule or a baseline.
 
 docs/extending.md has an example of each, and `cvqa.testing` their contract tests.
 """
 
 from typing import TYPE_CHECKING
 
+from cvqa.experts.expert import Expert
+from cvqa.experts.opinion import Opinion
 from cvqa.metrics.own_rules import Scorer
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.interfaces import PoolingRule, RouterMethod, State
@@ -12,7 +14,9 @@ from cvqa.routing.params import RouterParams
 
 __all__ = [
     "Batch",
+    "Expert",
     "Method",
+    "Opinion",
     "PoolingRule",
     "RouterExamples",
     "RouterMethod",

@@ -4,7 +4,7 @@ import gc
 import sys
 
 from cvqa.core.errors import explain
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:
@@ -13,8 +13,7 @@ if __name__ == "__main__":
     # and again at exit, would take a fifth of a short stage.
     gc.set_threshold(200_000)
     try:
-        # A dvc.yaml of format 1 puts a task in single quotes, which cmd.exe passes on.
-        run_stage(*(argument.strip("'") for argument in sys.argv[1:]))
+        run_stage(*sys.argv[1:])
         gc.freeze()
     except KeyboardInterrupt:
         sys.exit("Interrupted. Finished work is kept, and `dvc repro` goes on from there.")

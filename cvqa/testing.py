@@ -96,9 +96,9 @@ def check_scoring(name: str, /, **settings: Any) -> None:
 
 def check_baseline(name: str, /, **settings: Any) -> None:
     """It learns three tiny tasks of generated scenes, offline, in about a minute."""
-    from cvqa.pipeline.project.create import create_project
-    from cvqa.pipeline.project.presets import resolve
-    from cvqa.pipeline.project.stages import run_pipeline
+    from cvqa.pipeline.create import create_project
+    from cvqa.pipeline.dvc_file import run_pipeline
+    from cvqa.pipeline.presets import resolve
 
     with tempfile.TemporaryDirectory() as scratch, code_from(Path.cwd()):
         create_project(project := Path(scratch), resolve(["smoke"], [f"stream.tasks={_TASKS}"]))
@@ -113,15 +113,16 @@ def check_baseline_here(name: str, settings: dict[str, Any]) -> None:
 
     from cvqa.baselines.batch import examples
     from cvqa.baselines.planning import plan_baseline
-    from cvqa.pipeline.project.baselines import open_run
-    from cvqa.pipeline.project.params_file import updated_params
-    from cvqa.pipeline.project.sections import PARAMS_FILE
+    from cvqa.pipeline.params_file import updated_params
+    from cvqa.pipeline.project import Project
+    from cvqa.pipeline.sections import PARAMS_FILE
 
     # With every held-out row reserved, early stopping cannot undo a step.
     brief = {"head_epochs": 1, "epochs": 1, "batch_size": 16, "reserved_share": 0.999}
     variants = {"tested": {"method": name, **settings}}
     params = updated_params(PARAMS_FILE, {"expert": brief, "baselines": {"variants": variants}})
     plan = plan_baseline("tested", params.baselines, params.backbone, params.expert, params.router)
+    open_run = Project().baseline
     with _nothing_stored():
         open_run(plan, _TASKS[:2]).predictions()
         stepwise = (appended := open_run(plan, _TASKS)).predictions().to_pandas()

@@ -1,7 +1,7 @@
 """Fit each step's summaries, calibrator and abstention threshold on held-out rows."""
 
 from cvqa.core.progress import print_warning
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.sections import read_section, read_tasks
 from cvqa.routing.calibration import calibrate_stream
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams

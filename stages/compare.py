@@ -6,7 +6,7 @@ from cvqa.analysis.comparison.compare import compare
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import DETAILS_FILE
 from cvqa.baselines.params import BaselineParams
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.sections import read_section, read_tasks
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.storage import layout
 from cvqa.storage.files import write_json

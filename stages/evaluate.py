@@ -2,8 +2,8 @@
 
 from cvqa.analysis.evaluation.plots import write_plots
 from cvqa.analysis.evaluation.results import evaluate_stream
-from cvqa.pipeline.project.label_changes import warn_of_changed_labels
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.checks import warn_of_changed_labels
+from cvqa.pipeline.sections import read_section, read_tasks
 from cvqa.routing.judging import Judge
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router

@@ -1,21 +1,27 @@
 """Run the frozen models over each task, shard by shard, unless that has been done."""
 
-from cvqa.pipeline.jobs.features import EmbeddingWork, FeatureWork, write_embeddings, write_features
-from cvqa.pipeline.jobs.task_sources import task_source
-from cvqa.pipeline.jobs.workers import Workers
-from cvqa.pipeline.project.pins import Pins
-from cvqa.pipeline.project.sections import read_tasks
+from cvqa.pipeline.features import write_embeddings, write_features
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.workers import Workers
 from cvqa.storage import layout
 from cvqa.storage.pruning import keep_only
 
 
 def main() -> None:
-    tasks, pins = read_tasks(), Pins()
-    backbone, encoder = pins.backbone().revision, pins.question_encoder().revision
-    pins.save()
-    due = [task for task in tasks if not task_source(task).restore_features(backbone, encoder)]
-    with Workers() as workers:
-        write_features(due, FeatureWork(backbone), workers)
-        write_embeddings(due, EmbeddingWork(encoder), workers)
-    for folder in (layout.FEATURES, layout.EMBEDDINGS):
-        keep_only(folder, [f"{task}.parquet" for task in tasks])
+    project = Project()
+    tasks, live = project.params.stream.tasks, project.params.stream.live_tasks
+    main_weights, *_ = map(project.weights, project.backbones)
+    encoder = project.question_encoder
+    project.save_pins()
+    for retired in filter(None, map(project.retired, tasks)):
+        retired.restore_features(main_weights, encoder)
+    with Workers(project) as workers:
+        for backbone in project.backbones:
+            write_features(workers, backbone, live)
+        write_embeddings(workers, live)
+    files = [f"{task}.parquet" for task in tasks]
+    for folder in {
+        layout.EMBEDDINGS,
+        *(layout.features_file("", b).parent for b in project.backbones),
+    }:
+        keep_only(folder, [*files, *project.backbones])

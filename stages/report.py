@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cvqa.core.progress import print_warning
-from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.params import read_params
 from cvqa.report.build import write_report
 from cvqa.report.warnings import merging_experts
 

@@ -1,10 +1,9 @@
 """Read the data, and write one file for each task."""
 
-from cvqa.data.params import StreamParams
-from cvqa.pipeline.project.sections import read_section
-from cvqa.pipeline.retirement.stream import build_with_retired
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.stream import write_stream
 from cvqa.storage import layout
 
 
 def main() -> None:
-    build_with_retired(read_section("stream", StreamParams), layout.STREAM)
+    write_stream(read_params(), layout.STREAM)

@@ -2,7 +2,7 @@
 
 from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.results import STUDIES_FILE, Results
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.sections import read_section, read_tasks
 
 
 def main() -> None:

@@ -43,9 +43,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def smoke_project(tmp_path_factory, private_store):
     """A finished smoke project of three tasks, run without DVC. Copy it before changing it."""
-    from cvqa.pipeline.project.create import create_project
-    from cvqa.pipeline.project.presets import resolve
-    from cvqa.pipeline.project.stages import run_pipeline
+    from cvqa.pipeline.create import create_project
+    from cvqa.pipeline.dvc_file import run_pipeline
+    from cvqa.pipeline.presets import resolve
 
     folder = tmp_path_factory.mktemp("smoke") / "project"
     # A head that had converged would leave LoRA nothing to learn, and faults in it unseen.

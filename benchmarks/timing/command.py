@@ -14,7 +14,7 @@ import typer
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.presets import merge, resolve
+from cvqa.pipeline.presets import merge, resolve
 
 DEFAULT_BLIP = BackboneParams().name
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.trunk import QuestionState, collate, encode_images, encode_questions
 from cvqa.data.images import load_image
-from cvqa.experts.optimizing import fresh_lora
-from cvqa.pipeline.project.params import Params
+from cvqa.experts.adapters import fresh_lora
+from cvqa.pipeline.params import Params
 from timing.clock import Ledger
 from timing.stock import Stock, StockBlip, batches, by_length
 from timing.workload import Question

@@ -18,7 +18,7 @@ from cvqa.backbones.sources import pin
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
 from cvqa.experts.params import ExpertParams
-from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.params import Params
 from timing.workload import Question
 
 Item = TypeVar("Item")

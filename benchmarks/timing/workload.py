@@ -12,7 +12,7 @@ import numpy as np
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction, memory_priority
 from cvqa.data.rows import read_image_paths
-from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.params import Params
 from cvqa.routing.buffer import calibration_rows, router_rows
 from cvqa.routing.tables import Floats, Rows, Tables
 from cvqa.storage import layout

@@ -21,7 +21,6 @@ from cvqa.core.errors import CvqaError
 
 if TYPE_CHECKING:
     from cvqa.backbones.blip_decoding import Decoding
-    from cvqa.backbones.generative.writing import Writing
 
 State = dict[str, Tensor]
 """What passes between layers, batch first.
@@ -42,6 +41,9 @@ class Proposal:
     """Log-probability of everything after the first token, the end mark included."""
 
 
+Proposals = Sequence[Sequence[Proposal]]
+
+
 class Scored(NamedTuple):
     """What a model makes of the answers that it was given for one question."""
 
@@ -52,22 +54,14 @@ class Scored(NamedTuple):
     """How many each has, with the end mark."""
 
 
-class AnswerLayer(NamedTuple):
-    """The frozen map from a question's feature to the logits of an answer's first token."""
-
-    weight: Tensor
-    bias: Tensor
-    tokens: list[list[int]]
-    """Of each answer that was asked about."""
-
-
 class Backbone(ABC):
-    """A frozen model. Its trunk's states are cached, and its top is what experts adapt."""
+    """A frozen model. Its trunk's states are cached, and its top is what experts adapt.
+
+    This is what features and prediction need. Experts use an `Encoder` or a `Generator`.
+    """
 
     model_class: ClassVar[str]
     generative: ClassVar[bool] = False
-    processor_settings: dict[str, Any] | None = None
-    """Of the model's own processor, if it has its images and questions prepared by one."""
 
     def __init__(self, source: Source, params: BackboneParams, device: torch.device) -> None:
         self.source, self.params, self.device = source, params, device
@@ -101,11 +95,6 @@ class Backbone(ABC):
     def pass_rows(self) -> int | None:
         """The most questions that one pass may hold, if the model limits that."""
         return None
-
-    @property
-    def adapter_settings(self) -> dict[str, Any]:
-        """What PEFT must be told, to apply an expert's LoRA where cvqa does."""
-        return {}
 
     @property
     def read_directly(self) -> set[nn.Module]:
@@ -172,23 +161,13 @@ class Backbone(ABC):
         """
         return self.top(state), [None] * len(answers)
 
-    def answer_layer(self, answers: list[str]) -> AnswerLayer | None:
-        """None for a model that was not trained to write answers."""
-        return None
+    def first_tokens(self, feature: Tensor, answers: Sequence[str]) -> list[tuple[int, float]]:
+        """Each answer's first token with its log-probability, if heads judge that token anew."""
+        return [(0, 0.0)] * len(answers)
 
     def shared_decoding(self, state: State) -> "Decoding | None":
         """A decoding whose first step is also `top`, if there is one, so that it runs once."""
         return None
-
-    def writing(self, state: State) -> "Writing":
-        """The start of answers in the model's own words."""
-        raise CvqaError(
-            f"expert.head is generative, but {self.source.name} is not a generative model."
-        )
-
-    def longest_answer(self, answers: Iterable[str]) -> int:
-        """In tokens."""
-        return max(map(len, self.inner_tokens(list(set(answers)))), default=0)
 
     def spans(self, counts: list[int]) -> list[int]:
         """How many lines of a layer's input belong to each group of the batch's last rows."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cvqa.backbones.base import AnswerLayer, Proposal, State
+from cvqa.backbones.base import Proposal, State
 from cvqa.backbones.blip_decoding import Decoding, embed_start
 from cvqa.backbones.blip_layers import (
     cross_attend,
@@ -14,10 +14,10 @@ from cvqa.backbones.blip_layers import (
     self_attend_alone,
 )
 from cvqa.backbones.blip_scoring import score_answers
-from cvqa.backbones.layered import LayeredBackbone, Tap, padding_bias
+from cvqa.backbones.encoder import AnswerLayer, Encoder, Tap, padding_bias
 
 
-class Blip(LayeredBackbone):
+class Blip(Encoder):
     model_class = "BlipForQuestionAnswering"
 
     def layers(self) -> tuple[list[Any], list[Any]]:
@@ -76,6 +76,11 @@ class Blip(LayeredBackbone):
         tokens = [ids or [self.tokenizer.unk_token_id] for ids in found]
         layer = self.output_layer
         return AnswerLayer(layer.weight.detach(), layer.bias.detach(), tokens)
+
+    def first_tokens(self, feature: Tensor, answers: Sequence[str]) -> list[tuple[int, float]]:
+        layer, firsts = self.answer_layer([]), [int(ids[0]) for ids in self.inner_tokens(answers)]
+        log_probs = nn.functional.linear(feature, layer.weight, layer.bias).log_softmax(0)
+        return list(zip(firsts, log_probs[firsts].tolist(), strict=True))
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
         decoding = self.decoding(state)

@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from cvqa.backbones.base import Proposal, State
 from cvqa.backbones.blip_layers import Past, by_head, cross_attend, self_attend
-from cvqa.backbones.layered import padding_bias
+from cvqa.backbones.encoder import padding_bias
 
 FEW_QUESTIONS = 4
 """With so few, a step's time goes into reading the weights, and more rows are nearly free."""

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from cvqa.backbones.encoder import Prefix, Tap
 from cvqa.backbones.frozen_linear import products, working_weight
-from cvqa.backbones.layered import Prefix, Tap
 
 Past = tuple[Tensor, Tensor]
 """Self-attention keys and values of the tokens so far, each (batch, heads, tokens, head width)."""

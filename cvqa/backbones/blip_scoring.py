@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import State
 from cvqa.backbones.blip_layers import cross_attend, self_attend
-from cvqa.backbones.layered import padding_bias
+from cvqa.backbones.encoder import padding_bias
 
 if TYPE_CHECKING:
     from cvqa.backbones.blip import Blip

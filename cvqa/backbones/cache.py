@@ -109,8 +109,5 @@ class FeatureCache:
         files = {}
         for rows in shards.shard_rows(images, questions):
             asked = [(images[row], questions[row]) for row in rows]
-            # The store may hold states of questions that were cut to their start.
-            longest = max(self.backbone.reader.lengths([questions[row] for row in rows]))
-            cut = ["to its end"] * (longest > self.backbone.max_tokens)
-            files[kinds.QUESTION_STATES.entry(settings, asked, *cut).path] = rows
+            files[kinds.QUESTION_STATES.entry(settings, asked).path] = rows
         return files

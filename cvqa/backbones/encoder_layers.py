@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from cvqa.backbones.base import State
-from cvqa.backbones.layered import Prefix, Tap, padding_bias
+from cvqa.backbones.encoder import Prefix, Tap, padding_bias
 
 
 def run_layer(layer: Any, hidden: Tensor, bias: Tensor | None, tap: Tap | None) -> Tensor:

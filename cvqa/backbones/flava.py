@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cvqa.backbones.base import State
+from cvqa.backbones.encoder import Encoder, Tap, padding_bias
 from cvqa.backbones.encoder_layers import run_fused_layer, run_layer
-from cvqa.backbones.layered import LayeredBackbone, Tap, padding_bias
 
 
-class Flava(LayeredBackbone):
+class Flava(Encoder):
     model_class = "FlavaModel"
 
     def layers(self) -> tuple[list[Any], list[Any]]:

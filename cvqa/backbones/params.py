@@ -30,7 +30,7 @@ class BackboneParams(Section):
         None, description="squash to this square with Lanczos first, as the paper does"
     )
     max_tokens: Annotated[int, Field(ge=4)] | Literal["auto"] = Field(
-        40, description="the longest question or option; auto is all that the model can take"
+        "auto", description="the longest question or option; auto is all that the model can take"
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="auto is bfloat16 on CUDA and float32 elsewhere"
@@ -42,7 +42,7 @@ class BackboneParams(Section):
         f"{QUESTION}\nAnswer briefly.", description="generative: the text that follows the image"
     )
     max_answer_tokens: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
-        32, description="generative: the longest answer that it writes; auto suits each task"
+        "auto", description="generative: the longest answer that it writes; auto suits each task"
     )
     adapted_tokens: Literal["after_image", "all"] = Field(
         "after_image", description="generative: LoRA acts on those after_image, or on all (slower)"

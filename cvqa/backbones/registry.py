@@ -4,7 +4,7 @@ from cvqa.backbones.base import Backbone
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.device import choose_device
 from cvqa.backbones.flava import Flava
-from cvqa.backbones.generative.backbone import Generative
+from cvqa.backbones.generative.backbone import Generator
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import int8_folder, read_config
@@ -16,7 +16,7 @@ BACKBONES: dict[str, type[Backbone]] = {
     "blip": Blip,
     "vilt": Vilt,
     "flava": Flava,
-    **dict.fromkeys(FAMILIES, Generative),
+    **dict.fromkeys(FAMILIES, Generator),
 }
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cvqa.backbones.generative.families import FAMILIES
-from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.storage.files import read_json
@@ -32,29 +31,24 @@ class Source:
         return self.name if self.name in TINY_MODELS else self.revision
 
 
-def backbone_identity(source: Source, params: BackboneParams) -> list[object]:
-    """All that decides what a backbone computes. A setting added later leaves it as it is."""
-    return [source.weights, params.model_dump(exclude={"name", "revision"}, exclude_defaults=True)]
-
-
 def is_folder(name: str) -> bool:
     return name not in TINY_MODELS and Path(name).is_dir()
 
 
-def model_files(folder: Path, *, template: bool = True) -> list[Path]:
+def model_files(folder: Path) -> list[Path]:
     """A chat template counts only for a generative backbone, so that no other's hash changes."""
     config = folder / "config.json"
-    chats = template and config.is_file() and read_json(config).get("model_type") in FAMILIES
+    chats = config.is_file() and read_json(config).get("model_type") in FAMILIES
     suffixes = (*_MODEL_FILES, ".jinja") if chats else _MODEL_FILES
     return sorted(path for path in folder.iterdir() if path.suffix in suffixes)
 
 
-def pin(name: str, revision: str | None, *, template: bool = True) -> Source:
+def pin(name: str, revision: str | None) -> Source:
     """Fix what `name` means now, so that every later stage loads the same weights."""
     if name in TINY_MODELS:
         return Source(name, "random")
     if is_folder(name):
-        hashes = hash_files(model_files(Path(name), template=template))
+        hashes = hash_files(model_files(Path(name)))
         if errors := [found for found in hashes.values() if isinstance(found, OSError)]:
             raise errors[0]
         return Source(name, digest({path.name: found for path, found in hashes.items()}))

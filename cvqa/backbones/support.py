@@ -85,8 +85,7 @@ def _refuse_idle_settings(params: BackboneParams, generative: bool) -> None:
     """Changing one would train every expert again, to no effect."""
     idle = _FOR_HEADS if generative else _FOR_WRITING
     given = params.model_dump(include=idle, exclude_defaults=True)
-    # The preset vlm leaves `auto` behind, which suits any backbone.
-    if changed := sorted(key for key, value in given.items() if value != "auto"):
+    if changed := sorted(given):
         default = json.dumps(BackboneParams.model_fields[changed[0]].default)
         advice = " For more detail, raise backbone.tiles." if generative else ""
         raise CvqaError(

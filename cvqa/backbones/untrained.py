@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from cvqa.backbones.base import Backbone, Proposal, State
 from cvqa.backbones.cache import FeatureCache
@@ -51,6 +50,7 @@ def describe(
     return pa.table(
         {
             "truncated": backbone.tokenize(questions)[1],
+            "flaw": pa.array(backbone.reader.flaws(questions, options), pa.string()),
             "fused": matrix_column(fused),
             "pooled_image": matrix_column(np.stack([pooled[image] for image in images])),
             "proposals": pa.array(proposed, pa.list_(_PROPOSAL)),
@@ -95,10 +95,6 @@ def _ranked(
 ) -> list[Proposal]:
     if totals is None:
         return []
-    firsts, rests = [0] * len(options), totals
-    if layer := backbone.answer_layer([]):
-        firsts = [int(tokens[0]) for tokens in backbone.inner_tokens(options)]
-        starts = linear(feature, layer.weight, layer.bias).log_softmax(0)[firsts].tolist()
-        rests = [total - start for total, start in zip(totals, starts, strict=True)]
+    firsts = backbone.first_tokens(feature, options)
     order = sorted(range(len(options)), key=lambda at: (-totals[at], options[at]))
-    return [Option(options[at], firsts[at], rests[at]) for at in order]
+    return [Option(options[at], firsts[at][0], totals[at] - firsts[at][1]) for at in order]

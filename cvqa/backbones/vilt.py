@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from cvqa.backbones.base import State
+from cvqa.backbones.encoder import Encoder, Tap
 from cvqa.backbones.encoder_layers import run_fused_layer
-from cvqa.backbones.layered import LayeredBackbone, Tap
 
 
-class Vilt(LayeredBackbone):
+class Vilt(Encoder):
     model_class = "ViltModel"
 
     def layers(self) -> tuple[list[Any], list[Any]]:

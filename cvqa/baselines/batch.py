@@ -1,6 +1,5 @@
 """Questions from any tasks, taken together."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
@@ -74,11 +73,3 @@ def among_options(logits: Tensor, batch: Batch, vocabulary: Vocabulary) -> Tenso
     proposed, options = proposals(batch), [task.options[row] for task, row in batch]
     logits = logits[:, : len(vocabulary) + max(map(len, proposed))]
     return heads.among_options(logits, vocabulary, proposed, options)
-
-
-def choose(logits: Tensor, example: Example, vocabulary: Vocabulary) -> tuple[str, float, float]:
-    """From the logits of a row with options: the best one, its probability and its score."""
-    task, row = example
-    listed = heads.list_options(logits, vocabulary, task.proposals[row], task.options[row] or [])
-    text, log_prob = max(listed, key=lambda option: option[1])
-    return text, math.exp(log_prob), task.candidates(row)[text]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
-from cvqa.backbones.layered import LayeredBackbone, Tap
+from cvqa.backbones.encoder import Encoder, Tap
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import Method
@@ -17,7 +17,7 @@ _SHARED_LAYERS, _TASK_LAYERS = 2, 3
 
 @dataclass(eq=False)
 class Dualprompt(Method):
-    backbone: LayeredBackbone
+    backbone: Encoder
     length: int
 
     adapts_backbone = False

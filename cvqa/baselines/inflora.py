@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from cvqa.backbones.layered import LayeredBackbone
+from cvqa.backbones.encoder import Encoder
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import PASS_ROWS, Method
@@ -35,7 +35,7 @@ class Branch(nn.Module):
 
 @dataclass(eq=False)
 class Inflora(Method):
-    backbone: LayeredBackbone
+    backbone: Encoder
     rank: int
     energy: float
     rows: int

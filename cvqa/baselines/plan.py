@@ -42,11 +42,8 @@ class Plan(Section):
         expert, pace = self.expert, self.settings["pace"]
         rate = self.backbone_learning_rate if self.trains_backbone else None
         head = self.head or self.method_class.own_head or expert.head
-        # Whatever its head, it chooses among the answers that the experts do.
-        proposals = expert.takes_proposals and (head == "pretrained" or "always")
         changes = {
             "head": head,
-            "use_proposals": expert.use_proposals if head == expert.head else proposals,
             "learning_rate": pace * (rate or expert.learning_rate),
             "head_learning_rate": pace * expert.head_learning_rate,
         }

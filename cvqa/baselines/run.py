@@ -1,7 +1,8 @@
 """One baseline over a stream: each step continues from the stored state of the one before."""
 
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,24 @@ import pyarrow as pa
 import torch
 
 from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.generative.backbone import Generator
+from cvqa.backbones.reading import answer_limit
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_notes, save_checkpoint
 from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.baselines.plan import Plan
 from cvqa.baselines.training import learn
-from cvqa.baselines.writing import write_answers
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
-from cvqa.data.rows import read_rule, read_task, uses_options
-from cvqa.experts.optimizing import add_lora, peak_bytes
-from cvqa.experts.options import OPTION_RULE
+from cvqa.data.rows import read_rule, read_task
+from cvqa.experts.adapters import add_lora
+from cvqa.experts.generative import GenerativeExpert
+from cvqa.experts.heads import opinion_of
+from cvqa.experts.loop import peak_bytes
+from cvqa.experts.opinion import Opinion
+from cvqa.experts.params import ExpertConfig
 from cvqa.experts.task import TASK_COLUMNS, Task, task_digest
-from cvqa.experts.vocabulary import learn_vocabulary
+from cvqa.experts.vocabulary import Vocabulary, learn_vocabulary
 from cvqa.metrics.rules import strictest
 from cvqa.storage import kinds
 from cvqa.storage.costs import Cost
@@ -35,7 +41,7 @@ _ANSWERS = pa.schema(
 )
 
 
-class Run:
+class BaselineRun:
     """`files` has each task's rows and features, in order. `open_cache` is called only if there is
     work to do, and must give a backbone that nothing else uses, since training changes it.
     """
@@ -52,15 +58,12 @@ class Run:
         self._groups = [self.names] if kind.all_at_once else [[name] for name in self.names]
         has_head = not self.params.writes
         self._data = {name: [name, task_digest(*files[name], has_head)] for name in self.names}
-        for name in self.names:
-            self._data[name] += [OPTION_RULE] if uses_options(files[name][0]) else []
-        backbone = plan.backbone.model_dump(exclude_defaults=True)
         # How a generative model searches for its answers plays no part in training it.
-        limit = [backbone.pop("max_answer_tokens")] if "max_answer_tokens" in backbone else []
-        self._search = [plan.own_proposals, *limit] if self.params.writes else []
+        backbone = plan.backbone.model_dump()
+        self._search = [plan.own_proposals, backbone.pop("max_answer_tokens")]
         key = digest(
             [plan.method, plan.version, plan.settings, plan.trains_backbone, self._replay_rows],
-            [backbone, self.params.model_dump(exclude_defaults=True)],
+            [backbone, self.params.model_dump()],
             list(map(file_digest, self.params.files)),
         )
         self._keys = [key := digest(key, [self._data[n] for n in group]) for group in self._groups]
@@ -99,7 +102,7 @@ class Run:
         return {
             **self.plan.model_dump(include={"method", "settings", "changed", "memory"}),
             "replays": self.plan.method_class.replays,
-            "head": self.params.head,
+            "head": "generative" if self.params.writes else self.params.head,
             "train": "backbone" if self.plan.trains_backbone else "adapters",
             "trained_parameters": notes[-1].trained_parameters,
             "seconds": round(cost.seconds, 1),
@@ -188,7 +191,7 @@ class Run:
                 rows["image"].to_pylist(), rows["question"].to_pylist(), name
             )
             rule = read_rule(self._files[name][0])
-            self._tasks[name] = Task(name, rows, features, states, self.params, rule)
+            self._tasks[name] = Task(name, rows, features, states, self.params, rule, {})
         return self._tasks[name]
 
     def _checkpoint(self, step: int) -> Path:
@@ -198,26 +201,38 @@ class Run:
 @torch.no_grad()
 def answer(method: Method, task: Task, split: str, own_proposals: int = 1) -> pa.Table:
     found = {}
-    for batch in batches.by_length(batches.examples([task], split), PASS_ROWS):
-        if method.params.writes:
-            answered = write_answers(method.backbone, batch, own_proposals)
-        else:
-            answered = _choose_answers(method, batch)
-        for (_, row), own in zip(batch, answered, strict=True):
-            found[row] = (task.name, task.ids[row], split, *own)
-    rows = [dict(zip(_ANSWERS.names, found[row], strict=True)) for row in sorted(found)]
-    return pa.Table.from_pylist(rows, _ANSWERS)
+    for has_options in (False, True):
+        alike = [row for row in task.rows(split) if bool(task.options[row]) == has_options]
+        for rows in task.states.by_length(alike, PASS_ROWS):
+            opinion, vocabulary = _opinion(method, task, rows, own_proposals)
+            for at, row in enumerate(rows):
+                best = opinion.best(at, vocabulary) or 0
+                text = vocabulary.text(best, opinion.slots[at])
+                score = task.rule.score(text, task.references[row])
+                found[row] = (
+                    task.name,
+                    task.ids[row],
+                    split,
+                    text,
+                    math.exp(opinion.logits[at, best]),
+                    score,
+                )
+    records = [dict(zip(_ANSWERS.names, found[row], strict=True)) for row in sorted(found)]
+    return pa.Table.from_pylist(records, _ANSWERS)
 
 
-def _choose_answers(method: Method, batch: Batch) -> list[tuple[str, float, float]]:
-    vocabulary, logits, found = method.head.vocabulary, method.predict(batch), []
-    probabilities, columns = logits.softmax(-1).max(-1)
-    scores = batches.scores(batch, vocabulary).gather(1, columns[:, None])[:, 0]
-    best = zip(columns.tolist(), probabilities.tolist(), scores.tolist(), strict=True)
-    for (task, row), line, (column, probability, score) in zip(batch, logits, best, strict=True):
-        if task.options[row]:
-            found.append(batches.choose(line, (task, row), vocabulary))
-        else:
-            text = vocabulary.text(column, [proposal.text for proposal in task.proposals[row]])
-            found.append((text, probability, score))
-    return found
+def _opinion(
+    method: Method, task: Task, rows: Sequence[int], own_proposals: int
+) -> tuple[Opinion, Vocabulary]:
+    """As an expert would answer, if its adapter and head were the method's."""
+    if isinstance(backbone := method.backbone, Generator):
+        expert = GenerativeExpert(
+            backbone, ExpertConfig(kind="generative", settings={"proposals": own_proposals})
+        )
+        expert.vocabulary = Vocabulary([], task.rule)
+        longest = backbone.longest_answer(task.taught_answers)
+        expert.answer_limit = answer_limit(backbone.params, longest)
+        return expert.answer(task.questions(rows)), expert.vocabulary
+    logits, vocabulary = method.predict([(task, row) for row in rows]), method.head.vocabulary
+    options = [task.options[row] or () for row in rows]
+    return opinion_of(logits, vocabulary, task.proposed(rows), options), vocabulary

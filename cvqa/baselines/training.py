@@ -5,18 +5,17 @@ from contextlib import AbstractContextManager
 
 from cvqa.baselines import batch as batches
 from cvqa.baselines.method import PASS_ROWS, Method, Step
+from cvqa.experts.generative import LikelihoodLearner
 from cvqa.experts.heads import new_head
-from cvqa.experts.likelihood import WriterLearner
-from cvqa.experts.loop import Learner, fit
+from cvqa.experts.loop import Learner, expert_optimization, fit
 from cvqa.experts.losses import validation
-from cvqa.experts.optimizing import expert_regimen
 
 
 def learn(method: Method, step: Step, label: str) -> None:
     if method.params.writes:  # Its methods differ only in the rows that they learn from.
         method.step = step
         fit(
-            WriterLearner(
+            LikelihoodLearner(
                 label, method.backbone, step.train, step.val, method.params, method.recall
             )
         )
@@ -46,7 +45,9 @@ class _MethodLearner(Learner):
 
     def __init__(self, method: Method, step: Step, label: str) -> None:
         self._method, self._step, self.label, self.head = method, step, label, method.head
-        self.regimen = expert_regimen(list(method.body().values()), method.head, method.params)
+        self.optimization = expert_optimization(
+            list(method.body().values()), method.head, method.params
+        )
         self.changing = list(method.changing())
         self.train_rows, self.has_validation = len(step.train), bool(step.val)
 

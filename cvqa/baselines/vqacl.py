@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from cvqa.backbones import device
-from cvqa.backbones.layered import LayeredBackbone
+from cvqa.backbones.encoder import Encoder
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.er import Er
@@ -17,7 +17,7 @@ _KEEP_IMAGE, _KEEP_OLD_TASK = 0.3, 0.5
 
 @dataclass(eq=False)
 class Vqacl(Er):
-    backbone: LayeredBackbone
+    backbone: Encoder
     image_prototypes: int
 
     def __post_init__(self) -> None:

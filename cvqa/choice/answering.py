@@ -18,7 +18,7 @@ _BATCH = 256
 
 
 @dataclass(frozen=True)
-class Scored:
+class OptionScores:
     logits: NDArray[np.float32]
     """(rows, the most options), -inf where a row has fewer."""
     per_token: NDArray[np.float32]
@@ -40,7 +40,7 @@ class Scored:
 
 
 @torch.no_grad()
-def score_options(mixture: Mixture, questions: EmbeddedQuestions) -> Scored:
+def score_options(mixture: Mixture, questions: EmbeddedQuestions) -> OptionScores:
     most = max(map(len, questions.options))
     parts = []
     for rows in torch.arange(len(questions)).split(_BATCH):
@@ -49,7 +49,7 @@ def score_options(mixture: Mixture, questions: EmbeddedQuestions) -> Scored:
         by_option = found.logits, inputs.per_token, mixture.untrained_cosines(inputs)
         scores = (pad(own, room, value=-torch.inf) for own in by_option)
         parts.append((*scores, found.student.softmax(-1), found.chosen, found.pooled))
-    return Scored(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+    return OptionScores(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
 
 
 def ranking(scores: Sequence[float], options: Sequence[str]) -> list[int]:
@@ -58,7 +58,7 @@ def ranking(scores: Sequence[float], options: Sequence[str]) -> list[int]:
 
 
 def predictions_table(
-    rows: pa.Table, features: pa.Table, scored: Scored, temperature: float
+    rows: pa.Table, features: pa.Table, scored: OptionScores, temperature: float
 ) -> pa.Table:
     """docs/choice.md lists the columns."""
     options, answers = rows["options"].to_pylist(), rows["answer"].to_pylist()

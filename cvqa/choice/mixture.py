@@ -135,7 +135,7 @@ class Mixture(nn.Module):
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedMixture:
     mixture: Mixture
     temperature: float
     """Fitted on validation rows: softmax(logits / temperature) is calibrated."""
@@ -150,13 +150,15 @@ class Trained:
         write_tensors(path, self.mixture.state_dict(), **notes)
 
     @staticmethod
-    def load(path: Path) -> "Trained":
+    def load(path: Path) -> "TrainedMixture":
         tensors, notes = read_tensors(path)
         with reading(path, KeyError, RuntimeError):
             with torch.random.fork_rng(devices=[]):
                 mixture = Mixture(len(tensors["centre"]), MixtureParams(**notes["params"]))
             mixture.load_state_dict(tensors)
-            return Trained(mixture.requires_grad_(False), notes["temperature"], notes["history"])
+            return TrainedMixture(
+                mixture.requires_grad_(False), notes["temperature"], notes["history"]
+            )
 
 
 def _log_shares(scores: Tensor, mask: Tensor) -> Tensor:

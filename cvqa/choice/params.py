@@ -46,7 +46,7 @@ class MixtureParams(Section):
     batch_size: PositiveInt = Field(64, description="questions in a training step")
     epochs: PositiveInt = Field(5, description="the best on validation rows is kept")
     min_steps: NonNegativeInt = Field(100, description="small sets train for more epochs")
-    seed: int = Field(0, description="of the weights and the batches")
+    seed: int = Field(0, description="the project's, for the weights and the batches")
 
     @model_validator(mode="after")
     def _enough_experts(self) -> Self:

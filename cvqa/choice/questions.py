@@ -15,7 +15,11 @@ from cvqa.data.choices.layouts import LAYOUTS
 from cvqa.data.notices import for_summary
 from cvqa.data.params import StreamParams
 from cvqa.data.parsing.records import Log
+from cvqa.data.rows import TASK_SCHEMA, task_notes
+from cvqa.data.tasks.splits import SPLITS
 from cvqa.data.writing import drafting, write_images
+from cvqa.metrics.rules import EXACT
+from cvqa.storage import layout
 from cvqa.storage.files import write_record
 from cvqa.storage.parquet import write_table
 
@@ -35,11 +39,13 @@ QUESTION_SCHEMA = pa.schema(
 )
 
 
-def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path) -> None:
-    """Write the questions into `folder`, or raise and leave it as it was."""
+def build_questions(
+    stream: StreamParams, params: ChoiceDataParams, task: str, folder: Path
+) -> None:
+    """Write them into `folder`, also as a stream of one `task`, or leave it as it was."""
     readings = all_readings(stream, params)
     sources = [source for reading in readings for source in reading.find_sources().sources]
-    with drafting(folder, "questions.parquet", sources) as draft:
+    with drafting(folder, sources) as draft:
         log = Log()
         sets = load_sets(stream, params, log, draft / "scratch")
         distractors, shared = select(sets, stream, params, log)
@@ -47,16 +53,33 @@ def build_questions(stream: StreamParams, params: ChoiceDataParams, folder: Path
             raise CvqaError("\n".join(reasons))
         for warning in log.warnings:
             print_warning(warning)
+        rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
+        described = {found.name: found.describe() for found in sets}
+        sizes = {split: sum(own[split] for own in described.values()) for split in SPLITS}
+        counts = {
+            "images": len({row["image"] for row in rows}),
+            "novel": 0,
+            "with_options": len(rows),
+        }
         summary = {
-            "sets": {found.name: found.describe() for found in sets},
+            "tasks": {task: {"label": task, **sizes, **counts, "scoring": EXACT.name}},
+            "sets": described,
+            "source": "+".join(dict.fromkeys(found.format for found in sets)),
+            **{key: any(own[key] for own in described.values()) for key in ("generated", "vqa_v2")},
             "shared_images": shared if stream.allow_shared_images else 0,
             "left_out": log.left_out_counts(),
             **for_summary(log.warnings),
         }
-        rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
         write_table(draft / "questions.parquet", pa.Table.from_pylist(rows, QUESTION_SCHEMA))
+        as_task = pa.Table.from_pylist(list(map(_task_row, rows)), TASK_SCHEMA)
+        write_table(layout.task_file(task, draft), as_task, **task_notes(EXACT, uses_options=True))
         write_images((record for found in sets for record in found.records), draft)
         write_record(draft / "summary.json", summary)
+
+
+def _task_row(row: dict[str, Any]) -> dict[str, Any]:
+    answers, options = [row["options"][row["answer"]]], sorted(row["options"])
+    return row | {"image_name": "", "answers": answers, "options": options, "novel": False}
 
 
 def _rows(

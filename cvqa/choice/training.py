@@ -14,10 +14,10 @@ from cvqa.backbones.device import moved
 from cvqa.choice.answering import score_options
 from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.losses import total_loss
-from cvqa.choice.mixture import Guidance, Mixture, Trained
+from cvqa.choice.mixture import Guidance, Mixture, TrainedMixture
 from cvqa.choice.params import MixtureParams
 from cvqa.core.hashing import derive_seed
-from cvqa.experts.loop import Learner, Regimen, fit
+from cvqa.experts.loop import Learner, Optimization, fit
 from cvqa.routing.scaling import fit_scaling
 
 _FINAL_RATE = 0.01
@@ -35,7 +35,7 @@ class Trainer:
         self._val_answers = val[0]["answer"].to_numpy()
         self._device = words.device
 
-    def fit(self, params: MixtureParams) -> Trained:
+    def fit(self, params: MixtureParams) -> TrainedMixture:
         features = self._lessons.questions.features
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed("mixture", params.seed))
@@ -46,7 +46,7 @@ class Trainer:
             torch.manual_seed(derive_seed("batches", params.seed))
             history = fit(_MixtureLearner(mixture, self._lessons, self._val, self._val_answers))
         best = history["validation"][history["best_epoch"]]
-        return Trained(mixture.cpu(), best["temperature"], history)
+        return TrainedMixture(mixture.cpu(), best["temperature"], history)
 
 
 class _MixtureLearner(Learner):
@@ -62,7 +62,7 @@ class _MixtureLearner(Learner):
         self._mixture, self._lessons = mixture, lessons
         self._val, self._val_answers = val, val_answers
         self.train_rows, self.changing = len(lessons.questions), list(mixture.parameters())
-        self.regimen = _regimen(mixture, self.train_rows)
+        self.optimization = _optimization(mixture, self.train_rows)
 
     def gradients(
         self, batches: Sequence[Sequence[int]], head_only: bool, done: Callable[[], float]
@@ -95,7 +95,7 @@ class _MixtureLearner(Learner):
         }
 
 
-def _regimen(mixture: Mixture, rows: int) -> Regimen:
+def _optimization(mixture: Mixture, rows: int) -> Optimization:
     """AdamW with a cosine decay. Untrained, the mixture is the backbone, which competes too."""
     params = mixture.params
     groups: list[dict[str, Any]] = [
@@ -108,7 +108,7 @@ def _regimen(mixture: Mixture, rows: int) -> Regimen:
         return _FINAL_RATE + (1 - _FINAL_RATE) * left
 
     steps_per_epoch = math.ceil(rows / params.batch_size)
-    return Regimen(
+    return Optimization(
         optimizer=torch.optim.AdamW(
             groups, params.learning_rate, fused=mixture.prior.device.type in ("cpu", "cuda")
         ),

@@ -31,7 +31,7 @@ def check(
         list[str] | None, typer.Option("--set", help="A parameter, as stream.key=value.")
     ] = None,
     as_choice: Annotated[
-        bool, typer.Option("--choice", help="Read it as the multiple-choice pipeline does.")
+        bool, typer.Option("--choice", help="Read it as the preset cogr does.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -45,10 +45,10 @@ def check(
     from cvqa.data.params import StreamParams
     from cvqa.data.survey_text import advise_generative, format_survey
     from cvqa.experts.params import ExpertParams
-    from cvqa.pipeline.project.params import Params
-    from cvqa.pipeline.project.presets import merge, resolve
-    from cvqa.pipeline.project.readability import add_verdict, examine
-    from cvqa.pipeline.project.risk import advise_on_risk
+    from cvqa.pipeline.checks import advise_on_risk
+    from cvqa.pipeline.params import Params
+    from cvqa.pipeline.presets import merge, resolve
+    from cvqa.pipeline.readability import add_verdict, examine
     from cvqa.routing.params import RouterParams
 
     blocks = resolve([], settings or []).keys()
@@ -58,9 +58,8 @@ def check(
             "such as stream.key=value."
         )
     values = resolve(presets or [], settings or [])
-    merge(recipe := resolve(["default"], []), values)
-    check_model(backbone := validate(BackboneParams, recipe["backbone"], "backbone"))
-    generative = values.get("expert", {}).get("head") == "generative"
+    check_model(backbone := validate(BackboneParams, values.get("backbone", {}), "backbone"))
+    generative = values.get("expert", {}).get("kind") == "generative"
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
         if paths:
             merge(values, {"stream": {key: list(map(str, paths))}})
@@ -69,12 +68,12 @@ def check(
     project = Params.model_construct(
         stream=params,
         backbone=backbone,
-        features=validate(FeatureParams, recipe["features"], "features"),
+        features=validate(FeatureParams, values.get("features", {}), "features"),
         expert=validate(ExpertParams, values.get("expert", {}), "expert"),
         router=validate(RouterParams, values.get("router", {}), "router"),
     )
     reading, opened = partial(examine, project), params.images is not None
-    if as_choice or values.get("pipeline") == "choice" or "choice_data" in blocks:
+    if as_choice or values.get("cogr") or "choice_data" in blocks:
         choice = validate(ChoiceDataParams, values.get("choice_data", {}), "choice_data")
         result = survey_choices(params, choice, open_images=opened, examine=reading)
     else:

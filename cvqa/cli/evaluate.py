@@ -52,7 +52,7 @@ def evaluate(
     from cvqa.feedback import evaluating, labelled
     from cvqa.feedback.gate import Criteria
     from cvqa.metrics.rules import rule_named
-    from cvqa.pipeline.project.presets import resolve
+    from cvqa.pipeline.presets import resolve
     from cvqa.serving.manifest import CODE, read_manifest
 
     criteria = Criteria(tolerance, max_risk, min_coverage)

@@ -10,7 +10,7 @@ from cvqa.core.errors import CvqaError
 
 def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Say which experts the next `dvc repro` would train, and why."""
-    from cvqa.pipeline.keeping.status import next_run
+    from cvqa.pipeline.status import next_run
 
     decisions = next_run()
     train = [decision.task for decision in decisions if decision.action == "train"]
@@ -23,13 +23,7 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
         return
     for decision in decisions:
         typer.echo(decision.describe())
-    if not decisions:
-        typer.echo(
-            "A multiple-choice project has no expert for each task. Its mixture is trained again "
-            "whenever `dvc status` lists that stage."
-        )
-    else:
-        typer.echo(f"The next run would train {', '.join(train) or 'no expert'}.")
+    typer.echo(f"The next run would train {', '.join(train) or 'no expert'}.")
 
 
 def retrain(
@@ -39,7 +33,7 @@ def retrain(
     every: Annotated[bool, typer.Option("--all", help="Every task that is not retired.")] = False,
 ) -> None:
     """Have the next `dvc repro` train these tasks' experts again."""
-    from cvqa.pipeline.keeping.status import request_retraining
+    from cvqa.pipeline.status import request_retraining
 
     if bool(tasks) == every:
         raise CvqaError("name the tasks to retrain, or give --all, but not both.")

@@ -22,9 +22,9 @@ def init(
 ) -> None:
     """Make a Git and DVC project in which `dvc repro` works."""
     from cvqa.data.survey import survey
-    from cvqa.pipeline.project.create import create_project
-    from cvqa.pipeline.project.presets import merge, resolve
-    from cvqa.pipeline.project.risk import advise_on_risk
+    from cvqa.pipeline.checks import advise_on_risk
+    from cvqa.pipeline.create import create_project
+    from cvqa.pipeline.presets import merge, resolve
 
     overlay = resolve(preset, settings)
     for key, paths in {"data": data, "images": images, "corrections": corrections}.items():
@@ -32,14 +32,14 @@ def init(
             merge(overlay, {"stream": {key: paths if len(paths) > 1 else paths[0]}})
     params = create_project(folder, overlay, with_data=copy_data)
     tasks = f"with the tasks {', '.join(params.stream.tasks)}"
-    purpose = "for multiple-choice questions" if params.pipeline == "choice" else tasks
+    purpose = "for multiple-choice questions" if params.cogr else tasks
     typer.echo(f"Made {folder}, {purpose}.")
     if any(path.is_absolute() for path in params.stream.data_paths):
         typer.echo(
             "The data stays outside the project, so edits to it are picked up but not versioned. "
             "To keep each commit's data with it, make the project with --copy-data."
         )
-    if params.pipeline == "continual" and params.abstain.risk:
+    if not params.cogr and params.abstain.risk:
         with chdir(folder):
             found = survey(params.stream, params.stream.tasks, open_images=False)
         typer.echo(advise_on_risk(found, params))
@@ -50,9 +50,9 @@ def preset(
     names: list[str] | None = typer.Argument(None, help="Presets to apply, in order."),
 ) -> None:
     """Write presets into this project's params.yaml, or list them."""
-    from cvqa.pipeline.project.create import update_project
-    from cvqa.pipeline.project.presets import describe_presets, resolve
-    from cvqa.pipeline.project.sections import PARAMS_FILE
+    from cvqa.pipeline.create import update_project
+    from cvqa.pipeline.presets import describe_presets, resolve
+    from cvqa.pipeline.sections import PARAMS_FILE
 
     if names:
         update_project(Path(), resolve(names, []))
@@ -64,10 +64,10 @@ def preset(
 
 
 def upgrade() -> None:
-    """Give this project the installed release's dvc.yaml, and its new keys in params.yaml."""
-    from cvqa.pipeline.project.create import update_project
+    """Bring this project to the installed release's format. It keeps its recipe and experts."""
+    from cvqa.migrations.projects import upgrade_project
 
-    update_project(Path(), {}, upgrade=True)
+    upgrade_project()
     typer.echo("dvc.yaml and params.yaml are up to date. `git diff` shows any change.")
     typer.echo("Trained experts are kept. `cvqa status` says what the next run would do.")
 

@@ -10,7 +10,7 @@ Repeated = list[str] | None
 
 
 def sweep(
-    seeds: Annotated[int, typer.Option(min=1, help="How many, counted from `seed` or 0.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, help="How many, counted from `seed`.")] = 3,
     orders: Annotated[
         int, typer.Option(min=1, help="How many task orders: the stream's, then random ones.")
     ] = 1,
@@ -33,7 +33,7 @@ def sweep(
     """Run seeds, orders, methods and settings as DVC experiments, and make a paper's table."""
     from cvqa.core.escaping import one_line
     from cvqa.data.tasks.labels import SAFE_ID
-    from cvqa.pipeline.project.params import read_params
+    from cvqa.pipeline.params import read_params
     from cvqa.report.formats import markdown
     from cvqa.storage import layout
     from cvqa.sweep.experiments import Experiment
@@ -44,9 +44,9 @@ def sweep(
         raise CvqaError(f"--name takes a-z, 0-9, _ and -, not {name!r}.")
     if order and orders > 1:
         raise CvqaError("give either --orders or --order.")
-    if (params := read_params()).pipeline != "continual" or params.stream.retired:
+    if (params := read_params()).cogr or params.stream.retired:
         raise CvqaError(
-            "a sweep learns every task again, in a continual project with none retired."
+            "a sweep learns every task again, in a project with no cogr and none retired."
         )
     trials = plan_trials(params, seeds, order or orders, methods or [], grid or [], variants or [])
     experiments = list(map(Experiment, trials))  # Every setting is checked before anything runs.

@@ -27,7 +27,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.section import Section, validate
 
-Group = Literal["routers", "pooling", "baselines", "scoring"]
+Group = Literal["experts", "routers", "pooling", "baselines", "scoring"]
 Base = TypeVar("Base")
 
 _IN_FILE = re.compile(r"(\./)?(?P<path>([\w-]+/)*[\w-]+\.py):(?P<name>\w+)")

@@ -22,7 +22,7 @@ from cvqa.storage.parquet import write_table
 
 def build_stream(params: StreamParams, folder: Path) -> None:
     """Write the stream of `params.tasks` into `folder`, or raise and leave it as it was."""
-    with drafting(folder, "tasks", params.all_sources()) as draft:
+    with drafting(folder, params.all_sources()) as draft:
         dataset = load_dataset(params, params.live_tasks, draft / "scratch")
         if reasons := obstacles(dataset, params):
             raise CvqaError("\n".join(reasons))

@@ -17,14 +17,14 @@ from cvqa.storage.parquet import write_table
 
 
 @contextmanager
-def drafting(folder: Path, rows: str, sources: list[QuestionSource]) -> Iterator[Path]:
-    """Yield a draft of `folder`. If the block succeeds, its `rows`, images and summary move in."""
+def drafting(folder: Path, sources: list[QuestionSource]) -> Iterator[Path]:
+    """Yield a draft of `folder`. If the block succeeds, its rows, images and summary move in."""
     for source in sources:
         for path in (source.path, *source.image_roots):
             if path.resolve().is_relative_to(folder.resolve()):
                 raise CvqaError(f"{path} is in {folder}, which cvqa overwrites. Move it elsewhere.")
     # In the order they are put in place: a folder that has its summary is complete.
-    outputs = ("images", rows, "images.parquet", "summary.json")
+    outputs = ("images", "tasks", "questions.parquet", "images.parquet", "summary.json")
     draft = folder / ".draft"
     remove(draft)
     try:

@@ -1,25 +1,16 @@
-"""The README.md in an expert's folder, which says how to load it."""
+"""The README.md in a generative expert's folder, which says how to load it."""
 
-from cvqa.backbones.base import Backbone
+from cvqa.backbones.generative.backbone import Generator
 from cvqa.backbones.reading import answer_limit
 from cvqa.backbones.sources import is_folder
 
-_TITLE = """\
+_CARD = """\
 ---
 library_name: peft
 tags: [lora, visual-question-answering]
 ---
 # The cvqa expert for `{task}`
 
-"""
-_WITH_HEAD = """\
-A LoRA adapter, which `peft.PeftModel.from_pretrained` loads onto `transformers.{kind}`. On
-another class its layers may have other names, and it then loads with no effect.
-
-`head.safetensors` turns the adapted model's feature into answers. `expert.json` names the base
-model and lists those answers.
-"""
-_GENERATIVE = """\
 A LoRA adapter for a generative model. It answers without cvqa, though also without cvqa's
 routing, calibration and abstention:
 
@@ -63,11 +54,9 @@ _SCOPES = {
 }
 
 
-def expert_card(task: str, backbone: Backbone, longest_answer: int) -> str:
-    if backbone.processor_settings is None:
-        return _TITLE.format(task=task) + _WITH_HEAD.format(kind=backbone.model_class)
+def expert_card(task: str, backbone: Generator, longest_answer: int) -> str:
     source, params = backbone.source, backbone.params
-    return (_TITLE + _GENERATIVE).format(
+    return _CARD.format(
         task=task,
         name=source.name,
         revision=None if is_folder(source.name) else source.revision,

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize, pad
 from torch.nn.utils import parametrizations, parametrize
 
-from cvqa.backbones.base import Backbone, Proposal
+from cvqa.backbones.base import Proposal, Proposals
 from cvqa.backbones.device import moved
+from cvqa.backbones.encoder import Encoder
 from cvqa.core.errors import CvqaError
 from cvqa.experts.image_term import ImageTerm
 from cvqa.experts.losses import COSINE_SCALE
-from cvqa.experts.opinion import Listed
+from cvqa.experts.opinion import Listed, Opinion
 from cvqa.experts.options import stand_in
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.proposed import ProposalMixture, Proposals, Proposed
+from cvqa.experts.proposed import ProposalMixture, Proposed
 from cvqa.experts.vocabulary import Vocabulary
 
 
@@ -36,7 +37,7 @@ class Head(nn.Module):
     decays: ClassVar[dict[str, float]] = {"image_term.weight": 0.5}
     """Weights with a weight decay of their own."""
 
-    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Encoder) -> None:
         super().__init__()
         self.vocabulary, self._layer = vocabulary, backbone.answer_layer(vocabulary.answers)
         self._tokenize = backbone.inner_tokens
@@ -80,7 +81,7 @@ class Head(nn.Module):
 class ScratchHead(Head):
     """The paper's head."""
 
-    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Encoder) -> None:
         super().__init__(vocabulary, backbone)
         width = backbone.width
         hidden, output = nn.Linear(width, 2 * width), nn.Linear(2 * width, len(vocabulary))
@@ -104,7 +105,7 @@ class PretrainedHead(Head):
     first_tokens: Tensor
     longer: Tensor
 
-    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Encoder) -> None:
         super().__init__(vocabulary, backbone)
         if not (layer := self._layer):
             raise CvqaError(
@@ -138,7 +139,7 @@ class PretrainedHead(Head):
 class CosineHead(Head):
     """Scaled cosines between the feature and a direction for each answer, as in LDAM and GCL."""
 
-    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Encoder) -> None:
         super().__init__(vocabulary, backbone)
         self.weight = nn.Parameter(_answer_directions(vocabulary, backbone))
 
@@ -153,7 +154,7 @@ class BalancedHead(Head):
     such frame exists, and U has orthonormal columns instead of rows.
     """
 
-    def __init__(self, vocabulary: Vocabulary, backbone: Backbone) -> None:
+    def __init__(self, vocabulary: Vocabulary, backbone: Encoder) -> None:
         super().__init__(vocabulary, backbone)
         left, _, right = torch.linalg.svd(_answer_directions(vocabulary, backbone), False)
         self.map = nn.Linear(backbone.width, len(vocabulary), bias=False)
@@ -206,6 +207,17 @@ def among_options(
     return logits + moved(shifts, logits.device)
 
 
+def opinion_of(
+    logits: Tensor, vocabulary: Vocabulary, proposals: Proposals, options: Sequence[Sequence[str]]
+) -> Opinion:
+    """From a head's logits for questions that all have options, or that all have none."""
+    if not options[0]:
+        return Opinion.of_logits(logits.cpu().numpy(), [[p.text for p in row] for row in proposals])
+    rows = zip(logits.cpu(), proposals, options, strict=True)
+    listed = [list_options(line, vocabulary, proposed, own) for line, proposed, own in rows]
+    return Opinion.of_lists(listed, len(vocabulary))
+
+
 def list_options(
     logits: Tensor, vocabulary: Vocabulary, proposed: Sequence[Proposal], options: Sequence[str]
 ) -> Listed:
@@ -221,7 +233,7 @@ def list_options(
     return sorted(zip(found, shares.tolist(), strict=True))
 
 
-def _answer_directions(vocabulary: Vocabulary, backbone: Backbone) -> Tensor:
+def _answer_directions(vocabulary: Vocabulary, backbone: Encoder) -> Tensor:
     """BLIP's own for each answer's first token, else random. Noise parts answers that share one."""
     noise = normalize(torch.randn(len(vocabulary), backbone.width))
     if not (layer := backbone.answer_layer(vocabulary.answers)):
@@ -238,9 +250,7 @@ HEADS = {
 }
 
 
-def make_head(
-    kind: str, parts: Collection[str], vocabulary: Vocabulary, backbone: Backbone
-) -> Head:
+def make_head(kind: str, parts: Collection[str], vocabulary: Vocabulary, backbone: Encoder) -> Head:
     head = HEADS[kind](vocabulary, backbone)
     if "image_term" in parts:
         head.image_term = ImageTerm(len(vocabulary), backbone.width, backbone.image_width)
@@ -249,7 +259,7 @@ def make_head(
     return head.to(backbone.device)
 
 
-def new_head(params: ExpertParams, vocabulary: Vocabulary, backbone: Backbone) -> Head:
-    mixes = params.takes_proposals and params.head != "pretrained" and backbone.answer_layer([])
+def new_head(params: ExpertParams, vocabulary: Vocabulary, backbone: Encoder) -> Head:
+    mixes = params.use_proposals and params.head != "pretrained" and backbone.answer_layer([])
     parts = {"image_term": params.head_sees_image, "mixture": mixes}
     return make_head(params.head, [name for name in parts if parts[name]], vocabulary, backbone)

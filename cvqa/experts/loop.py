@@ -16,12 +16,15 @@ from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.experts.checkpoint import BestEpoch, Checkpoint, Progress
+from cvqa.experts.heads import Head
+from cvqa.experts.params import ExpertParams
+from cvqa.storage.costs import peak_resident_bytes
 
 _STEPS_BETWEEN_CHECKS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regimen:
+class Optimization:
     """How the weights are trained, whatever their loss is."""
 
     optimizer: torch.optim.Optimizer
@@ -54,7 +57,7 @@ class Learner(ABC):
     """What is trained, and on which rows."""
 
     label: str
-    regimen: Regimen
+    optimization: Optimization
     changing: list[Tensor]
     """All that early stopping must take back."""
     train_rows: int
@@ -77,11 +80,11 @@ class Learner(ABC):
 
 def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any]:
     """Leave the best epoch's weights in place, and return what each epoch scored."""
-    regimen = learner.regimen
-    per_epoch = math.ceil(learner.train_rows / regimen.batch_size)
-    steps = (regimen.head_epochs + regimen.epochs) * per_epoch
-    optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
-    at = Progress(optimizer, schedule, best := BestEpoch(learner.changing, regimen.stop_on))
+    optimization = learner.optimization
+    per_epoch = math.ceil(learner.train_rows / optimization.batch_size)
+    steps = (optimization.head_epochs + optimization.epochs) * per_epoch
+    optimizer, schedule = optimization.optimizer, optimization.schedule(steps)
+    at = Progress(optimizer, schedule, best := BestEpoch(learner.changing, optimization.stop_on))
 
     norms: list[Tensor] = []
 
@@ -95,10 +98,10 @@ def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any
         while at.step < end:
             if not (started := at.step % per_epoch):
                 at.order = torch.randperm(learner.train_rows)
-            batches = list(chunks(at.order.tolist(), regimen.batch_size))[started:]
+            batches = list(chunks(at.order.tolist(), optimization.batch_size))[started:]
             optimizer.zero_grad()
             for _ in learner.gradients(batches, head_only, lambda: at.step / steps):
-                norms.append(clip_grad_norm_(at.weights, regimen.max_gradient_norm))
+                norms.append(clip_grad_norm_(at.weights, optimization.max_gradient_norm))
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
@@ -117,19 +120,53 @@ def fit(learner: Learner, checkpoint: Checkpoint | None = None) -> dict[str, Any
 
     if checkpoint and checkpoint.restore(at):
         print(f"{learner.label}: resuming at step {at.step} of {steps}.")
-    if learner.has_validation and regimen.untrained_competes:
+    if learner.has_validation and optimization.untrained_competes:
         offer(0, head_only=True)
-    head_steps = regimen.head_epochs * per_epoch
+    head_steps = optimization.head_epochs * per_epoch
     slow_done = max(at.step - head_steps, 0)
     with progress_bar(learner.label, steps - head_steps, "step", initial=slow_done) as bar:
         with learner.head_alone():
             train_until(head_steps, head_only=True)
-        if not regimen.epochs:
+        if not optimization.epochs:
             offer(1, head_only=True)
-        for epoch in range(1, regimen.epochs + 1):
+        for epoch in range(1, optimization.epochs + 1):
             train_until(head_steps + epoch * per_epoch, head_only=False)
             offer(epoch, head_only=False)
-            if epoch - best.epoch >= regimen.patience:
+            if epoch - best.epoch >= optimization.patience:
                 break
     best.restore()
     return {"best_epoch": best.epoch, "validation": best.history}
+
+
+def expert_optimization(
+    body: Sequence[Tensor], head: Head | None, params: ExpertParams
+) -> Optimization:
+    """AdamW with a linear decay to 0. `body` holds the weights that train, besides the head's."""
+    groups: list[dict[str, Any]] = [{"params": body, "lr": params.learning_rate}]
+    if head:
+        groups += [
+            {
+                "params": [weight],
+                "lr": params.head_learning_rate * head.paces.get(name, 1),
+                "weight_decay": head.decays.get(name, params.weight_decay),
+            }
+            for name, weight in head.named_parameters()
+        ]
+    return Optimization(
+        optimizer=torch.optim.AdamW(groups, eps=1e-6, weight_decay=params.weight_decay),
+        decay=lambda step, steps: (steps - step) / steps,
+        max_warm_up=50,
+        max_gradient_norm=5.0,
+        batch_size=params.batch_size,
+        epochs=params.epochs,
+        head_epochs=params.head_epochs if head else 0,
+        stop_on=params.stop_on,
+        patience=params.patience,
+        untrained_competes=bool(head) and params.head == "pretrained",
+    )
+
+
+def peak_bytes(device: torch.device) -> int | None:
+    """The most memory that this process has held: the GPU's on CUDA, and else the machine's."""
+    on_cuda = device.type == "cuda"
+    return torch.cuda.max_memory_allocated(device) if on_cuda else peak_resident_bytes()

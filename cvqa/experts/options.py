@@ -3,11 +3,14 @@
 docs/choice-data.md compares the rules that were tried.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from torch import Tensor
+if TYPE_CHECKING:  # Routing reads the rule, and should not wait for torch.
+    from torch import Tensor
 
 OptionRule = Literal["per_token", "sum"]
 """`sum` favours short options. It remains for the experts that were trained or calibrated by it."""

@@ -1,26 +1,57 @@
 """Parameters of the experts and of their tables."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from cvqa.core.section import Settings
+from cvqa.core.plugins import check_name
 from cvqa.core.section import Section
+from cvqa.storage.layout import MAIN_BACKBONE
 
-HeadName = Literal["pretrained", "scratch", "cosine", "balanced", "generative"]
+HeadName = Literal["pretrained", "scratch", "cosine", "balanced"]
+
+KINDS = {
+    "lora": ("cvqa.experts.lora", "LoraExpert"),
+    "generative": ("cvqa.experts.generative", "GenerativeExpert"),
+    "cogr": ("cvqa.choice.expert", "CogrExpert"),
+}
+"""The module and class of each, which are imported only when one is needed."""
+
+
+class ExpertConfig(Section):
+    """All that it takes to make an expert, or to load one from its folder."""
+
+    kind: str
+    settings: dict[str, Any] = Field(default_factory=dict)
+    backbone: str = MAIN_BACKBONE
+    """Its name among the backbones of the project or the model."""
+    proposals: NonNegativeInt = 0
+    """How many answers it takes from the untrained backbone."""
+
+    @property
+    def own_code(self) -> str | None:
+        return None if self.kind in KINDS else self.kind
 
 
 class ExpertParams(Section):
+    kind: str = Field("lora", description="lora, generative, or your own: file.py:Class")
+    settings: Settings = Field({}, description="those of an expert of your own")
     head: HeadName = Field(
-        "pretrained",
-        description="BLIP's output layer, scratch (a random MLP), cosine, balanced or generative",
+        "pretrained", description="BLIP's output layer, scratch (a random MLP), cosine or balanced"
     )
-    use_proposals: bool | Literal["always"] = Field(
-        True,
-        description="heads may give the answers that BLIP generated; true: only pretrained ones",
-    )
+    use_proposals: bool = Field(True, description="heads may give the answers that BLIP generated")
     head_sees_image: bool | Literal["auto"] = Field(
-        False, description="the head also reads the pooled image; auto: where validation prefers it"
+        "auto",
+        description="the head also reads the pooled image; auto: where validation prefers it",
     )
     loss: Literal["softmax", "binary", "ldam", "gcl"] = Field(
         "softmax", description="softmax, binary (the paper's), or ldam or gcl for long tails"
@@ -40,7 +71,7 @@ class ExpertParams(Section):
     weight_decay: NonNegativeFloat = Field(0.01, description="of AdamW")
     batch_size: PositiveInt = Field(32, description="questions in a training step")
     head_epochs: NonNegativeInt = Field(
-        4, description="the head first learns alone, from cached features, which is nearly free"
+        10, description="the head first learns alone, from cached features, which is nearly free"
     )
     epochs: NonNegativeInt = Field(
         2, description="of LoRA and the head together, at most; 0 trains the head only"
@@ -52,8 +83,22 @@ class ExpertParams(Section):
     )
     seed: int = Field(0, description="combined with the task's id")
 
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _known(cls, kind: object) -> str:
+        return check_name("experts", kind, ["lora", "generative"], "a kind of expert")
+
+    @field_validator("head", mode="before")
+    @classmethod
+    def _is_a_head(cls, head: object) -> object:
+        if head == "generative":
+            raise ValueError(f"{head} is a kind of expert, so set expert.kind to it")
+        return head
+
     @model_validator(mode="after")
     def _trains(self) -> Self:
+        if self.settings and self.kind in KINDS:
+            raise ValueError(f"settings is for an expert of your own, not for {self.kind}")
         if not self.head_epochs + self.epochs:
             raise ValueError("head_epochs and epochs cannot both be 0")
         if self.writes and (not self.epochs or self.loss != "softmax" or self.answer_list):
@@ -65,27 +110,12 @@ class ExpertParams(Section):
     @property
     def writes(self) -> bool:
         """Whether an expert answers in its own words, with no head and no vocabulary."""
-        return self.head == "generative"
-
-    @property
-    def takes_proposals(self) -> bool:
-        if self.use_proposals == "always":
-            return not self.writes
-        return self.use_proposals and self.head == "pretrained"
-
-    @property
-    def reads_pooled_images(self) -> bool:
-        return bool(self.head_sees_image) and not self.writes
+        return self.kind == "generative"
 
     def head_trials(self) -> list[Self]:
         """The two heads, trained alone, between which `head_sees_image: auto` chooses."""
         alone = {"epochs": 0, "head_epochs": self.head_epochs or self.epochs}
         return [self.model_copy(update=alone | {"head_sees_image": sees}) for sees in (False, True)]
-
-    @property
-    def shared_by_tables(self) -> tuple[object, ...]:
-        """What a task cannot set for itself, as every expert answers every task's rows."""
-        return self.reserved_share, self.takes_proposals, self.writes
 
     @property
     def files(self) -> list[Path]:

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from cvqa.backbones.base import AnswerLayer, Proposal
+from cvqa.backbones.base import Proposals
 from cvqa.backbones.device import moved
+from cvqa.backbones.encoder import AnswerLayer
 from cvqa.backbones.untrained import Option
 from cvqa.experts.options import option_logits
 from cvqa.experts.vocabulary import UNUSED, Vocabulary
-
-Proposals = Sequence[Sequence[Proposal]]
 
 
 class Proposed:

@@ -1,22 +1,28 @@
 """One task as experts see it: its rows, their cached states and the backbone's proposals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from PIL import Image
 from torch import Tensor
 
-from cvqa.backbones.base import Proposal
+from cvqa.backbones.base import Proposal, Proposals, State
 from cvqa.backbones.device import moved
+from cvqa.backbones.reading import Flaw
 from cvqa.backbones.shards import TaskStates
 from cvqa.backbones.untrained import Option
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, fraction
+from cvqa.data.images import load_hashed_image
 from cvqa.data.rows import read_rule, read_task
+from cvqa.experts.checkpoint import Checkpoint
 from cvqa.experts.params import ExpertParams
+from cvqa.experts.questions import Encoding, Question
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
 from cvqa.storage.parquet import column_matrix, content_digest, read_notes, read_table
@@ -25,7 +31,10 @@ TASK_COLUMNS = ("id", "image", "question", "answers", "split")
 
 
 class Task:
-    """`rows` is what `read_task` gives for TASK_COLUMNS."""
+    """`rows` is what `read_task` gives for TASK_COLUMNS, and `features` are one backbone's."""
+
+    checkpoint: Checkpoint | None = None
+    """Where training on it may be interrupted and resumed."""
 
     def __init__(
         self,
@@ -35,12 +44,14 @@ class Task:
         states: TaskStates,
         params: ExpertParams,
         rule: ScoringRule,
+        image_paths: Mapping[str, Path],
     ) -> None:
         if not rows["id"].equals(features["id"]):
             raise CvqaError(f"the features of {name} belong to other rows. Run `dvc repro`.")
-        images = rows["image"].to_pylist()
+        self.images, self._paths = (images := rows["image"].to_pylist()), image_paths
+        self.texts: list[str] = rows["question"].to_pylist()
         self.name, self.states, self.device = name, states, states.device
-        self.rule = rule
+        self.rule, self.params = rule, params
         self.ids: list[str] = rows["id"].to_pylist()
         self.references: list[list[str]] = rows["answers"].to_pylist()
         self.options: list[list[str] | None] = (
@@ -54,13 +65,14 @@ class Task:
             for split, image in zip(rows["split"].to_pylist(), images, strict=True)
         ]
         self.proposals = [
-            [(Option if options else Proposal)(**own) for own in row if params.takes_proposals]
+            [(Option if options else Proposal)(**own) for own in row if params.use_proposals]
             for row, options in zip(features["proposals"].to_pylist(), self.options, strict=True)
         ]
         self.fused = column_matrix(features["fused"])
+        self._flaws = features["flaw"].to_pylist()
         # A task that was retired in format 1 has none.
         has_images = "pooled_image" in features.column_names
-        self._images = column_matrix(features["pooled_image"]) if has_images else None
+        self._pooled = column_matrix(features["pooled_image"]) if has_images else None
         self._earned: tuple[Vocabulary | None, dict[int, dict[int, float]]] = None, {}
         """Each row's scores under the latest vocabulary, which every epoch asks for again."""
 
@@ -70,6 +82,26 @@ class Task:
     @property
     def taught_answers(self) -> list[str]:
         return [text for row in self.rows("train") for text in self.references[row]]
+
+    def questions(self, rows: Sequence[int], state: State | None = None) -> list[Question]:
+        """These rows as one batch. `state` is theirs, if it has been read ahead."""
+        encoding = _StoredEncoding(self, list(rows), state)
+        return [
+            Question(
+                self.texts[row],
+                self.options[row] or (),
+                self._flaws[row] and Flaw(self._flaws[row]),
+                partial(self._open_image, self.images[row]),
+                encoding,
+                place,
+            )
+            for place, row in enumerate(rows)
+        ]
+
+    def _open_image(self, image: str) -> Image.Image:
+        if image not in self._paths:
+            raise CvqaError(f"an expert needs the images of {self.name}, which are gone.")
+        return load_hashed_image(self._paths[image], image)
 
     def proposed(self, rows: Sequence[int]) -> list[list[Proposal]]:
         return [self.proposals[row] for row in rows]
@@ -85,7 +117,7 @@ class Task:
         return moved(self.fused[rows], self.device).float()
 
     def pooled_images(self, rows: Sequence[int]) -> Tensor:
-        found = self.fused[rows, :0] if self._images is None else self._images[rows]
+        found = self.fused[rows, :0] if self._pooled is None else self._pooled[rows]
         return moved(found, self.device).float()
 
     def scores(self, vocabulary: Vocabulary, rows: Sequence[int]) -> Tensor:
@@ -106,6 +138,27 @@ class Task:
             worth, offered = self.candidates(row), vocabulary.offered(options, proposed)
             return {column: worth[text] for column, text in offered.items()}
         return vocabulary.scores(self.references[row], proposed, self.rule)
+
+
+class _StoredEncoding(Encoding):
+    def __init__(self, task: Task, rows: list[int], state: State | None) -> None:
+        self._task, self._rows, self._state = task, rows, state
+
+    @cached_property
+    def state(self) -> State:
+        return self._state or self._task.states.batch(self._rows)
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self._task.unadapted(self._rows)
+
+    @cached_property
+    def pooled_images(self) -> Tensor:
+        return self._task.pooled_images(self._rows)
+
+    @cached_property
+    def proposals(self) -> Proposals:
+        return self._task.proposed(self._rows)
 
 
 def task_digest(rows: Path, features: Path, reads_proposals: bool = True) -> str:

@@ -19,7 +19,8 @@ from cvqa.experts.options import OPTION_RULE, OptionRule
 from cvqa.experts.params import ExpertParams
 from cvqa.metrics.answers import trim_answer
 from cvqa.metrics.rules import ScoringRule, rule_named, strictest
-from cvqa.storage.files import read_record, reading
+from cvqa.migrations.records import read_expert_record
+from cvqa.storage.files import reading
 
 UNUSED = -1
 
@@ -40,10 +41,9 @@ class Vocabulary:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        """Where no rule is recorded, the expert is from when there was only one."""
-        if (option_rule := record.get("options", "sum")) not in get_args(OptionRule):
+        if (option_rule := record["options"]) not in get_args(OptionRule):
             raise KeyError(option_rule)
-        return cls(record["answers"], rule_named(record.get("scoring", "official")), option_rule)
+        return cls(record["answers"], rule_named(record["scoring"]), option_rule)
 
     def to_record(self) -> dict[str, Any]:
         return {"answers": self.answers, "scoring": self.rule.name, "options": self.option_rule}
@@ -111,9 +111,8 @@ class Vocabulary:
 
 
 def read_vocabulary(expert_folder: Path) -> Vocabulary:
-    record = read_record(path := expert_folder / "expert.json")
-    with reading(path, KeyError):
-        return Vocabulary.from_record(record)
+    with reading(expert_folder / "expert.json", KeyError):
+        return Vocabulary.from_record(read_expert_record(expert_folder))
 
 
 def merged_answers(vocabulary: Vocabulary, rows: pa.Table, rule: ScoringRule) -> list[list[str]]:

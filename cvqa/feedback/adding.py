@@ -15,11 +15,11 @@ from cvqa.data.parsing.records import UNANSWERED, Log, Record, count, quote
 from cvqa.data.survey import survey
 from cvqa.data.survey_text import advise_generative
 from cvqa.data.tasks.labels import task_id
-from cvqa.pipeline.project.create import seen_from
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import editing, update_params, updated_params
-from cvqa.pipeline.project.sections import PARAMS_FILE
-from cvqa.pipeline.project.tools import git
+from cvqa.pipeline.create import seen_from
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import editing, update_params, updated_params
+from cvqa.pipeline.sections import PARAMS_FILE
+from cvqa.pipeline.tools import git
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_table
 
@@ -47,10 +47,8 @@ def add_data(
 
     A file that was added before keeps its place, and the names that its tasks were given.
     """
-    if (params := read_params()).pipeline != "continual":
-        raise CvqaError(
-            "a multiple-choice project has no tasks. List the data in choice_data.sets."
-        )
+    if (params := read_params()).cogr:
+        raise CvqaError("CoGR-MoE learns one task. List the data in choice_data.sets.")
     stream = params.stream
     known = (own.data for own in stream.added if _resolved(own.data) == _resolved(data))
     entry: dict[str, Any] = {
@@ -86,7 +84,7 @@ def add_data(
             f"Git ignores {data}, so no commit holds it and `git clean -X` deletes it. Back it up, "
             "or keep it outside the project."
         )
-    if params.expert.head != "generative":
+    if not params.expert.writes:
         notes += advise_generative(details)
     if blank := result["left_out"].get(UNANSWERED):
         notes.append(f"Left out {count(blank, 'row')}: {UNANSWERED}.")

@@ -129,12 +129,12 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     opinion = task.opinion(expert, rows)
     targets = np.zeros(opinion.logits.shape)
     listed = np.zeros(len(rows), bool) if opinion.listed is None else opinion.listed
-    references, size, most_slots = task.column("answers", rows), len(vocabulary), 0
-    for target, slots, answers, own in zip(targets, opinion.slots, references, listed, strict=True):
-        if own:
-            earned = {at: task.rule.score(text, answers) for at, text in enumerate(slots, size)}
-        else:
-            earned, most_slots = vocabulary.scores(answers, slots, task.rule), len(slots)
+    size = len(vocabulary)
+    most_slots = max((len(opinion.slots[at]) for at in np.flatnonzero(~listed)), default=0)
+    for at, (target, references) in enumerate(
+        zip(targets, task.column("answers", rows), strict=True)
+    ):
+        earned = opinion.scores(at, vocabulary, references, task.rule)
         target[list(earned)] = list(earned.values())
         if not size and not target.any():
             target[-1] = 1  # The right answer is among those that the expert did not list.

@@ -1,17 +1,16 @@
 """All that the router may read at one step: the newest task's rows, and the buffer."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
+from cvqa.core.hashing import digest
 from cvqa.routing.buffer import router_rows
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Floats, Rows, Tables
-from cvqa.storage.parquet import column_matrix, matrix_column, read_notes, read_table, write_table
 
 
 @dataclass(frozen=True)
@@ -39,20 +38,7 @@ class RouterExamples:
             [newest.inputs([name], own[:1]).shape[1] for name in params.inputs],
         )
 
-    def write(self, path: Path, earlier: Sequence[str]) -> None:
-        """`earlier` holds the hashes of the steps before, since the router starts from theirs."""
-        columns = {
-            "task": self.task,
-            "inputs": matrix_column(self.inputs),
-            "utilities": matrix_column(self.utilities),
-        }
-        notes = {"seen": self.seen, "earlier": list(earlier), "widths": list(self.widths)}
-        write_table(path, pa.table(columns), **notes)
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        table, notes = read_table(path), read_notes(path)
-        inputs, utilities = map(column_matrix, (table["inputs"], table["utilities"]))
-        return cls(
-            notes["seen"], table["task"].to_numpy(), inputs, utilities, notes.get("widths", ())
-        )
+    @property
+    def digest(self) -> str:
+        arrays = (np.ascontiguousarray(own) for own in (self.task, self.inputs, self.utilities))
+        return digest(self.seen, list(self.widths), [hashlib.sha256(a).hexdigest() for a in arrays])

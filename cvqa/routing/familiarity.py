@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 from cvqa.routing.tables import Floats, TaskTables
 from cvqa.storage import kinds
 from cvqa.storage.files import array_from_text, array_to_text
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage.fingerprint import package_digest
 
 Array = Annotated[Floats, PlainValidator(array_from_text), PlainSerializer(array_to_text)]
 
@@ -140,7 +140,7 @@ def summarize_task(task: TaskTables, parts: Sequence[str], held_out: Sequence[st
 def _stored_region(part: str, *arrays: NDArray[Any]) -> Region:
     """A region does not depend on the router, so trying another need not fit it again."""
     hashes = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
-    entry = kinds.REGIONS.entry(code_key(__file__), part, hashes)
+    entry = kinds.REGIONS.entry(package_digest(), part, hashes)
     found = entry.table(lambda: pa.table({"json": [Region.fit(part, *arrays).model_dump_json()]}))
     return Region.model_validate_json(found["json"][0].as_py())
 

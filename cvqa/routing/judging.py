@@ -9,13 +9,14 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from cvqa.migrations.records import read_calibration_record
 from cvqa.routing.abstention import Threshold
 from cvqa.routing.calibrator import Calibrator, Selector, select
 from cvqa.routing.familiarity import Familiarity, recognise
 from cvqa.routing.params import EVEN_ODDS, AbstainParams
 from cvqa.routing.scaling import Scaling
 from cvqa.routing.tables import Floats
-from cvqa.storage.files import JsonFile
+from cvqa.storage.files import JsonFile, reading
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ class Calibrations(JsonFile):
 
     steps: dict[str, Calibration]
     """By the task that each step learned, in order."""
-    abstain: AbstainParams = AbstainParams()
+    abstain: AbstainParams
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(path):
+            return cls.model_validate(read_calibration_record(path))
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Judge:
     """That of the last of `steps`."""
 
     steps: Mapping[str, Calibration]
-    abstain: AbstainParams = field(default_factory=AbstainParams)
+    abstain: AbstainParams
 
     @classmethod
     def read(cls, path: Path, threshold: float | None = None) -> Self:

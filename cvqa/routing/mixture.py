@@ -1,15 +1,23 @@
-"""The model of each step, answering from the tables."""
+"""Routing and pooling, for live experts and for the tables alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cvqa.backbones.reading import Flaw
+from cvqa.experts.opinion import Opinion
 from cvqa.routing.params import AggregateParams
-from cvqa.routing.pooling import AnswerSpace, Vote, keep_top, pooling_rule, probabilities_of
+from cvqa.routing.pooling import (
+    AnswerSpace,
+    Distribution,
+    Pooled,
+    keep_top,
+    pooling_rule,
+    probabilities_of,
+)
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
 from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
@@ -17,8 +25,45 @@ from cvqa.storage.parquet import ROW_GROUP
 
 _CHUNK = 64  # Rows that are pooled together: few enough to stay in the processor's cache.
 
-_Votes = dict[int, tuple[Rows, Vote]]
-"""By expert: some rows, in ascending order, and its vote on them."""
+
+class Vote(NamedTuple):
+    """An expert's opinion of some rows, which are in ascending order, as scaled probabilities."""
+
+    rows: Rows
+    opinion: Opinion
+    probabilities: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, opinion: Opinion, scaling: Scaling) -> "Vote":
+        return cls(rows, opinion, probabilities_of(scaling.apply_to(opinion)))
+
+    def on(self, rows: Rows) -> Distribution:
+        if len(rows) == len(self.rows):
+            return self.probabilities, self.opinion.slots
+        places = np.searchsorted(self.rows, rows)
+        return self.probabilities[places], [self.opinion.slots[at] for at in places.tolist()]
+
+
+def pool_votes(
+    space: AnswerSpace, rows: Rows, weights: Floats, votes: Mapping[int, Vote], ranks: int
+) -> tuple[Pooled, list[Flaw | None]]:
+    """Each row's best answers, and why an expert that was asked did not read or write it whole.
+
+    `votes` holds each expert's, on at least the `rows` that give it weight.
+    """
+    pooled = space.pool(weights, lambda expert, chosen: votes[expert].on(rows[chosen]), ranks)
+    flaws: list[Flaw | None] = [None] * len(rows)
+    for answers in pooled.answers:
+        answers += [""] * (not answers)  # Every expert declined.
+    for expert in np.flatnonzero(weights.any(axis=0)).tolist():
+        held, opinion, _ = votes[expert]
+        if any(opinion.flaws) or any(opinion.unfinished):
+            for at in np.flatnonzero(weights[:, expert]).tolist():
+                place = int(np.searchsorted(held, rows[at]))
+                cut = opinion.unfinished and pooled.answers[at][0] in opinion.unfinished[place]
+                own = opinion.flaws[place] if opinion.flaws else None
+                flaws[at] = flaws[at] or own or (Flaw.LONG_ANSWER if cut else None)
+    return pooled, flaws
 
 
 @dataclass(frozen=True)
@@ -57,7 +102,10 @@ class Outcome:
 
 
 class Mixtures:
-    """`routers` and `scalings` hold one for each step. Steps are counted from 0."""
+    """The model of each step, answering from the tables.
+
+    `routers` and `scalings` hold one for each step. Steps are counted from 0.
+    """
 
     def __init__(
         self,
@@ -94,7 +142,8 @@ class Mixtures:
                 if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
                 space = self._spaces[part.weights.shape[1] - 1]
-                pooled = space.pool(part.weights[span], partial(_select, votes, rows), 2)
+                pooled, flaws = pool_votes(space, rows, part.weights[span], votes, 2)
+                outcome.cut[span] = list(map(bool, flaws))
                 answers = [best for best, *_ in pooled.answers]
                 outcome.answers.extend(answers)
                 outcome.probabilities[span] = pooled.probabilities
@@ -102,20 +151,12 @@ class Mixtures:
                     map(task.rule.score, answers, map(references.__getitem__, rows.tolist()))
                 )
         for part, outcome in zip(parts, outcomes, strict=True):
-            outcome.cut[:] = self._cut(task, part, outcome.answers)
+            outcome.cut[:] |= np.array(list(map(bool, task.flaws(self._inputs, part.rows))), bool)
         return outcomes
-
-    def _cut(self, task: TaskTables, part: RoutedRows, answers: list[str]) -> list[bool]:
-        cut = list(map(bool, task.flaws(self._inputs, part.rows)))
-        for expert in np.flatnonzero(part.weights.any(axis=0)).tolist():
-            if unfinished := task.unfinished(self.experts[expert]):
-                for at in np.flatnonzero(part.weights[:, expert]).tolist():
-                    cut[at] |= answers[at] in unfinished.get(int(part.rows[at]), ())
-        return cut
 
     def _votes(
         self, task: TaskTables, parts: Sequence[RoutedRows]
-    ) -> Iterator[tuple[Rows, _Votes]]:
+    ) -> Iterator[tuple[Rows, dict[int, Vote]]]:
         """Chunks of rows, with the probabilities of each expert that some part gives weight."""
         asked = np.zeros((len(task.ids), len(self.experts)), bool)
         for part in parts:
@@ -132,14 +173,5 @@ class Mixtures:
                 for expert in np.flatnonzero(asked[chunk].any(axis=0)).tolist():
                     own, (held, opinion) = chunk[asked[chunk, expert]], opinions[expert]
                     found = opinion.take(np.searchsorted(held, own))
-                    scaled = self._scalings[expert].apply_to(found)
-                    votes[expert] = own, (probabilities_of(scaled), found.slots)
+                    votes[expert] = Vote.of(own, found, self._scalings[expert])
                 yield chunk, votes
-
-
-def _select(votes: _Votes, rows: Rows, expert: int, chosen: Rows) -> Vote:
-    held, (shares, slots) = votes[expert]
-    if len(chosen) == len(held):
-        return shares, slots
-    places = np.searchsorted(held, rows[chosen])
-    return shares[places], [slots[place] for place in places.tolist()]

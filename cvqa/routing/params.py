@@ -48,7 +48,7 @@ class RouterParams(Section):
     )
     anchor: NonNegativeFloat = Field(0.1, description="weight of a task-ID cross-entropy")
     inputs: list[RouterInput] = Field(
-        ["question", "fused"],
+        ["question", "fused", "image"],
         min_length=1,
         description="any of question (embedded), fused (the backbone's feature), image (pooled)",
     )
@@ -57,7 +57,7 @@ class RouterParams(Section):
     batch_size: PositiveInt = Field(128, description="rows of the task, and as many of the buffer")
     epochs: PositiveInt = Field(5, description="over the task's rows")
     min_steps: NonNegativeInt = Field(100, description="small tasks train for at least this long")
-    seed: int = Field(0, description="of the router's weights and of the buffer's sample")
+    seed: int = Field(0, description="the project's, for its weights and the buffer's sample")
 
     @field_validator("kind", mode="before")
     @classmethod
@@ -90,9 +90,7 @@ class AggregateParams(Section):
         "none", description="of each expert's logits: none, temperature or vector"
     )
     calibrate: bool = Field(True, description="map the pooled probability to an expected score")
-    selector: bool = Field(
-        False, description="calibrate each task on its own rows, at its own step"
-    )
+    selector: bool = Field(True, description="calibrate each task on its own rows, at its own step")
     pooling: str = Field("mixture", description="mixture (the weighted sum), or your file.py:Class")
     pooling_settings: Settings = Field({}, description="those of a pooling rule of your own")
 
@@ -122,7 +120,7 @@ class AbstainParams(Section):
     """A question's task is the router's first choice for it."""
 
     threshold: Confidence | Literal["auto"] | dict[str, Confidence] | None = Field(
-        None,
+        "auto",
         description="least confidence of an answer, or {task: it}; auto is 0.5 unless risk is set",
     )
     risk: Risk | dict[str, Risk] | None = Field(
@@ -132,7 +130,7 @@ class AbstainParams(Section):
     estimate: bool = Field(
         False, description="where risk cannot be certified, take a threshold with no guarantee"
     )
-    unfamiliar: bool = Field(False, description="abstain on input unlike that of every task")
+    unfamiliar: bool = Field(True, description="abstain on input unlike that of every task")
     false_alarms: float = Field(
         0.05, ge=0.002, le=0.5, description="the share of a task's own input that may be unfamiliar"
     )

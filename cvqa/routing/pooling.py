@@ -18,7 +18,7 @@ from cvqa.routing.tables import Floats, Rows
 _NO_ANSWER, _FIRST = 0, 1  # The place of columns that hold no answer, and of the first answer.
 
 Slots = Sequence[Sequence[str]]
-Vote = tuple[Floats, Slots]
+Distribution = tuple[Floats, Slots]
 """An `Opinion`, with probabilities in place of its logits."""
 
 
@@ -81,7 +81,9 @@ class AnswerSpace:
             for own in self._vocabularies
         ]
 
-    def pool(self, weights: Floats, vote: Callable[[int, Rows], Vote], ranks: int = 1) -> Pooled:
+    def pool(
+        self, weights: Floats, vote: Callable[[int, Rows], Distribution], ranks: int = 1
+    ) -> Pooled:
         """p(a) = sum_t w_t p_t(a), with 0 where expert t lacks answer a (Eq. 8).
 
         `weights` is (rows, experts). `vote(t, rows)` gives p_t, and is asked only for rows that

@@ -45,8 +45,8 @@ class Router:
             raise CvqaError(f"the router {self.network} gave logits that are NaN or infinite.")
         return softmax(logits, axis=1)
 
-    def save(self, path: Path) -> None:
-        notes = {key: getattr(self, key) for key in ("network", "settings", "width", "experts")}
+    def save(self, path: Path, **notes: Any) -> None:
+        notes |= {key: getattr(self, key) for key in ("network", "settings", "width", "experts")}
         write_tensors(path, self.state, **notes)
 
     @classmethod
@@ -85,7 +85,7 @@ def train_router(examples: RouterExamples, earlier: Router | None, params: Route
 
 
 def train_routers(tables: Tables, tasks: Sequence[str], params: RouterParams) -> list[Router]:
-    """The router of every step, as the `steps` and `router` stages would make them."""
+    """The router of every step, as the `router` stage would make them."""
     routers: list[Router] = []
     for count in range(1, len(tasks) + 1):
         examples = RouterExamples.gather(tables, tasks[:count], params)

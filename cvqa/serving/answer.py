@@ -77,7 +77,7 @@ def rank_alternatives(
     """
     best = probabilities[0]
     rest = max(1 - best, sum(probabilities[1:]))
-    factor = min(confidence / best, (1 - confidence) / rest) if rest else 0.0
+    factor = min(confidence / best, (1 - confidence) / rest) if rest and best else 0.0
     return [
         Alternative(answer, min(factor * probability, confidence))
         for answer, probability in zip(answers[1:], probabilities[1:], strict=False)

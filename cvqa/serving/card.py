@@ -8,7 +8,7 @@ from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.escaping import markdown_text
 from cvqa.metrics.rules import ScoringRule, describe_rules
 from cvqa.routing.judging import Judge
-from cvqa.serving.manifest import AnyManifest, Manifest
+from cvqa.serving.manifest import Manifest
 
 _USE = """\
 ```python
@@ -17,11 +17,12 @@ import cvqa
 model = cvqa.load("path/to/this/folder")
 print(model.ask("photo.jpg", "What is on the table?"{options}))
 ```"""
-_SQUASHED = "Images are squashed to {side} x {side} pixels, so small details and print are lost."
-_WRITES = (
-    "It writes its answers, and can write a plausible one that the image does not show. Images "
-    "are scaled to the backbone's tiles, so small print can be lost."
-)
+_LIMIT_OF_KIND = {
+    "lora": "Images are squashed to {side} x {side} pixels, so small details and print are lost.",
+    "generative": "It writes its answers, and can write a plausible one that the image does not "
+    "show. Images are scaled to the backbone's tiles, so small print can be lost.",
+    "cogr": "Its expert, a CoGR-MoE, needs options and assumes that exactly one is correct.",
+}
 _LIMITS = (
     "Accuracy, confidence and any promised error rate hold for images and questions like the "
     "test rows, in the same mix of tasks. On others the model can be confidently wrong.",
@@ -39,12 +40,12 @@ def model_card(
     caveats: Sequence[str],
     judge: Judge,
 ) -> str:
-    count, writes = len(manifest.tasks), bool(manifest.own_proposals)
+    count = len(manifest.tasks)
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
     by_task = [[task, *_results(metrics["tasks"][task], "accuracy")] for task in manifest.tasks]
     limits = [
         *map(markdown_text, caveats),
-        _WRITES if writes else _SQUASHED.format(side=manifest.backbone.resolution),
+        *_limits_of_experts(manifest),
         *(
             f"It runs its maker's own code, {markdown_text(name)}, and so needs `trust_code=True`."
             for name in manifest.code
@@ -52,12 +53,12 @@ def model_card(
         *_LIMITS,
     ]
     parts = [
-        _front_matter(manifest, "continual-learning, lora"),
+        _front_matter(manifest),
         "# A cvqa model",
-        "It answers questions about images. Each task that it learned has one LoRA expert; a "
+        "It answers questions about images. Each task that it learned has one expert; a "
         f"router picks {min(manifest.top_k, count)} of the {count} for each question, and their "
         "answers are pooled.",
-        _USE.format(options=""),
+        _USE.format(options=', ["a lamp", "a book"]' * manifest.learned_options),
         "## Pretrained weights",
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
         "## Results",
@@ -73,44 +74,23 @@ def model_card(
     return "\n\n".join(parts) + "\n"
 
 
-def choice_card(manifest: AnyManifest, metrics: Mapping[str, Any], caveats: Sequence[str]) -> str:
-    keys = "accuracy", "untrained_accuracy", "per_token_accuracy", "cosine_accuracy"
-    rows = [[name, *_results(found, *keys)] for name, found in metrics["sets"].items()]
-    limits = [
-        *map(markdown_text, caveats),
-        "It assumes that exactly one option is correct, and never abstains. Its probabilities "
-        "hold for questions and options like those of its validation rows.",
-        "The pretrained weights keep their own licence.",
-    ]
-    parts = [
-        _front_matter(manifest, "multiple-choice, mixture-of-experts"),
-        "# A cvqa model for multiple-choice questions",
-        "A mixture of experts (CoGR-MoE) on a frozen backbone gives each option a probability. "
-        f"It was trained with cues from {markdown_text(metrics['cues']['author'])}.",
-        _USE.format(options=', ["a lamp", "a book"]'),
-        "## Pretrained weights",
-        _table(["Role", "Name", "Revision"], _pretrained(manifest)),
-        "## Results",
-        "Accuracy is in percent. The untrained backbone picks the option that it is likeliest to "
-        "generate, in all or per token, or the one nearest its feature by cosine.",
-        _table(
-            ["Set", "Test questions", "Accuracy", "Untrained", "Per token", "Cosine", "ECE"], rows
-        ),
-        "## Limits",
-        "\n".join(f"- {limit}" for limit in limits),
-    ]
-    return "\n\n".join(parts) + "\n"
+def _limits_of_experts(manifest: Manifest) -> list[str]:
+    found = (
+        _LIMIT_OF_KIND.get(own.kind, "").format(side=manifest.backbones[own.backbone].resolution)
+        for own in manifest.experts.values()
+    )
+    return list(dict.fromkeys(filter(None, found)))
 
 
-def _front_matter(manifest: AnyManifest, tags: str) -> str:
+def _front_matter(manifest: Manifest) -> str:
     lines = ["library_name: cvqa", "pipeline_tag: visual-question-answering"]
     backbone = manifest.pretrained["backbone"]
     if not backbone.folder and backbone.name not in TINY_MODELS:
         lines.append(f"base_model: {json.dumps(backbone.name)}")
-    return "\n".join(["---", *lines, f"tags: [{tags}]", "---"])
+    return "\n".join(["---", *lines, "tags: [continual-learning, mixture-of-experts]", "---"])
 
 
-def _pretrained(manifest: AnyManifest) -> list[list[str]]:
+def _pretrained(manifest: Manifest) -> list[list[str]]:
     return [
         [role.replace("_", " "), "a local folder" if found.folder else found.name, found.revision]
         for role, found in manifest.pretrained.items()

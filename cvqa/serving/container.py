@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cvqa import __version__
 from cvqa.core.errors import CvqaError
-from cvqa.serving.manifest import AnyManifest
+from cvqa.serving.manifest import Manifest
 from cvqa.storage.files import write_text
 
 MODEL = "model"
@@ -41,7 +41,7 @@ ENTRYPOINT {command}
 _HEALTH = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"
 
 
-def write_container(folder: Path, manifest: AnyManifest) -> None:
+def write_container(folder: Path, manifest: Manifest) -> None:
     """`folder` holds the model already. cvqa itself is copied, so the same code will answer."""
     names = f"{_SERVING} {_INT8 if manifest.weights == 'int8' else ''}".split()
     try:

@@ -12,8 +12,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.images import decoded_size
 from cvqa.serving.answer import Answer
 from cvqa.serving.limits import Limits
-from cvqa.serving.model import BATCH_SIZE, Model, Prepared, answer_prepared, prepare
+from cvqa.serving.model import BATCH_SIZE, Model, answer_prepared, prepare
 from cvqa.serving.monitoring import Monitor
+from cvqa.serving.predictor import Prepared
 from cvqa.serving.requests import Asked
 from cvqa.serving.traffic_log import TrafficLog
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from cvqa.backbones.sources import TINY_MODELS, Source, hub_file, is_folder, model_files
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
+from cvqa.migrations.models import model_parts
 from cvqa.routing.judging import Judge
 from cvqa.serving.container import MODEL, write_container
 from cvqa.serving.manifest import (
     CALIBRATION,
     CARD,
     PRETRAINED,
-    AnyManifest,
     Manifest,
-    Role,
     Weights,
+    file_names,
     read_manifest,
     seal,
 )
@@ -36,23 +36,24 @@ def export_model(
     overrides: Overrides,
     weights: Weights | None = None,
     container: bool = False,
-) -> AnyManifest:
+) -> Manifest:
     """Without `weights`, the copy keeps the kind that the model has."""
     manifest, out = read_manifest(model), out.resolve()
     _check_destination(model, out)
     if (weights := weights or manifest.weights) == "float32" != manifest.weights:
         raise CvqaError(f"{model} has int8 weights. Export the model that it was made from.")
-    if isinstance(manifest, Manifest):
-        for sentence in Judge.read(model / CALIBRATION).refusals():
-            print_warning(sentence)
     whole = with_backbone or container or weights == "int8"
     sources = find_sources(model, manifest, overrides) if whole else {}
-    own = [name for name in manifest.files if not name.startswith(f"{PRETRAINED}/")]
     rounds = weights != manifest.weights
-    with atomic(out, replace=False) as scratch:
+    with model_parts(model, manifest.files) as parts, atomic(out, replace=False) as scratch:
+        for sentence in Judge.read(parts / CALIBRATION).refusals():
+            print_warning(sentence)
         folder = scratch / MODEL if container else scratch
-        for name in [*own, CARD] if (model / CARD).is_file() else own:
-            copy(model / name, folder / name)
+        files = manifest.files if parts == model else file_names(parts)
+        for name in (name for name in files if not name.startswith(f"{PRETRAINED}/")):
+            copy(parts / name, folder / name)
+        if (model / CARD).is_file():
+            copy(model / CARD, folder / CARD)
         for role, source in sources.items():
             _include(role, source, manifest, folder / PRETRAINED / role, rounds)
         if rounds:
@@ -84,7 +85,7 @@ def _warn_in_card(card: Path) -> None:
     card.write_bytes(text[:end] + warning + text[end:])
 
 
-def _include(role: Role, source: Source, manifest: AnyManifest, folder: Path, rounds: bool) -> None:
+def _include(role: str, source: Source, manifest: Manifest, folder: Path, rounds: bool) -> None:
     """Loading downloads exactly the files that are needed, and proves that they work."""
     from cvqa.backbones.int8 import check_runtime, save_int8
     from cvqa.backbones.pretrained import load_frozen
@@ -92,7 +93,8 @@ def _include(role: Role, source: Source, manifest: AnyManifest, folder: Path, ro
 
     if rounds:
         check_runtime()
-    backbone = load_backbone(source, manifest.backbone, "cpu") if role == "backbone" else None
+    params = manifest.backbones.get(role)
+    backbone = load_backbone(source, params, "cpu") if params else None
     model = backbone.model if backbone else load_frozen("AutoModel", source)[0]
     files = model_files(_checkpoint(source))
     if rounds and backbone:

@@ -1,15 +1,23 @@
 """model.json: what a saved model is made of, and a checksum of each of its files."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest
 from cvqa.core.section import Section
+from cvqa.experts.params import ExpertConfig
+from cvqa.migrations.records import upgrade_manifest
 from cvqa.storage.files import read_record, reading, write_record
+from cvqa.storage.layout import MAIN_BACKBONE
 
 MANIFEST = "model.json"
 CARD = "README.md"
@@ -17,10 +25,8 @@ ROUTER = "router.safetensors"
 CALIBRATION = "calibration.json"
 EXPERTS = "experts"
 CODE = "code"
-MIXTURE = "mixture.safetensors"
 PRETRAINED = "pretrained"
 
-Role = Literal["backbone", "question_encoder"]
 Weights = Literal["float32", "int8"]
 # Models come from other people, and no name in one may lead out of its folder.
 _Name = Annotated[str, Field(pattern=r"^[\w-]+$")]
@@ -36,23 +42,48 @@ class Pretrained(Section):
     folder: str | None = None
     """Where they were, if `name` is a folder."""
     included: bool = False
-    """Whether the model holds a copy, in pretrained/<role>."""
+    """Whether the model holds a copy, in pretrained/<its name>."""
 
 
-class AnyManifest(Section):
-    pretrained: dict[Role, Pretrained]
-    backbone: BackboneParams
+class Manifest(Section):
+    tasks: dict[_Name, str]
+    """Ids and labels, in the order learned."""
+    experts: dict[_Name, ExpertConfig]
+    """By task, in that order."""
+    backbones: dict[_Name, BackboneParams]
+    """The one named `backbone` serves the router."""
+    pretrained: dict[_Name, Pretrained]
+    """Of each backbone, and of the `question_encoder` if the router reads questions."""
     weights: Weights = "float32"
-    """Of the backbone. With int8 the model holds them, and was calibrated with others."""
+    """Of the backbones. With int8 the model holds them, and was calibrated with others."""
+    question_pooling: str
+    learned_options: bool
+    """Whether some task was learned among options."""
+    router_inputs: list[str]
+    top_k: PositiveInt
+    pooling: str
+    pooling_settings: dict[str, Any]
+    risk: float | None
+    """That all tasks share, if they do."""
+    delta: float
+    scoring: dict[_Name, str]
+    """The rule that each task was learned and scored by."""
+    code: list[str]
+    """The user's own classes that it runs. The files of those from a project are in `CODE`."""
     files: dict[_Inside, str] = Field(default_factory=dict)
     """SHA-256 by path."""
 
-    @field_validator("backbone")
-    @classmethod
-    def _fixed_precision(cls, params: BackboneParams) -> BackboneParams:
-        """The device that serves a model must not choose, so an unknown one is the exact one."""
-        unknown = params.precision == "auto"
-        return params.model_copy(update={"precision": "float32"}) if unknown else params
+    @model_validator(mode="after")
+    def _names_its_parts(self) -> Self:
+        used = {MAIN_BACKBONE, *(own.backbone for own in self.experts.values())}
+        named = used <= self.backbones.keys() <= self.pretrained.keys()
+        if not named or list(self.experts) != list(self.tasks):
+            raise ValueError("it lacks an expert or a backbone")
+        return self
+
+    @property
+    def backbone(self) -> BackboneParams:
+        return self.backbones[MAIN_BACKBONE]
 
     @property
     def short_digest(self) -> str:
@@ -64,46 +95,19 @@ class AnyManifest(Section):
         return digest(own, weights, *([] if self.weights == "float32" else [self.weights]))[:12]
 
 
-class ChoiceManifest(AnyManifest):
-    kind: Literal["choice"] = "choice"
-    threshold: float = Field(0.0, ge=0, le=1)
-    """The least probability of an answer."""
+def file_names(folder: Path) -> list[str]:
+    found = {p.relative_to(folder).as_posix() for p in folder.rglob("[!.]*") if p.is_file()}
+    return sorted(found - {CARD, MANIFEST})
 
 
-class Manifest(AnyManifest):
-    """A continual model's. It names no kind."""
-
-    tasks: dict[_Name, str]
-    """Ids and labels, in the order learned."""
-    question_pooling: str
-    proposals: NonNegativeInt
-    """Generated answers that each expert also scores; 0 if the experts use none."""
-    own_proposals: NonNegativeInt = 0
-    """Answers that each expert writes itself; 0 if the experts have heads."""
-    learned_options: bool = False
-    """Whether some task was learned among options."""
-    router_inputs: list[str]
-    top_k: PositiveInt
-    risk: float | None
-    """That all tasks share, if they do."""
-    delta: float
-    scoring: dict[_Name, str] = Field(default_factory=dict)
-    """The rule that each task was learned and scored by."""
-    pooling: str = "mixture"
-    pooling_settings: dict[str, Any] = Field(default_factory=dict)
-    code: list[str] = Field(default_factory=list)
-    """The user's own classes that it runs. The files of those from a project are in `CODE`."""
-
-
-def seal(folder: Path, manifest: AnyManifest) -> None:
+def seal(folder: Path, manifest: Manifest) -> None:
     """Write the manifest of all that `folder` holds, but the card, which is its owner's to edit."""
-    paths = {p.relative_to(folder).as_posix(): p for p in folder.rglob("[!.]*") if p.is_file()}
-    files = {name: file_digest(paths[name]) for name in sorted(paths.keys() - {CARD, MANIFEST})}
+    files = {name: file_digest(folder / name) for name in file_names(folder)}
     record = manifest.model_copy(update={"files": files}).model_dump()
     write_record(folder / MANIFEST, {**record, "checksum": digest(record)})
 
 
-def read_manifest(folder: Path) -> Manifest | ChoiceManifest:
+def read_manifest(folder: Path) -> Manifest:
     """The manifest, once it and every file that it lists have proved whole."""
     path = folder / MANIFEST
     if not folder.is_dir():
@@ -116,7 +120,9 @@ def read_manifest(folder: Path) -> Manifest | ChoiceManifest:
     if record.pop("checksum", None) != digest(record):
         raise _changed(path)
     try:
-        manifest = (ChoiceManifest if "kind" in record else Manifest).model_validate(record)
+        with reading(path, KeyError):
+            record = upgrade_manifest(record)
+        manifest = Manifest.model_validate(record)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

@@ -1,8 +1,8 @@
 """The Python interface: load a saved model, and ask it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from numbers import Real
@@ -12,61 +12,48 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import code_from, untrusted
 from cvqa.core.progress import print_warning
+from cvqa.migrations.models import model_parts
 from cvqa.serving.answer import Answer, ChoiceAnswer
 from cvqa.serving.inputs import ImageSource, clean_options, clean_question
-from cvqa.serving.manifest import CALIBRATION, CODE, ChoiceManifest, Manifest, read_manifest
+from cvqa.serving.manifest import CODE, read_manifest
 from cvqa.serving.sources import find_sources
 
 if TYPE_CHECKING:
-    from cvqa.routing.judging import Cutoff
-    from cvqa.serving.recent_images import RecentImages
+    from cvqa.serving.predictor import Predictor, Prepared
 
 Pairs = Iterable[tuple[ImageSource, str] | tuple[ImageSource, str, Sequence[str] | None]]
-Prepared = tuple[object, ...]
-"""A checked question, with its image encoded."""
-
 BATCH_SIZE = 32
 
 
 class Model:
     """A loaded model, as `cvqa.load` returns it. Any number of threads may share one."""
 
-    def __init__(
-        self,
-        tasks: dict[str, str],
-        answer: Callable[..., Sequence[Answer]],
-        images: "RecentImages",
-        *,
-        takes_options: bool = False,
-        learned_options: bool = False,
-        inspect: Callable[..., dict[str, Any]] | None = None,
-        digest: str | None = None,
-        guaranteed_risk: float | None = None,
-        thresholds: "dict[str, Cutoff] | None" = None,
-        running: Callable[[], AbstractContextManager[None]] = nullcontext,
-    ) -> None:
-        self.digest = digest
-        """Of the saved model, as each answer's `model` gives it."""
-        self.guaranteed_risk = guaranteed_risk
-        """The error rate that its threshold is certified for, if it is."""
-        self.thresholds = thresholds or {}
-        """By task: the `confidence` that an answer needs, and the `basis` of that number."""
-        self.tasks = tasks
-        """Each task's id and its label in the data, in the order learned."""
-        self.takes_options = takes_options
-        """Whether it is a multiple-choice model, which needs options and has no tasks."""
-        self.learned_options = learned_options
-        """Whether some of its tasks had options. Any continual model can be given some."""
-        self._answer, self._images, self._inspect = answer, images, inspect
-        self._running = running
+    def __init__(self, predictor: "Predictor") -> None:
+        from cvqa.backbones.int8 import threads_lent
 
-    @property
-    def device(self) -> str:
+        manifest, judge = predictor.manifest, predictor.judge
+        rounded = manifest.weights == "int8"
+        self._predictor, self._running = predictor, threads_lent if rounded else nullcontext
+        self.digest = manifest.short_digest
+        """Of the saved model, as each answer's `model` gives it."""
+        self.guaranteed_risk = manifest.risk if judge.is_certified and not rounded else None
+        """The error rate that its threshold is certified for, if it is."""
+        self.thresholds = {
+            task: replace(own, basis="estimated") if rounded and own.basis == "certified" else own
+            for task, own in judge.cutoffs.items()
+        }
+        """By task: the `confidence` that an answer needs, and the `basis` of that number."""
+        self.tasks = dict(manifest.tasks)
+        """Each task's id and its label in the data, in the order learned."""
+        self.takes_options = predictor.needs_options
+        """Whether every question needs options, as with CoGR-MoE. Any model can be given some."""
+        self.learned_options = manifest.learned_options
+        """Whether some of its tasks had options."""
+        self.device = predictor.device
         """What it runs on, in words."""
-        return self._images.device
 
     def __repr__(self) -> str:
-        return f"<cvqa.Model of {', '.join(self.tasks) or 'multiple-choice questions'}>"
+        return f"<cvqa.Model of {', '.join(self.tasks)}>"
 
     @overload
     def ask(self, image: ImageSource, question: str, options: None = ...) -> Answer: ...
@@ -120,15 +107,17 @@ class Model:
 
     def _prepare(
         self, image: ImageSource, question: str, options: Sequence[str] | None = None
-    ) -> Prepared:
+    ) -> "Prepared":
         """Text is checked first, as the image costs far more."""
+        from cvqa.serving.predictor import Prepared
+
         open_ended = options is None and not self.takes_options
-        texts = clean_question(question), None if open_ended else clean_options(options)
+        texts = clean_question(question), () if open_ended else clean_options(options)
         with self._running():
-            return self._images.state(image), *texts
+            return Prepared(self._predictor.see(image), *texts)
 
 
-def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
+def prepare(model: Model, pairs: Pairs) -> list["Prepared"]:
     """The half of `ask_many` that bad input can fail."""
     rows: list[Prepared] = []
     try:
@@ -139,17 +128,15 @@ def prepare(model: Model, pairs: Pairs) -> list[Prepared]:
     return rows
 
 
-def answer_prepared(model: Model, rows: Sequence[Prepared]) -> Sequence[Answer]:
+def answer_prepared(model: Model, rows: Sequence["Prepared"]) -> Sequence[Answer]:
     with model._running():
-        return model._answer(*zip(*rows, strict=True))
+        return model._predictor.answer(rows)
 
 
 def inspect(model: Model, pairs: Pairs) -> dict[str, Any]:
-    """How a continual model sees these inputs: see `Predictor.inspect`."""
-    assert model._inspect is not None
-    images, questions, _ = zip(*prepare(model, pairs), strict=True)
+    """How the model sees these inputs: see `Predictor.inspect`."""
     with model._running():
-        return model._inspect(images, questions)
+        return model._predictor.inspect(prepare(model, pairs))
 
 
 def load(
@@ -176,9 +163,9 @@ def load(
         raise CvqaError(f"remembered_images must be at least 0, not {remembered_images}.")
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
-    if isinstance(manifest, Manifest) and manifest.code and not trust_code:
+    if manifest.code and not trust_code:
         raise untrusted(", ".join(manifest.code))
-    if rounded := manifest.weights == "int8":
+    if manifest.weights == "int8":
         if device not in ("auto", "cpu"):
             raise CvqaError(f"{folder} has int8 weights, which run on the CPU, not on {device}.")
         device = "cpu"
@@ -186,46 +173,16 @@ def load(
         folder, manifest, {"backbone": backbone, "question_encoder": question_encoder}
     )
     # Importing torch takes seconds, which a mistyped path should not have to wait for.
-    from cvqa.backbones.int8 import threads_lent
-    from cvqa.routing.judging import Judge
-    from cvqa.serving.choice_predictor import ChoicePredictor
     from cvqa.serving.predictor import Predictor
-    from cvqa.serving.recent_images import RecentImages
 
-    running = threads_lent if rounded else nullcontext
-    if isinstance(manifest, ChoiceManifest):
-        chooser = ChoicePredictor(folder, manifest, sources["backbone"], device, threshold)
-        images = RecentImages(chooser.backbone, remembered_images)
-        return Model(
-            {},
-            chooser.choose,
-            images,
-            takes_options=True,
-            digest=manifest.short_digest,
-            running=running,
-        )
-    judge = Judge.read(folder / CALIBRATION, threshold)
     # Whatever the manifest says, no other file of the model can make it run code unasked.
-    with code_from(folder / CODE if trust_code else None):
-        predictor = Predictor(folder, manifest, sources, device, judge)
-    for sentence in judge.refusals():
+    with (
+        code_from(folder / CODE if trust_code else None),
+        model_parts(folder, manifest.files) as parts,
+    ):
+        predictor = Predictor(parts, manifest, sources, device, threshold, remembered_images)
+    for sentence in predictor.judge.refusals():
         print_warning(sentence)
-    cutoffs = judge.cutoffs
-    if rounded and any(own.basis == "certified" for own in cutoffs.values()):
-        cutoffs = {
-            task: replace(own, basis="estimated") if own.basis == "certified" else own
-            for task, own in cutoffs.items()
-        }
+    if (model := Model(predictor)).thresholds != predictor.judge.cutoffs:
         print_warning(f"{folder} has int8 weights, so its error rate is no longer guaranteed.")
-    images = RecentImages(predictor.backbone, remembered_images)
-    return Model(
-        dict(manifest.tasks),
-        predictor.answer,
-        images,
-        learned_options=manifest.learned_options,
-        inspect=predictor.inspect,
-        digest=manifest.short_digest,
-        guaranteed_risk=manifest.risk if judge.is_certified and not rounded else None,
-        thresholds=cutoffs,
-        running=running,
-    )
+    return model

@@ -1,33 +1,37 @@
-"""One batch through the model: trunk, router, the chosen experts, pooling and calibration."""
+"""One batch through a saved model: the router, the chosen experts, pooling and judging."""
 
+import hashlib
+import os
+import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
-from cvqa.backbones.base import State
-from cvqa.backbones.blip_decoding import FEW_QUESTIONS, Decoding
-from cvqa.backbones.device import moved
+from cvqa.backbones.device import describe_device
 from cvqa.backbones.question_encoder import QuestionEncoder
 from cvqa.backbones.reading import Flaw, rows_in_a_pass
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import Source
-from cvqa.backbones.trunk import collate, encode_questions
-from cvqa.backbones.untrained import rank_options
+from cvqa.backbones.trunk import encode_images
 from cvqa.core.batching import chunks
-from cvqa.experts.opinion import Opinion
-from cvqa.experts.options import OPTION_RULE
-from cvqa.experts.proposed import Proposals
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
+from cvqa.core.errors import CvqaError
+from cvqa.data.images import load_image
 from cvqa.routing.familiarity import recognise
-from cvqa.routing.judging import Judge, Judgement
-from cvqa.routing.pooling import AnswerSpace, keep_top, pooling_rule, probabilities_of
-from cvqa.routing.router import Router
+from cvqa.experts.expert import ask, load_expert
+from cvqa.experts.options import OPTION_RULE
+from cvqa.experts.questions import LiveEncoding, Question
 from cvqa.routing.tables import Floats
+from cvqa.routing.mixture import Vote
+from cvqa.routing.judging import Judge, Judgement
+from cvqa.routing.mixture import pool_votes
+from cvqa.routing.pooling import AnswerSpace, keep_top, pooling_rule
+from cvqa.routing.router import Router
 from cvqa.serving.answer import (
     NEW_IMAGE,
     NEW_QUESTION,
@@ -37,187 +41,208 @@ from cvqa.serving.answer import (
     not_sure,
     rank_alternatives,
 )
-from cvqa.serving.manifest import EXPERTS, ROUTER, Manifest, Role
+from cvqa.serving.inputs import ImageSource, image_file
+from cvqa.serving.manifest import CALIBRATION, EXPERTS, ROUTER, Manifest
+from cvqa.storage.layout import MAIN_BACKBONE
 
 _ALTERNATIVES = 4
 
-Options = Sequence[Sequence[str]]
-"""Of each question in a batch. Empty if the batch is open-ended."""
+
+class Picture:
+    """A caller's image, which each backbone encodes only if it is asked about it."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content, self.key = content, hashlib.sha256(content).digest()
+        self.states: dict[str, Tensor] = {}
+        """By the backbone's name."""
+
+
+class Prepared(NamedTuple):
+    """A checked question."""
+
+    picture: Picture
+    question: str
+    options: Sequence[str]
 
 
 class Predictor:
-    """Nothing in it changes after loading. It rounds to float16 wherever the tables do."""
+    """It rounds to float16 wherever the tables do. Threads may share it."""
 
     def __init__(
         self,
         folder: Path,
         manifest: Manifest,
-        sources: Mapping[Role, Source],
+        sources: Mapping[str, Source],
         device: str,
-        judge: Judge,
+        threshold: float | None,
+        remembered_images: int,
     ) -> None:
-        self._manifest, self._tasks = manifest, list(manifest.tasks)
-        self._router = Router.load(folder / ROUTER)
-        self._judge, self._steps = judge, list(judge.steps.values())
-        self._digest = manifest.short_digest
+        self.manifest, self._tasks = manifest, list(manifest.tasks)
+        self.judge = Judge.read(folder / CALIBRATION, threshold)
+        self._router, self._digest = Router.load(folder / ROUTER), manifest.short_digest
         # Building layers draws random numbers, which belong to the caller.
         with torch.random.fork_rng(devices=[]):
-            self.backbone = load_backbone(sources["backbone"], manifest.backbone, device)
-            self._experts = [load_expert(folder / EXPERTS / t, self.backbone) for t in self._tasks]
+            self.backbones = {
+                name: load_backbone(sources[name], params, device)
+                for name, params in manifest.backbones.items()
+            }
+            self._experts = [
+                load_expert(folder / EXPERTS / task, own, self.backbones[own.backbone])
+                for task, own in manifest.experts.items()
+            ]
             source = sources.get("question_encoder")
             self._encoder = source and QuestionEncoder(source, manifest.question_pooling, device)
-        if not manifest.learned_options:  # Then nothing was trained or calibrated by an older rule.
+        if not manifest.learned_options:  # Then nothing was trained or calibrated by another rule.
             for expert in self._experts:
                 expert.vocabulary.option_rule = OPTION_RULE
-        self._runner = ExpertRunner(self.backbone, manifest.own_proposals)
-        rows, asked = self.backbone.pass_rows, min(manifest.top_k, len(self._tasks))
-        self._most_questions = rows and max(rows // asked, 1)
+        for backbone in self.backbones.values():
+            backbone.remember_images(remembered_images)
+        self._recent = {name: LRUCache[bytes, Tensor](remembered_images) for name in self.backbones}
+        self._lock = threading.Lock()
+        self.device = describe_device(self.backbones[MAIN_BACKBONE].device)
+        self.needs_options = any(expert.needs_options for expert in self._experts)
         self._space = AnswerSpace(
             [expert.vocabulary for expert in self._experts],
             pooling_rule(manifest.pooling, manifest.pooling_settings),
         )
 
-    def answer(
-        self,
-        images: Sequence[Tensor],
-        questions: Sequence[str],
-        options: Sequence[Sequence[str] | None],
-    ) -> list[Answer]:
-        """`images` holds what `encode_images` made of each question's image."""
+    def see(self, image: ImageSource) -> Picture:
+        """It is encoded for the router at once, so that a bad file fails here."""
+        picture = Picture(image_file(image))
+        try:
+            self._state(picture, MAIN_BACKBONE)
+        except CvqaError as error:
+            if isinstance(image, str | os.PathLike):
+                raise CvqaError(f"{os.fspath(image)}: {error}") from error
+            raise
+        return picture
+
+    def answer(self, rows: Sequence[Prepared]) -> list[Answer]:
         found: dict[int, Answer] = {}
-        longest = min(max(self.backbone.reader.lengths(questions)), self.backbone.max_tokens)
-        size = rows_in_a_pass(self._most_questions or len(questions), longest)
+        size, asked = len(rows), min(self.manifest.top_k, len(self._tasks))
+        for own in self.backbones.values():
+            longest = min(max(own.reader.lengths([row.question for row in rows])), own.max_tokens)
+            most = max(own.pass_rows // asked, 1) if own.pass_rows else len(rows)
+            size = min(size, rows_in_a_pass(most, longest))
         for has_options in (False, True):
-            alike = [row for row, own in enumerate(options) if bool(own) == has_options]
-            for rows in chunks(alike, size):
-                given = [own for row in rows if (own := options[row])]
-                asked = [images[row] for row in rows], [questions[row] for row in rows], given
-                found.update(zip(rows, self._answer(*asked), strict=True))
-        return [found[row] for row in range(len(questions))]
+            alike = [at for at, row in enumerate(rows) if bool(row.options) == has_options]
+            for places in chunks(alike, size):
+                found.update(zip(places, self._answer([rows[at] for at in places]), strict=True))
+        return [found[at] for at in range(len(rows))]
 
-    def embed(self, images: Sequence[Tensor], questions: Sequence[str]) -> dict[str, Floats]:
-        """The pooled images, and the embedded questions if the router reads them."""
-        vectors = {"image": torch.stack(list(map(self.backbone.pool_image, images))).numpy()}
-        return vectors | ({"question": self._encoder.embed(questions)} if self._encoder else {})
-
-    def inspect(self, images: Sequence[Tensor], questions: Sequence[str]) -> dict[str, Any]:
-        """The vectors of `embed`, and under `known_image` whether any task knows the image."""
-        vectors, summaries = self.embed(images, questions), [s.familiarity for s in self._steps]
-        known, _ = recognise(summaries, vectors, self._judge.abstain.false_alarms)
+    def inspect(self, rows: Sequence[Prepared]) -> dict[str, Any]:
+        """The vectors that familiarity compares, and whether any task has a `known_image`."""
+        vectors = self._vectors(self._questions(rows, MAIN_BACKBONE))
+        summaries = [step.familiarity for step in self.judge.steps.values()]
+        known, _ = recognise(summaries, vectors, self.judge.abstain.false_alarms)
         return {**vectors, "known_image": known.any(axis=1)}
 
     @torch.no_grad()
-    def _answer(
-        self, images: Sequence[Tensor], questions: Sequence[str], options: Options
-    ) -> list[Answer]:
-        state = collate(encode_questions(self.backbone, images, questions), self.backbone.device)
-        fused, pending = self._describe(state, len(questions), options)
-        vectors = self.embed(images, questions)
-        weights = keep_top(self._route(fused, vectors), self._manifest.top_k)
-        opinions = self._consult(state, pending, torch.tensor(vectors["image"]), weights, options)
-        votes = {
-            expert: (probabilities_of(self._steps[expert].scaling.apply_to(own)), own.slots)
-            for expert, own in opinions.items()
-        }
-        ranks = max(map(len, options), default=1 + _ALTERNATIVES)
-        pooled = self._space.pool(weights, lambda expert, _: votes[expert], ranks)
-
-        flaws = self.backbone.reader.flaws(questions, options)
-        cut = [bool(flaw and flaw.is_cut) for flaw in flaws]
+    def _answer(self, rows: Sequence[Prepared]) -> list[Answer]:
+        seen = {name: self._questions(rows, name) for name in self.backbones}
+        vectors, inputs = self._vectors(seen[MAIN_BACKBONE]), self.manifest.router_inputs
+        if "fused" in inputs:
+            vectors["fused"] = seen[MAIN_BACKBONE][0].encoding.features.half().cpu().numpy()
+        weights = self._router.weights(np.hstack([vectors[name] for name in inputs]))
+        votes = self._votes(seen, weights := keep_top(weights, self.manifest.top_k))
+        ranks = max(len(row.options) for row in rows) or 1 + _ALTERNATIVES
+        pooled, of_experts = pool_votes(self._space, np.arange(len(rows)), weights, votes, ranks)
+        read = [q.flaw or flaw for q, flaw in zip(seen[MAIN_BACKBONE], of_experts, strict=True)]
+        flaws = read
         if self._encoder:
-            routed = self._encoder.reader.flaws(questions)
-            flaws = [unread or flaw for unread, flaw in zip(routed, flaws, strict=True)]
-        for expert, own in opinions.items():
-            for row, texts in zip(np.flatnonzero(weights[:, expert]), own.unfinished, strict=False):
-                if pooled.answers[row][0] in texts:
-                    flaws[row], cut[row] = flaws[row] or Flaw.LONG_ANSWER, True
+            routed = self._encoder.reader.flaws([row.question for row in rows])
+            flaws = [unread or flaw for unread, flaw in zip(routed, read, strict=True)]
         withheld = np.array(list(map(bool, flaws)))
-        judged = self._judge.judge(pooled.probabilities, weights, vectors, withheld)
-        confidences = judged.confidence.tolist()
-        answers = [
-            Answer(
-                answer=ranked[0],
-                confidence=confidences[row],
-                abstained=bool(judged.abstained[row]),
-                reason=self._reason(judged, row, flaw) if judged.abstained[row] else None,
-                experts=self._name_weights(weights[row]),
-                alternatives=rank_alternatives(
-                    ranked, pooled.probabilities[row].tolist(), confidences[row]
-                ),
-                truncated=cut[row],
-                familiar=False if flaw and not flaw.is_cut else judged.familiar[row],
-                model=self._digest,
+        judged = self.judge.judge(pooled.probabilities, weights, vectors, withheld)
+        answers = []
+        for at, (ranked, flaw, own) in enumerate(zip(pooled.answers, flaws, read, strict=True)):
+            confidence, shares = float(judged.confidence[at]), pooled.probabilities[at].tolist()
+            # Pooling ranks only the options that got some probability.
+            ranked += sorted({*rows[at].options} - {*ranked})
+            fields: dict[str, Any] = {
+                "answer": ranked[0],
+                "confidence": confidence,
+                "abstained": bool(judged.abstained[at]),
+                "reason": _reason(judged, at, flaw) if judged.abstained[at] else None,
+                "experts": self._named(weights[at], votes, at),
+                "alternatives": rank_alternatives(ranked, shares, confidence),
+                "truncated": bool(own and own.is_cut),
+                "familiar": False if flaw and not flaw.is_cut else judged.familiar[at],
+                "model": self._digest,
+            }
+            options = {text: shares[ranked.index(text)] for text in rows[at].options}
+            answers.append(ChoiceAnswer(**fields, options=options) if options else Answer(**fields))
+        return answers
+
+    def _questions(self, rows: Sequence[Prepared], name: str) -> list[Question]:
+        """As the experts on one backbone get them."""
+        backbone, texts = self.backbones[name], [row.question for row in rows]
+        options = [sorted(row.options) for row in rows]
+        configs = (own for own in self.manifest.experts.values() if own.backbone == name)
+        encoding = LiveEncoding(
+            backbone,
+            lambda: [self._state(row.picture, name) for row in rows],
+            texts,
+            options,
+            max((own.proposals for own in configs), default=0),
+        )
+        flaws = backbone.reader.flaws(texts, options)
+        return [
+            Question(
+                row.question,
+                options[at],
+                flaws[at],
+                partial(load_image, row.picture.content),
+                encoding,
+                at,
             )
-            for row, (ranked, flaw) in enumerate(zip(pooled.answers, flaws, strict=True))
+            for at, row in enumerate(rows)
         ]
-        if not options:
-            return answers
-        return list(map(self._among, answers, options, pooled.answers, pooled.probabilities))
 
-    def _among(
-        self, answer: Answer, options: Sequence[str], ranked: list[str], probabilities: Floats
-    ) -> ChoiceAnswer:
-        """Pooling ranks only the options that got some probability."""
-        ranked = [*ranked, *sorted({*options} - {*ranked})]
-        shares = dict(zip(ranked, probabilities.tolist(), strict=False))
-        changes: dict[str, Any] = {
-            "alternatives": rank_alternatives(ranked, list(shares.values()), answer.confidence),
+    def _vectors(self, questions: Sequence[Question]) -> dict[str, Floats]:
+        vectors = {"image": questions[0].encoding.pooled_images.half().cpu().numpy()}
+        if self._encoder:
+            vectors["question"] = self._encoder.embed([question.text for question in questions])
+        return vectors
+
+    def _votes(self, seen: Mapping[str, Sequence[Question]], weights: Floats) -> dict[int, Vote]:
+        chosen = {e: np.flatnonzero(own) for e, own in enumerate(weights.T) if own.any()}
+        configs, steps = list(self.manifest.experts.values()), list(self.judge.steps.values())
+        shares = [
+            (self._experts[expert], [seen[configs[expert].backbone][row] for row in rows])
+            for expert, rows in chosen.items()
+        ]
+        return {
+            expert: Vote.of(rows, opinion, steps[expert].scaling)
+            for (expert, rows), opinion in zip(chosen.items(), ask(shares), strict=True)
         }
-        return ChoiceAnswer(**vars(answer) | changes, options={o: shares[o] for o in options})
 
-    def _describe(
-        self, state: State, rows: int, options: Options
-    ) -> tuple[Tensor | None, Proposals | Decoding]:
-        """The untrained feature and the proposals, computing only those that are used.
+    def _named(self, weights: Floats, votes: Mapping[int, Vote], row: int) -> dict[str, float]:
+        found = {}
+        for expert in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
+            rows, opinion, _ = votes[expert]
+            gates = opinion.gates and opinion.gates[np.searchsorted(rows, row)]
+            for name, share in (gates or {self._tasks[expert]: 1.0}).items():
+                found[name] = share * float(weights[expert])
+        return found
 
-        The decoding of a few questions is left unfinished, so that the experts can join a step.
-        """
-        backbone, count = self.backbone, self._manifest.proposals
-        if not count:
-            routes_by_it = "fused" in self._manifest.router_inputs
-            return backbone.top(state) if routes_by_it else None, [[] for _ in range(rows)]
-        if options:
-            return rank_options(backbone, state, options)
-        if rows <= FEW_QUESTIONS and (decoding := backbone.shared_decoding(state)):
-            return decoding.start(), decoding
-        return backbone.propose(state, count)
+    def _state(self, picture: Picture, name: str) -> Tensor:
+        """A second question about a recent image skips the image layers."""
+        if name not in picture.states:
+            with self._lock:
+                state = (recent := self._recent[name]).get(picture.key)
+            if state is None:  # Encoded alone, its bits cannot depend on what else was asked.
+                [state] = encode_images(self.backbones[name], [load_image(picture.content)])
+                if recent.maxsize:
+                    with self._lock:
+                        recent[picture.key] = state
+            picture.states[name] = state
+        return picture.states[name]
 
-    def _route(self, fused: Tensor | None, vectors: Mapping[str, Floats]) -> Floats:
-        inputs = {**vectors} | ({} if fused is None else {"fused": fused.half().cpu().numpy()})
-        names = self._manifest.router_inputs
-        return self._router.weights(np.hstack([inputs[name] for name in names]))
 
-    def _consult(
-        self,
-        state: State,
-        proposals: Proposals | Decoding,
-        images: Tensor,
-        weights: Floats,
-        options: Options,
-    ) -> dict[int, Opinion]:
-        """Each chosen expert's opinion of the rows that chose it. They share their passes."""
-        experts, rows = (part.tolist() for part in np.nonzero(weights.T))
-        chosen, counts = (part.tolist() for part in np.unique(experts, return_counts=True))
-        shares = [(self._experts[e], count) for e, count in zip(chosen, counts, strict=True)]
-        given: State | Tensor
-        if isinstance(proposals, Decoding):
-            with self._runner.adapting(shares):
-                given = proposals.branch(self._manifest.proposals, restarts=rows)
-            proposals = proposals.finish()
-        else:
-            given = {key: value[rows] for key, value in state.items()}
-        seen = moved(images[rows], self.backbone.device).float()
-        asked = self._runner.consult(given, [proposals[row] for row in rows], shares, seen)
-        opinions = asked.choose([options[row] for row in rows]) if options else asked.propose()
-        return dict(zip(chosen, opinions, strict=True))
-
-    def _name_weights(self, weights: Floats) -> dict[str, float]:
-        order = np.argsort(-weights, kind="stable")
-        return {self._tasks[expert]: float(weights[expert]) for expert in order if weights[expert]}
-
-    def _reason(self, judged: Judgement, row: int, flaw: Flaw | None) -> str:
-        if flaw:
-            return NOT_WHOLE[flaw]
-        if judged.strange[row]:
-            return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
-        return not_sure(judged.cutoffs[row])
+def _reason(judged: Judgement, row: int, flaw: Flaw | None) -> str:
+    if flaw:
+        return NOT_WHOLE[flaw]
+    if judged.strange[row]:
+        return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
+    return not_sure(judged.cutoffs[row])

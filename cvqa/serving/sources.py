@@ -7,10 +7,10 @@ from statistics import mode
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source, is_folder, pin
 from cvqa.core.errors import CvqaError
-from cvqa.serving.manifest import PRETRAINED, AnyManifest, Pretrained, Role
+from cvqa.serving.manifest import PRETRAINED, Manifest, Pretrained
 from cvqa.storage.parquet import read_notes
 
-Overrides = Mapping[Role, str | Path | None]
+Overrides = Mapping[str, str | Path | None]
 
 
 def describe_source(name: str, revision: str) -> Pretrained:
@@ -27,7 +27,7 @@ def as_calibrated(params: BackboneParams, tables: Iterable[Path]) -> BackbonePar
     return params.model_copy(update={"precision": precision})
 
 
-def find_sources(model: Path, manifest: AnyManifest, overrides: Overrides) -> dict[Role, Source]:
+def find_sources(model: Path, manifest: Manifest, overrides: Overrides) -> dict[str, Source]:
     for role, override in overrides.items():
         if override and role not in manifest.pretrained:
             raise CvqaError(f"{model} uses no {_words(role)}, so {override} cannot stand for it.")
@@ -37,7 +37,7 @@ def find_sources(model: Path, manifest: AnyManifest, overrides: Overrides) -> di
     }
 
 
-def _find(model: Path, role: Role, weights: Pretrained, override: str | Path | None) -> Source:
+def _find(model: Path, role: str, weights: Pretrained, override: str | Path | None) -> Source:
     if override and not weights.folder:
         raise CvqaError(
             f"this model's {_words(role)}, {weights.name}, was not a folder, so {override} cannot "
@@ -59,7 +59,7 @@ def _find(model: Path, role: Role, weights: Pretrained, override: str | Path | N
     return Source(weights.name, weights.revision)
 
 
-def _matching(candidates: list[Path], role: Role, weights: Pretrained) -> Source:
+def _matching(candidates: list[Path], role: str, weights: Pretrained) -> Source:
     faults = []
     for folder in dict.fromkeys(path.resolve() for path in candidates):
         if not folder.is_dir():
@@ -73,5 +73,5 @@ def _matching(candidates: list[Path], role: Role, weights: Pretrained) -> Source
     raise CvqaError("\n".join([f"the {_words(role)} was not found:", *faults, advice]))
 
 
-def _words(role: Role) -> str:
+def _words(role: str) -> str:
     return role.replace("_", " ")

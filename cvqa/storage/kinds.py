@@ -11,12 +11,10 @@ from cvqa.storage.store import Kind
 IMAGE_STATES = Kind("image states", "images", ".safetensors", version=2)
 QUESTION_STATES = Kind("question states", "questions", ".safetensors", 1, IMAGE_STATES)
 FEATURES = Kind("features", "tables", ".parquet", 3, QUESTION_STATES)
-EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=1)
-FLAWS = Kind("flaws", "tables", ".parquet")  # A column of those two; it only reruns their stage.
+EMBEDDINGS = Kind("embeddings", "tables", ".parquet", version=2)
 EXPERTS = Kind("experts", "experts", ".zip", 2, FEATURES)
-CELLS = Kind("cells", "tables", ".parquet", 2, FEATURES)
+CELLS = Kind("cells", "tables", ".parquet", 3, FEATURES)
 BASELINES = Kind("baselines", "baselines", ".safetensors", 1, EXPERTS)
-OPTION_FEATURES = Kind("option features", "tables", ".parquet", 1, QUESTION_STATES)
 CUE_EMBEDDINGS = Kind("cue embeddings", "joint", "", version=2)
 TINY_MODELS = Kind("tiny models", "tiny", "", version=1)
 
@@ -24,7 +22,7 @@ TINY_MODELS = Kind("tiny models", "tiny", "", version=1)
 CHECKPOINTS = Kind("checkpoints", "checkpoints", ".safetensors")
 BASELINE_ANSWERS = Kind("baselines' answers", "tables", ".parquet")
 
-# These are cheap, so a fingerprint of their code is among their inputs.
+# These are cheap, so the digest of the package is among their inputs.
 ROUTERS = Kind("routers", "routers", ".safetensors")
 BLIND_ANSWERS = Kind("blind answers", "tables", ".parquet")
 REGIONS = Kind("familiar regions", "tables", ".parquet")

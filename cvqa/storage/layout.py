@@ -4,19 +4,21 @@ from pathlib import Path
 
 from cvqa.core.hashing import digest, file_digest
 
+MAIN_BACKBONE = "backbone"
+"""The name of the project's own, which serves the router and is every expert's by default."""
+
 LOCK = Path("dvc.lock")
-STASH = Path(".dvc/tmp/cvqa")
 CARD_NOTES = Path("model-card.md")
 SET_ASIDE = Path("set-aside")
 SOURCES = Path("data/sources")
 INPUTS = Path("data/inputs")
 STREAM = Path("data/stream")
+SUMMARY = STREAM / "summary.json"
 FEATURES = Path("data/features")
 EMBEDDINGS = Path("data/embeddings")
 EXPERTS = Path("data/experts")
 PROVENANCE = "provenance.json"
 TABLES = Path("data/tables")
-STEPS = Path("data/steps")
 ROUTERS = Path("data/routers")
 CALIBRATION = Path("data/calibration.json")
 PREDICTIONS = Path("data/predictions.parquet")
@@ -31,17 +33,14 @@ COMPARISON = REPORTS / "comparison.json"
 PLOTS = REPORTS / "plots"
 RESULTS = REPORTS / "results.md"
 
-# Of the multiple-choice pipeline alone.
-CHOICE_DATA = Path("data/choice/questions")
-CHOICE_QUESTIONS = CHOICE_DATA / "questions.parquet"
-CHOICE_SUMMARY = CHOICE_DATA / "summary.json"
-CHOICE_FEATURES = Path("data/choice/features.parquet")
+# Of CoGR-MoE alone.
+CHOICE_QUESTIONS = STREAM / "questions.parquet"
 CUES = Path("data/choice/cues")
 TRAINING_CUES = CUES / "train.parquet"
 OTHER_PROMPT_CUES = CUES / "other_prompt.parquet"
 TEST_CUES = CUES / "test.parquet"
 REPLIES = CUES / "replies.parquet"
-MIXTURE = Path("data/choice/mixture.safetensors")
+MIXTURE = "mixture.safetensors"
 CHOICE_PREDICTIONS = Path("data/choice/predictions.parquet")
 CHOICE_METRICS = REPORTS / "choice.json"
 CHOICE_STUDIES = REPORTS / "choice_studies.json"
@@ -51,8 +50,8 @@ def task_file(task: str, stream: Path = STREAM) -> Path:
     return stream / "tasks" / f"{task}.parquet"
 
 
-def features_file(task: str) -> Path:
-    return FEATURES / f"{task}.parquet"
+def features_file(task: str, backbone: str = MAIN_BACKBONE) -> Path:
+    return FEATURES / ("" if backbone == MAIN_BACKBONE else backbone) / f"{task}.parquet"
 
 
 def embeddings_file(task: str) -> Path:
@@ -61,34 +60,26 @@ def embeddings_file(task: str) -> Path:
 
 def expert_files(folder: Path) -> list[Path]:
     """Without what file managers leave in a folder."""
-    own = (path for path in folder.glob("[!.]*") if path.name not in ("Thumbs.db", "desktop.ini"))
-    return sorted(filter(Path.is_file, own), key=lambda path: path.name)
+    own = (path for path in folder.rglob("[!.]*") if path.name not in ("Thumbs.db", "desktop.ini"))
+    return sorted(filter(Path.is_file, own), key=Path.as_posix)
 
 
 def expert_digest(folder: Path) -> str:
     """Names an expert by what it computes, whenever and with whatever it was trained."""
     files = (path for path in expert_files(folder) if path.name != PROVENANCE)
-    return digest({path.name: file_digest(path) for path in files})
+    return digest({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
 
 
 def cell_file(expert: str, task: str) -> Path:
     return TABLES / expert / f"{task}.parquet"
 
 
-def step_file(task: str) -> Path:
-    return STEPS / f"{task}.parquet"
-
-
 def router_file(task: str) -> Path:
     return ROUTERS / f"{task}.safetensors"
 
 
-def expert_inputs(task: str) -> Path:
-    return INPUTS / "experts" / f"{task}.json"
-
-
-def baseline_inputs(name: str) -> Path:
-    return INPUTS / "baselines" / f"{name}.json"
+def inputs_file(name: str) -> Path:
+    return INPUTS / f"{name}.json"
 
 
 def baseline_predictions(name: str) -> Path:

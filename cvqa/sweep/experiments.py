@@ -11,19 +11,19 @@ from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import project_files
-from cvqa.pipeline.project.inputs import stage_inputs
-from cvqa.pipeline.project.own_code import own_classes, own_data_files
-from cvqa.pipeline.project.own_data import data_files
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import updated_params
-from cvqa.pipeline.project.sections import PARAMS_FILE
-from cvqa.pipeline.project.suitability import check_backbone
-from cvqa.pipeline.project.tools import dvc, git
+from cvqa.pipeline.checks import check_backbones
+from cvqa.pipeline.inputs import stage_inputs
+from cvqa.pipeline.own_code import own_classes, own_data_files
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import updated_params
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.sections import PARAMS_FILE
+from cvqa.pipeline.tools import dvc, git
 from cvqa.storage import layout
 from cvqa.sweep.grid import Trial, leaves
 
-_UNUSED = ("model", "report", "studies")
-_WITHOUT_BEARING = {"compute", "report", "studies"}
+_UNUSED = ("model", "studies")
+_WITHOUT_BEARING = {"compute", "pins", "report", "studies"}
 
 
 class Experiment:
@@ -31,12 +31,14 @@ class Experiment:
 
     def __init__(self, trial: Trial) -> None:
         self.trial, params = trial, updated_params(PARAMS_FILE, trial.overlay)
-        check_backbone(params)
-        blocks = params.baselines, params.backbone, params.expert, params.router
-        plans = [plan_baseline(name, *blocks) for name in params.baselines.methods]
-        inputs = {stage: own for stage, own in stage_inputs(params).items() if stage not in _UNUSED}
+        check_backbones(params)
+        inputs = {
+            stage: own
+            for stage, own in stage_inputs(Project(params)).items()
+            if stage not in _UNUSED
+        }
         values = params.model_dump(exclude=_WITHOUT_BEARING)
-        self.name = f"sweep-{digest(values, inputs, plans)[:12]}"
+        self.name = f"sweep-{digest(values, inputs)[:12]}"
         code = [path for name in own_classes(params) for path in project_files(name).values()]
         self._copied = sorted({*code, *own_data_files(params), *_local_folders(params)})
 
@@ -67,8 +69,9 @@ class Experiment:
 
 def _local_folders(params: Params) -> Iterator[Path]:
     """An experiment runs elsewhere, and gets only what Git or DVC tracks unless told."""
-    models = filter(is_folder, (params.backbone.name, params.features.question_encoder))
-    for path in (*data_files(params), *map(Path, models)):
+    names = [own.name for own in params.backbones.values()]
+    models = filter(is_folder, (*names, params.features.question_encoder))
+    for path in (*row_files(params), *params.expert_files, *map(Path, models)):
         if path.is_absolute() or path.is_relative_to(layout.SOURCES):
             continue
         if path.parts[0] == "..":

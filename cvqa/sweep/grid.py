@@ -9,13 +9,13 @@ from typing import Any
 
 from cvqa.analysis.studies.runs import task_orders
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.own_code import drop_stale_settings
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import merge, nested, parse_setting
+from cvqa.pipeline.own_code import drop_stale_settings
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import merge, nested, parse_setting
 
 OURS = "cvqa"
 _SET_BY_OPTIONS = {
-    **dict.fromkeys(("seed", "expert.seed", "router.seed", "mixture.seed"), "--seeds"),
+    "seed": "--seeds",
     "stream.tasks": "--orders",
     "baselines.methods": "--method",
 }
@@ -50,7 +50,7 @@ def plan_trials(
         raise CvqaError(f"a variant cannot be called {min(taken)}, since another row is.")
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     _check_keys(_keys(points), _keys(named.values()))
-    first, trials = params.seed or 0, []
+    first, trials = params.seed, []
     for point, (method, own), seed, order in product(
         points, ({OURS: {}} | named).items(), range(first, first + seeds), _orders(params, orders)
     ):

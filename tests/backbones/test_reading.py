@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cvqa.pipeline.jobs import experts, features
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -20,10 +21,9 @@ from cvqa.backbones.sources import pin
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.jobs import experts, features
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import resolve
 from cvqa.storage import layout
 
 PREAMBLE, CHINESE = "there is the red " * 20, "碗是什么颜色"

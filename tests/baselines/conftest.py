@@ -1,8 +1,8 @@
 import pytest
 
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import resolve
 from tests.baselines.support import TASKS
 
 

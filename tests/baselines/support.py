@@ -1,8 +1,8 @@
 from cvqa.baselines.planning import plan_baseline
-from cvqa.pipeline.project.baselines import open_run
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import merge, resolve
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import merge, resolve
+from cvqa.pipeline.run import open_run
+from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 
 TASKS = ["exist", "color", "count"]
 # With every row reserved, none is left for early stopping to undo a step with.

@@ -2,15 +2,15 @@
 
 import pytest
 import torch
+from cvqa.pipeline.jobs.work import open_workbench
 from torch.nn.functional import normalize, scaled_dot_product_attention
 
 from cvqa.backbones.blip_layers import cross_attend
-from cvqa.backbones.layered import padding_bias
+from cvqa.backbones.encoder import padding_bias
 from cvqa.baselines import batch as batches
 from cvqa.baselines.inflora import free_directions, widen
 from cvqa.baselines.method import gradients
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.jobs.work import open_workbench
 from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")

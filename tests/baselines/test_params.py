@@ -3,8 +3,8 @@ import pytest
 from cvqa.baselines.params import METHODS
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import resolve
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ from cvqa.choice.cues.prompts import GUIDANCE
 from cvqa.choice.cues.replies import Replies
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
 from cvqa.storage.parquet import write_table
 
 KEY = "sk-very-secret-key"

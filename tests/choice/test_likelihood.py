@@ -1,5 +1,6 @@
 import pytest
 import torch
+from cvqa.choice.features import read_options
 from PIL import Image
 
 from cvqa.backbones.params import BackboneParams
@@ -7,7 +8,6 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.trunk import encode_images
 from cvqa.choice.examples import Words
-from cvqa.choice.features import read_options
 
 IMAGE = Image.effect_mandelbrot((32, 32), (-2, -1, 1, 1), 50).convert("RGB")
 QUESTIONS = ["what color is the left shape?", "how many?"]

@@ -15,10 +15,10 @@ from cvqa.backbones.sources import pin
 from cvqa.choice.examples import Words
 from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.jobs.workers import Workers
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.workers import Workers
 from cvqa.report.choice.build import judge
 from cvqa.report.table import Number
 from cvqa.storage import layout

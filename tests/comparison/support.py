@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pyarrow as pa
 
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import read_yaml
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.files import write_record

@@ -18,8 +18,8 @@ from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.core.errors import CvqaError
 from cvqa.metrics import continual
 from cvqa.metrics.long_tail import main_answer, per_answer_weights
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
 from cvqa.routing.judging import Judge
 from cvqa.routing.params import AggregateParams
 from cvqa.routing.router import Router

@@ -7,7 +7,7 @@ from cvqa.data.image_files.id_map import read_image_map
 from cvqa.data.params import source_paths
 from cvqa.data.stream import build_stream
 from cvqa.data.tasks import published
-from cvqa.pipeline.project.presets import describe_presets, resolve
+from cvqa.pipeline.presets import describe_presets, resolve
 from cvqa.storage.files import read_record
 from cvqa.storage.parquet import read_table
 from tests.data.samples import params, png, problems, read, sizes, write

@@ -8,8 +8,8 @@ from cvqa.data.dataset import load_dataset
 from cvqa.data.params import StreamParams
 from cvqa.data.survey import find_tasks
 from cvqa.data.tasks.labels import SAFE_ID, task_id
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_section
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import PARAMS_FILE, read_section
 from tests.data.samples import content, csv_text, params, read, sizes, table, write, write_table
 
 

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cvqa.experts.runner import ExpertRunner
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 from peft import PeftModel
 
 from cvqa.backbones.base import Proposal
@@ -12,17 +14,14 @@ from cvqa.backbones.cache import FeatureCache
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.cells import compute_cells
+from cvqa.experts.expert import load_expert, train_expert
 from cvqa.experts.heads import PretrainedHead
 from cvqa.experts.losses import binary_loss, softmax_loss
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
-from cvqa.experts.training import train_expert
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.accuracy import vqa_score
 from cvqa.metrics.rules import OFFICIAL
-from cvqa.pipeline.jobs.work import open_task, open_workbench
-from cvqa.pipeline.project.sections import read_section
+from cvqa.pipeline.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.files import copy
 from cvqa.storage.parquet import read_table

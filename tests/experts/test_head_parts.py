@@ -7,7 +7,8 @@ import pytest
 import torch
 from sklearn.preprocessing import StandardScaler, normalize
 
-from cvqa.backbones.base import AnswerLayer, Proposal
+from cvqa.backbones.base import Proposal
+from cvqa.backbones.encoder import AnswerLayer
 from cvqa.experts.image_term import ImageTerm
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.proposed import ProposalMixture, Proposed

@@ -5,17 +5,18 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from cvqa.pipeline.project.own_code import own_code_inputs
 
 import cvqa
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import code_from, source_hash
 from cvqa.metrics.own_rules import full_name, open_scorer
-from cvqa.pipeline.project.own_code import own_code_inputs, own_data_files
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import nested
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.own_code import own_data_files
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import nested
 from cvqa.serving.manifest import read_manifest, seal
 from cvqa.storage import layout
 from tests.extending.support import copy_files

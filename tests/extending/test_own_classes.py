@@ -8,9 +8,9 @@ import pytest
 import cvqa
 from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import code_digest
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import nested
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import nested
 from cvqa.routing.params import NETWORK_OF_KIND
 from cvqa.serving.manifest import read_manifest, seal
 from cvqa.storage import layout

@@ -2,13 +2,14 @@ import shutil
 
 import pandas as pd
 import pytest
+from cvqa.pipeline.project.sections import with_seed
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from scipy import stats
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.params import Params, read_params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import PARAMS_FILE, with_seed
+from cvqa.pipeline.params import Params, read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import PARAMS_FILE
 from cvqa.report.formats import latex, markdown
 from cvqa.sweep.experiments import Experiment, _override
 from cvqa.sweep.grid import plan_trials

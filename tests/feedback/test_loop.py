@@ -22,10 +22,10 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.rows import read_task
 from cvqa.data.survey import survey
 from cvqa.feedback import adding
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.stages import run_pipeline
-from cvqa.pipeline.project.tools import git
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.tools import git
 from cvqa.serving.answer import NEW_IMAGE
 from cvqa.serving.app import create_app
 from cvqa.serving.limits import Limits

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from cvqa.experts.runner import ExpertRunner
+from cvqa.experts.saving import save_expert
 from peft import PeftModel
 from PIL import Image
 from transformers import AutoModelForImageTextToText
@@ -17,10 +19,9 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
-from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.adapters import fresh_lora
+from cvqa.experts.expert import load_expert
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert, save_expert
 from tests.generative.families import build
 
 CASES = {
@@ -145,7 +146,7 @@ def test_the_code_on_an_experts_card_gives_its_greedy_answer(case, tmp_path):
         card["AutoProcessor"] = SimpleNamespace(from_pretrained=lambda *_, **__: case.processor)
     IMAGES[0].save(tmp_path / "image.png")
     with torch.no_grad(), case.runner.adapting([(case.experts[0], 1)]):
-        [[(ours, _)]] = case.backbone.writing(case.state(ROWS[:1])).propose(1)
+        [[(ours, _)]] = case.backbone.generation(case.state(ROWS[:1])).propose(1)
     assert card["ask"](case.folders[0], tmp_path / "image.png", ROWS[0][1]) == ours
 
 
@@ -156,7 +157,7 @@ def test_training_gets_the_gradient_that_peft_gives(case):
     backbone = load_backbone(case.backbone.source, case.params, "cpu")  # with no image remembered
     with fresh_lora(backbone, LORA) as adapted:
         shake(adapted, 0)
-        scored = backbone.writing(case.state()).score([ANSWERS] * 3)
+        scored = backbone.generation(case.state()).score([ANSWERS] * 3)
         sum(row.log_probs.sum() for row in scored).backward()
         ours = {name: w.grad for name, w in adapted.named_parameters() if w.requires_grad}
     assert ours.keys() == wanted.keys()

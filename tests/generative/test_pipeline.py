@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cvqa.experts.runner import ExpertRunner
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 
 import cvqa
-from cvqa.backbones.generative.backbone import Generative
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import load_expert
-from cvqa.pipeline.jobs.work import open_task, open_workbench
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline, run_stage
+from cvqa.backbones.generative.backbone import Generator
+from cvqa.experts.expert import load_expert
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline, run_stage
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, write_json
@@ -50,7 +50,7 @@ def change(project, *settings):
 def run(tmp_path_factory):
     """The project, and how many images passed the vision tower, apart from the estimates' grey."""
     write_sources(folder := tmp_path_factory.mktemp("generative"))
-    seen, original = [], Generative.preprocess
+    seen, original = [], Generator.preprocess
 
     def counting(backbone, image):
         if len(image.getcolors(2**16)) > 1:
@@ -59,7 +59,7 @@ def run(tmp_path_factory):
 
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setenv("CVQA_CACHE", str(folder / "store"))
-        patch.setattr(Generative, "preprocess", counting)
+        patch.setattr(Generator, "preprocess", counting)
         create_project(Path(), resolve(["vlm", "smoke"], SETTINGS))
         run_pipeline(Path())
     return folder, len(seen)

@@ -6,10 +6,10 @@ from typer.testing import CliRunner
 from cvqa.backbones.sources import pin
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.report.warnings import saw_the_data, unrecognised_training_data
 from cvqa.storage.files import write_json
 

@@ -11,9 +11,8 @@ from cvqa.backbones.base import Scored
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
-from cvqa.experts.consulting import merge_spellings
-from cvqa.experts.likelihood import log_utility
-from cvqa.experts.optimizing import fresh_lora
+from cvqa.experts.adapters import fresh_lora
+from cvqa.experts.generative import log_utility, merge_spellings
 from cvqa.experts.params import ExpertParams
 from cvqa.metrics.rules import EXACT, PLAIN
 
@@ -35,8 +34,8 @@ def asking(backbone, *pairs):
 @torch.no_grad()
 def test_the_search_finds_the_likeliest_first_tokens_and_gives_their_exact_probability(backbone):
     state = asking(backbone, ("red", "what color"))
-    [found] = backbone.writing(state).propose(3)
-    whole = backbone.writing(state)
+    [found] = backbone.generation(state).propose(3)
+    whole = backbone.generation(state)
     paths = [(0, (token,)) for token in range(len(backbone.word_embeddings))]
     whole._run(paths)
     first, closing = whole._next([(0, ())])[0], whole._next(paths)[:, backbone.chat.end]
@@ -48,7 +47,7 @@ def test_the_search_finds_the_likeliest_first_tokens_and_gives_their_exact_proba
 
 @torch.no_grad()
 def test_each_row_is_written_up_to_its_own_limit_and_marked_if_cut_there(backbone):
-    writing = backbone.writing(asking(backbone, ("red", "what color"), ("red", "what color")))
+    writing = backbone.generation(asking(backbone, ("red", "what color"), ("red", "what color")))
     [(short, _)], [(long, _)] = writing.propose(1, [2, 5])
     assert [max(len(path) for row, path in writing._tokens if row == r) for r in (0, 1)] == [2, 5]
     assert writing.unfinished == [[short], [long]]
@@ -72,7 +71,7 @@ def test_bfloat16_gives_nearly_the_same_likelihoods_and_a_gradient(backbone):
     mixed = load_backbone(backbone.source, params, "cpu")
     with fresh_lora(mixed, ExpertParams(head="generative")) as adapted:
         found = [
-            model.writing(asking(model, ("red", "why"))).score([["yes"]])[0].log_probs
+            model.generation(asking(model, ("red", "why"))).score([["yes"]])[0].log_probs
             for model in (backbone, mixed)
         ]
         found[1].backward()

@@ -14,19 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from cvqa.choice.features import read_options
+from cvqa.pipeline.jobs.work import open_workbench
 from safetensors.numpy import load_file
 
 from cvqa.backbones.sources import Source
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.baselines.planning import VERSIONS
 from cvqa.choice.cues.joint_space import JointSpace
-from cvqa.choice.features import read_options
 from cvqa.data.rows import read_image_paths
-from cvqa.pipeline.jobs.work import open_workbench
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.storage import kinds, layout
 from cvqa.storage.files import read_json, write_json
 from cvqa.storage.parquet import column_matrix, read_table

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 
 
 @pytest.fixture

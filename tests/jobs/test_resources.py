@@ -18,8 +18,8 @@ from cvqa.backbones.shards import write_image
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError, explain
 from cvqa.experts.params import ExpertParams, TableParams
-from cvqa.pipeline.jobs.estimate import Rates, TaskSize, estimate_features, estimate_stream
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.estimate import Rates, TaskSize, estimate_features, estimate_stream
 from cvqa.storage import layout
 from cvqa.storage.files import write_text
 from cvqa.storage.parquet import write_table

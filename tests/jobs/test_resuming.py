@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 from safetensors.torch import load_file
 
 from benchmarks.kills import outputs
@@ -14,11 +15,10 @@ from cvqa.backbones.device import ahead
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.checkpoint import Checkpoint
+from cvqa.experts.expert import train_expert
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.training import train_expert
-from cvqa.pipeline.jobs.work import open_task, open_workbench
-from cvqa.pipeline.project.sections import read_section
-from cvqa.pipeline.project.stages import run_pipeline, run_stage
+from cvqa.pipeline.dvc_file import run_pipeline, run_stage
+from cvqa.pipeline.sections import read_section
 from cvqa.storage import layout
 from cvqa.storage.store import store_path
 

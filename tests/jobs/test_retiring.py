@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.report.warnings import find_warnings
 from cvqa.routing.judging import Calibrations

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from cvqa.cli.main import app
 from cvqa.core.hashing import folder_digest
-from cvqa.pipeline.project.sections import read_tasks
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.sections import read_tasks
 from cvqa.storage import layout
 
 

@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 
 import cvqa as package
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive
 from cvqa.storage.files import FORMAT_VERSION

@@ -10,8 +10,8 @@ import pytest
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.params import read_params
 from cvqa.storage import kinds, layout, parquet
 from tests.keeping.support import cvqa, experts, run_experts, status
 

@@ -7,10 +7,10 @@ import pytest
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.stages import run_stage
-from cvqa.pipeline.project.tools import dvc, git
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.params import read_params
 from cvqa.pipeline.retirement import retiring, spares
+from cvqa.pipeline.tools import dvc, git
 from cvqa.storage.archive import Archive
 
 FOLDER = Archive("exist").folder

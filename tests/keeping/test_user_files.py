@@ -10,11 +10,11 @@ import pytest
 from cvqa.core.errors import CvqaError
 from cvqa.data.download.archives import unpack_zip
 from cvqa.data.parsing.questions import QuestionRow
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_stage
-from cvqa.pipeline.project.tools import dvc, git
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.tools import dvc, git
 from cvqa.serving.question_files import answer_file
 from cvqa.serving.result_files import WRITERS, may_replace
 from cvqa.storage import layout

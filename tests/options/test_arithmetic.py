@@ -7,17 +7,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-
-from cvqa.backbones.base import AnswerLayer, Proposal, Scored
-from cvqa.backbones.untrained import Option
 from cvqa.experts.consulting import WriterConsultation
+
+from cvqa.backbones.base import Proposal, Scored
+from cvqa.backbones.encoder import AnswerLayer
+from cvqa.backbones.untrained import Option
+from cvqa.experts.expert import Expert
+from cvqa.experts.generative import log_utility
 from cvqa.experts.heads import among_options, list_options
-from cvqa.experts.likelihood import log_utility
 from cvqa.experts.losses import make_loss
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.options import option_logits
 from cvqa.experts.proposed import Proposed
-from cvqa.experts.saving import Expert
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN
 from cvqa.routing.scaling import Scaling

@@ -12,9 +12,9 @@ from PIL import Image
 
 import cvqa
 from cvqa.core.hashing import digest
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import resolve
 from cvqa.storage import layout
 from cvqa.storage.files import read_record, write_record
 

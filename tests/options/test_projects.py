@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from cvqa.pipeline.jobs.work import open_task, open_workbench
 from fastapi.testclient import TestClient
 
 import cvqa
@@ -19,12 +20,11 @@ from cvqa.data.scenes.params import ScenesParams
 from cvqa.experts.heads import PretrainedHead, list_options
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.pipeline.jobs.work import open_task, open_workbench
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables

@@ -8,9 +8,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
 from cvqa.data.rows import read_task
 from cvqa.data.stream import build_stream
-from cvqa.pipeline.keeping.provenance import rows_digest
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.provenance import rows_digest
+from cvqa.pipeline.sections import read_yaml
 from cvqa.storage.files import read_record
 from tests.choice.published_sets import OPTIONS, WRITERS, right
 from tests.data.samples import read, write_table

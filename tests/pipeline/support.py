@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from cvqa.core.hashing import file_digest
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 
 
 class Project:

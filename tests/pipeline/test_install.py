@@ -10,8 +10,8 @@ import venv
 import pandas as pd
 import pytest
 
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.params_file import update_params
+from cvqa.storage.fingerprint import TEMPLATE
 from tests.extending.support import command, copy_files, settings
 
 pytestmark = pytest.mark.slow

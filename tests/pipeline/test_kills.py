@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from benchmarks.kills import TORN_LOG, Repro, complete, kill_once, outputs
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.presets import resolve
 
 AS_SMOKE_PROJECT = "stream.tasks=[exist, color, count]", "expert.head_epochs=4"
 

@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 from benchmarks.kills import Repro, complete, outputs
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 
 pytestmark = pytest.mark.slow
 

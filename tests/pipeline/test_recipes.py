@@ -8,13 +8,13 @@ import pytest
 from safetensors.torch import load_file
 
 import cvqa
-from cvqa.backbones.layered import LayeredBackbone
+from cvqa.backbones.encoder import Encoder
 from cvqa.core.hashing import folder_digest
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.sections import read_yaml
 from cvqa.report.warnings import find_warnings
 
 SMALL = ["stream.tasks=[exist, color]", "stream.scenes={images: 40, size: 32}"]
@@ -61,14 +61,14 @@ def test_the_published_presets_hold_the_published_numbers():
 def test_a_cold_run_sees_each_image_once_and_reaches_the_same_bytes(
     smoke_project, tmp_path, monkeypatch
 ):
-    seen, stock = Counter(), LayeredBackbone.image_trunk
+    seen, stock = Counter(), Encoder.image_trunk
 
     def counted(self, pixels):
         # The estimate is timed on plain grey.
         seen.update(image.numpy().tobytes() for image in pixels if len(image.unique()) > 1)
         return stock(self, pixels)
 
-    monkeypatch.setattr(LayeredBackbone, "image_trunk", counted)
+    monkeypatch.setattr(Encoder, "image_trunk", counted)
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
     project = tmp_path / "project"
     create_project(project, read_yaml(smoke_project / "params.yaml"))

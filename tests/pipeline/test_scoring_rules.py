@@ -10,9 +10,9 @@ from PIL import Image
 import cvqa
 from cvqa.core.errors import CvqaError
 from cvqa.experts.vocabulary import read_vocabulary
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import resolve
 from cvqa.report.warnings import find_warnings, merging_experts
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record, write_record

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cvqa.pipeline.project.stages import stage_files
+from cvqa.pipeline.dvc_file import stage_files
 from cvqa.storage.fingerprint import fingerprint
 
 LOADED = """

@@ -4,7 +4,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from cvqa.data.rows import label_digest
-from cvqa.pipeline.project.label_changes import warn_of_changed_labels
+from cvqa.pipeline.checks import warn_of_changed_labels
 from cvqa.storage.files import write_json
 
 ROWS = [

@@ -6,12 +6,12 @@ import pytest
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import update_params, write_params
-from cvqa.pipeline.project.presets import describe_presets, resolve
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import update_params, write_params
+from cvqa.pipeline.presets import describe_presets, resolve
+from cvqa.pipeline.sections import read_yaml
+from cvqa.storage.fingerprint import TEMPLATE
 
 
 def keys(values):

@@ -3,12 +3,12 @@
 import shutil
 
 import pytest
+from cvqa.pipeline.project.pins import Pins
 
 from cvqa.backbones.tiny import tiny_folder
-from cvqa.pipeline.project.params import read_params
-from cvqa.pipeline.project.pins import Pins
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_yaml
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.params import read_params
+from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
 from cvqa.storage.files import write_json, write_text
 from cvqa.storage.parquet import read_notes

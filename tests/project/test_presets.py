@@ -2,9 +2,9 @@ import pytest
 
 from cvqa.backbones.sources import TINY_MODELS
 from cvqa.backbones.support import preset_model_type
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import describe_presets, resolve
-from cvqa.pipeline.project.suitability import check_backbone
+from cvqa.pipeline.checks import check_backbones
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import describe_presets, resolve
 
 
 @pytest.mark.parametrize("name", describe_presets())
@@ -16,7 +16,7 @@ def test_smoke_makes_any_preset_tiny_in_either_order(name):
         models = params.backbone.name, params.features.question_encoder, params.cues.encoder
         assert set(models) <= set(TINY_MODELS)
         assert preset_model_type(params.backbone.name) == preset_model_type(real.backbone.name)
-        check_backbone(params)
+        check_backbones(params)
 
 
 def test_a_setting_wins_over_smoke():

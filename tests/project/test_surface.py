@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.params import Params
 from tests.project.surface import commands, flatten, python_names
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())

@@ -3,15 +3,16 @@ import subprocess
 import sys
 
 import pytest
+from cvqa.pipeline.project.pipelines import PIPELINES
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.create import create_project, update_project
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import update_params, updated_params
-from cvqa.pipeline.project.pipelines import PIPELINES
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import TEMPLATE, run_pipeline
+from cvqa.pipeline.create import create_project, update_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import update_params, updated_params
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.sections import read_yaml
+from cvqa.storage.fingerprint import TEMPLATE
 
 
 @pytest.fixture

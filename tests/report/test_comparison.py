@@ -7,7 +7,7 @@ import pytest
 
 from cvqa.analysis.comparison.results import Baseline, BaselineRecord
 from cvqa.metrics.bootstrap import Estimate
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.verdicts import judge_baselines
 from cvqa.storage import layout

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from cvqa.pipeline.project.create import WORKFLOW
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.create import WORKFLOW
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import read_yaml
 from cvqa.storage import layout
 
 CHECKOUT = Path(__file__).parents[2]

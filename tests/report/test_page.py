@@ -12,10 +12,10 @@ import pytest
 
 from cvqa.analysis.evaluation.summary import summarize
 from cvqa.core.section import validate
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import read_yaml
 from cvqa.report.chapters import accuracy, confidence
 from cvqa.report.chapters.examples import find_examples
 from cvqa.report.chapters.withholding import abstention

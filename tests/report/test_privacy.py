@@ -17,10 +17,10 @@ from PIL.PngImagePlugin import PngInfo
 from typer.testing import CliRunner
 
 from cvqa.cli.main import app
-from cvqa.pipeline.project.create import WORKFLOW
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import WORKFLOW
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.sections import read_yaml
 from cvqa.storage import layout
 from tests.pipeline.support import Project
 

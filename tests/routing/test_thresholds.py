@@ -9,9 +9,9 @@ import pytest
 import cvqa
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.presets import resolve
 from cvqa.routing.abstention import Threshold
 from cvqa.routing.calibrator import Calibrator
 from cvqa.routing.judging import Calibration, Cutoff, Judge

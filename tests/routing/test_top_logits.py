@@ -3,12 +3,12 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+from cvqa.routing.top_logits import keep_top_logits, restore_logits
 from scipy.special import softmax
 
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
 from cvqa.routing.tables import Tables
-from cvqa.routing.top_logits import keep_top_logits, restore_logits
 from cvqa.storage import layout
 from cvqa.storage.parquet import matrix_column, read_table
 

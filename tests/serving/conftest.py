@@ -52,9 +52,9 @@ def prototype_project(smoke_project, tmp_path_factory):
 def paper_project(tmp_path_factory, private_store):
     """The paper's recipe, on a ViLT that is a folder in the project."""
     from cvqa.backbones.tiny import tiny_folder
-    from cvqa.pipeline.project.create import create_project
-    from cvqa.pipeline.project.presets import resolve
-    from cvqa.pipeline.project.stages import run_pipeline
+    from cvqa.pipeline.create import create_project
+    from cvqa.pipeline.dvc_file import run_pipeline
+    from cvqa.pipeline.presets import resolve
 
     folder = tmp_path_factory.mktemp("paper") / "project"
     weights = shutil.copytree(tiny_folder("tiny-vilt"), folder / "weights")

@@ -10,9 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import cvqa
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import resolve
 from cvqa.serving.exporting import export_model
 from cvqa.storage import layout
 from cvqa.storage.files import FORMAT_VERSION, atomic, copy, write_json, write_text

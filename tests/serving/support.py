@@ -11,11 +11,11 @@ import pytest
 
 from cvqa.core.section import validate
 from cvqa.data.rows import read_image_paths
-from cvqa.pipeline.project.params import Params
-from cvqa.pipeline.project.params_file import write_params
-from cvqa.pipeline.project.presets import merge, resolve
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.params_file import write_params
+from cvqa.pipeline.presets import merge, resolve
+from cvqa.pipeline.sections import read_yaml
 from cvqa.serving.answer import Alternative, Answer
 from cvqa.serving.model import Model
 from cvqa.storage import layout

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
+from cvqa.experts.runner import ExpertRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
@@ -15,7 +16,6 @@ import cvqa
 from cvqa import CvqaError
 from cvqa.backbones.blip import Blip
 from cvqa.data.images import load_image
-from cvqa.experts.runner import ExpertRunner
 from cvqa.routing.pooling import keep_top
 from cvqa.serving.answer import rank_alternatives
 from cvqa.serving.inputs import image_file

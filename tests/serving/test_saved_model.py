@@ -15,7 +15,7 @@ import cvqa
 from cvqa import CvqaError
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.core.hashing import folder_digest
-from cvqa.pipeline.project.stages import run_stage
+from cvqa.pipeline.dvc_file import run_stage
 from cvqa.routing.judging import Judge
 from cvqa.serving.card import model_card
 from cvqa.serving.exporting import export_model

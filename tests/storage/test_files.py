@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.tools import git
+from cvqa.pipeline.tools import git
 from cvqa.storage import files, kinds
 from cvqa.storage.files import atomic, sweep_partial, write_text
 from cvqa.storage.parquet import write_table

@@ -11,12 +11,12 @@ from safetensors.numpy import load_file, save_file
 
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.baselines.checkpoint import read_checkpoint_notes
-from cvqa.choice.mixture import Mixture, Trained
+from cvqa.choice.mixture import Mixture, TrainedMixture
 from cvqa.choice.params import MixtureParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.checkpoint import BestEpoch, Checkpoint, Progress
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.routing.router import Router
 from cvqa.storage import files, kinds, layout, tensors
 from cvqa.storage.memo import Memo
@@ -115,11 +115,11 @@ def test_a_zeroed_step_of_a_baseline_counts_as_missing(tmp_path):
 
 
 def test_a_zeroed_mixture_is_named(tmp_path):
-    Trained(Mixture(4, MixtureParams()), 2.0, {}).save(path := tmp_path / "mixture")
+    TrainedMixture(Mixture(4, MixtureParams()), 2.0, {}).save(path := tmp_path / "mixture")
     assert Trained.load(path).temperature == 2
     zero(path)
     with pytest.raises(CvqaError, match="mixture is damaged"):
-        Trained.load(path)
+        TrainedMixture.load(path)
 
 
 def test_a_zeroed_tiny_model_is_made_again(tmp_path, monkeypatch):

@@ -17,9 +17,9 @@ from cvqa.analysis.studies.plans import PLANS
 from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, Results
 from cvqa.analysis.studies.suite import run_studies
 from cvqa.analysis.studies.variants import RouterVariant
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout

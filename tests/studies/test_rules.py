@@ -10,7 +10,7 @@ from cvqa.analysis.studies.variants import PAPER_ROUTING, RouterVariant
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.metrics.bootstrap import Estimate
-from cvqa.pipeline.project.presets import resolve
+from cvqa.pipeline.presets import resolve
 from cvqa.routing.params import AggregateParams, RouterParams
 
 

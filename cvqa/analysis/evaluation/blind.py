@@ -15,7 +15,7 @@ from cvqa.data.rows import read_rule
 from cvqa.experts.vocabulary import build_vocabulary
 from cvqa.metrics.rules import ScoringRule
 from cvqa.storage import kinds, layout
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage.fingerprint import package_digest
 from cvqa.storage.parquet import read_notes, read_table
 
 COLUMN = "blind_answer"
@@ -44,7 +44,7 @@ def blind_answers(task_file: Path) -> dict[str, str]:
     if "retired" in read_notes(task_file):
         found = read_table(task_file).filter(pc.field("split") == "test")
     else:
-        entry = kinds.BLIND_ANSWERS.entry(code_key(__file__), file_digest(task_file))
+        entry = kinds.BLIND_ANSWERS.entry(package_digest(), file_digest(task_file))
         found = entry.table(lambda: _guess(task_file))
     kept = found[COLUMN].to_pylist() if COLUMN in found.column_names else []
     return dict(zip(found["id"].to_pylist(), kept, strict=False))

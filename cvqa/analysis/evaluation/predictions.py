@@ -83,7 +83,7 @@ def common_answer(task: TaskTables) -> str:
 def _references(task: TaskTables, rows: Rows, vocabulary: Sequence[str]) -> dict[str, Any]:
     """What needs no expert: the untrained backbone, and the task's most common answer."""
     references = task.column("answers", rows)
-    untrained = [next(iter(task.proposals[row]), None) for row in rows]
+    untrained = [task.untrained_answers[row] for row in rows]
     common = common_answer(task)
     known = set(map(task.rule.key, vocabulary))
     listed = [not known.isdisjoint(map(task.rule.key, answers)) for answers in references]

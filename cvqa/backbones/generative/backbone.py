@@ -1,6 +1,6 @@
 """A vision-language model that writes its answers, run through its own processor and layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ from cvqa.backbones.device import moved
 from cvqa.backbones.generative.chat import Chat
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.generative.language import LanguageModel
-from cvqa.backbones.generative.opening import Opening, encode_opening
-from cvqa.backbones.generative.writing import Writing
+from cvqa.backbones.generative.opening import ImagePrefix, encode_opening
+from cvqa.backbones.generative.writing import Generation
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
 from cvqa.backbones.reading import answer_limit
@@ -23,7 +23,7 @@ _MOST_ROWS = 128
 _TEXT_TOKENS = 64  # A question and its answers, in planning a pass.
 
 
-class Generative(Backbone):
+class Generator(Backbone):
     """Its trunk is the vision tower, and its top is the language model."""
 
     model_class = "AutoModelForImageTextToText"
@@ -46,6 +46,7 @@ class Generative(Backbone):
 
     @property
     def adapter_settings(self) -> dict[str, Any]:
+        """What PEFT must be told, to apply an expert's LoRA where cvqa does."""
         if self.params.adapted_tokens == "all":
             return {}
         start = self.chat.largest_image_part[-1:]
@@ -70,7 +71,7 @@ class Generative(Backbone):
             yield opening
 
     def pool_image(self, image: Tensor) -> Tensor:
-        return super().pool_image(Opening.unpack(image, self.width).embeddings)
+        return super().pool_image(ImagePrefix.unpack(image, self.width).embeddings)
 
     @property
     def word_embeddings(self) -> Tensor:
@@ -93,23 +94,27 @@ class Generative(Backbone):
         return state
 
     def top(self, state: State) -> Tensor:
-        return self.writing(state).features()
+        return self.generation(state).features()
 
     def propose(self, state: State, count: int) -> tuple[Tensor, list[list[Proposal]]]:
         """Only the greedy answer, as stock `generate` gives it. Experts propose their own."""
-        writing = self.writing(state)
+        writing = self.generation(state)
         return writing.features(), [[Proposal(text, 0, p)] for [(text, p)] in writing.propose(1)]
 
     def score(
         self, state: State, answers: Sequence[Sequence[str]]
     ) -> tuple[Tensor, list[list[float]]]:
-        writing = self.writing(state)
+        writing = self.generation(state)
         found = [row.log_probs.tolist() for row in writing.score(answers)]
         return writing.features(), found
 
-    def writing(self, state: State) -> Writing:
+    def generation(self, state: State) -> Generation:
         limits = self.max_tokens, answer_limit(self.params, 0)
-        return Writing(self.language, self.chat, state, *limits)
+        return Generation(self.language, self.chat, state, *limits)
+
+    def longest_answer(self, answers: Iterable[str]) -> int:
+        """In tokens."""
+        return max(map(len, self.inner_tokens(list(set(answers)))), default=0)
 
     def spans(self, counts: list[int]) -> list[int]:
         return self.language.spans(counts)

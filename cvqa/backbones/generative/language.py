@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cvqa.backbones.device import moved
 from cvqa.backbones.generative.branches import ATTENTION, Branches, Token
-from cvqa.backbones.generative.opening import Opening, allow_stopping
+from cvqa.backbones.generative.opening import ImagePrefix, allow_stopping
 
 _GIGABYTE = 2**30
 
@@ -45,13 +45,13 @@ class LanguageModel:
         width = sum(layer.self_attn.k_proj.out_features for layer in self.layers)
         return max(self._room // (tokens * width * 2 * torch.float32.itemsize), 1)
 
-    def begin(self, images: Tensor) -> tuple[Branches, list[Token], list[Opening]]:
+    def begin(self, images: Tensor) -> tuple[Branches, list[Token], list[ImagePrefix]]:
         """Run each row's opening but for its last token, and give the token to grow from.
 
         LoRA starts at that last token, since PEFT's activated LoRA starts at one that it can find.
         """
         width = self._decoder.config.hidden_size
-        openings = [Opening.unpack(image, width) for image in images]
+        openings = [ImagePrefix.unpack(image, width) for image in images]
         if self._adapts_images:
             branches = Branches(len(images), self.device)
             return branches, self._read(branches, openings, adapted=True), openings
@@ -99,7 +99,9 @@ class LanguageModel:
         starts = accumulate(counts, initial=total - sum(counts))
         return [end - start for start, end in pairwise(bisect_left(rows, s) for s in starts)]
 
-    def _read(self, branches: Branches, openings: Sequence[Opening], adapted: bool) -> list[Token]:
+    def _read(
+        self, branches: Branches, openings: Sequence[ImagePrefix], adapted: bool
+    ) -> list[Token]:
         tokens, ends = [], []
         for token, opening in zip(branches.roots, openings, strict=True):
             tokens += [token := branches.grow(token) for _ in opening.embeddings[:-1]]
@@ -117,7 +119,7 @@ class LanguageModel:
         self.run(branches, tokens, embeddings, positions, adapted, **extra)
         return ends
 
-    def _past(self, opening: Opening) -> Tensor:
+    def _past(self, opening: ImagePrefix) -> Tensor:
         """Keyed by content. Run alone, an image's bits cannot depend on what else is asked."""
         content = opening.embeddings.numpy().tobytes()
         key = hashlib.sha256(content + opening.positions.numpy().tobytes()).digest()

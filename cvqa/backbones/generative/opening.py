@@ -45,7 +45,7 @@ def encode_opening(model: Any, inputs: dict[str, Any], length: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Opening:
+class ImagePrefix:
     embeddings: Tensor
     """(tokens, width)"""
     positions: Tensor

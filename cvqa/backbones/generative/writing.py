@@ -31,7 +31,7 @@ class _Beam(NamedTuple):
     cut: bool = False
 
 
-class Writing:
+class Generation:
     """No token is run twice, however many answers begin with it and whichever call asks.
 
     Given answers are cut to `max_given` tokens, and by default written ones to `max_written`.

@@ -1,14 +1,18 @@
 """One variant's answers to the test rows. Each is stored, so an interrupted study resumes."""
 
 import copy
-from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import torch
+from PIL import Image
 
-from cvqa.backbones.workbench import Workbench
+from cvqa.backbones.cache import FeatureCache
+from cvqa.backbones.reading import rows_in_a_pass
+from cvqa.backbones.trunk import collate, encode_images, encode_questions
+from cvqa.backbones.untrained import option_batches
 from cvqa.choice.answering import predictions_table, score_options
 from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
 from cvqa.choice.params import MixtureParams
@@ -16,30 +20,28 @@ from cvqa.choice.studies.plans import MixtureVariant
 from cvqa.choice.summary import similarity
 from cvqa.choice.training import Trainer
 from cvqa.core.hashing import digest, file_digest
+from cvqa.core.progress import track
 from cvqa.storage import kinds, layout
-from cvqa.storage.fingerprint import code_key
-from cvqa.storage.parquet import read_table
+from cvqa.storage.fingerprint import package_digest
+from cvqa.storage.parquet import matrix_column, read_table
 
 
 class MixtureRuns:
     """Of the project in the working directory."""
 
     def __init__(
-        self, params: MixtureParams, bench: Workbench, blind_features: Callable[[], pa.Table]
+        self, params: MixtureParams, cache: FeatureCache, features: pa.Table, identity: object
     ) -> None:
-        self._params, self._rows = params, read_table(layout.CHOICE_QUESTIONS)
-        self._bench, self._blind_features = bench, cache(blind_features)
+        self.params, self._rows = params, read_table(layout.CHOICE_QUESTIONS)
+        self._cache, self._features, self._words = cache, features, Words(cache.backbone)
         self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
-        read = [
-            layout.CHOICE_QUESTIONS,
-            layout.CHOICE_FEATURES,
-            *[layout.TEST_CUES] * bool(self._test_cues),
-        ]
         self._trainers: dict[tuple[bool, Path], Trainer] = {}
-        self._key = digest(code_key(__file__), self._bench.identity, list(map(file_digest, read)))
+        self._data = [identity, file_digest(layout.CHOICE_QUESTIONS)]
+        test_cues = self._test_cues and file_digest(layout.TEST_CUES)
+        self._key = digest(package_digest(), self._data, test_cues)
 
     def predictions(self, variant: MixtureVariant, seed: int) -> pa.Table:
-        params = self._params.model_copy(update={**variant.changes, "seed": seed})
+        params = self.params.model_copy(update={**variant.changes, "seed": seed})
         cues = layout.OTHER_PROMPT_CUES if variant.other_prompt else layout.TRAINING_CUES
         entry = kinds.CHOICE_STUDIES.entry(
             self._key,
@@ -51,7 +53,7 @@ class MixtureRuns:
         return entry.table(lambda: self._run(variant, params, cues))
 
     def _run(self, variant: MixtureVariant, params: MixtureParams, cues: Path) -> pa.Table:
-        features = self._blind_features() if variant.blind else read_table(layout.CHOICE_FEATURES)
+        features = self._blind_features if variant.blind else self._features
         if (given := (variant.blind, cues)) not in self._trainers:
             self._trainers[given] = Trainer(self._rows, features, read_table(cues), self._words)
         trained = self._trainers[given].fit(params)
@@ -74,5 +76,29 @@ class MixtureRuns:
         return table
 
     @cached_property
-    def _words(self) -> Words:
-        return Words(self._bench.backbone)
+    def _blind_features(self) -> pa.Table:
+        entry = kinds.CHOICE_STUDIES.entry(kinds.FEATURES.versions, self._data, "blind")
+        return entry.table(self._see_grey)
+
+    @torch.no_grad()
+    def _see_grey(self) -> pa.Table:
+        """Every image is plain grey, for the study of what the words alone give away."""
+        backbone, rows = self._cache.backbone, self._rows.to_pydict()
+        grey = encode_images(backbone, [Image.new("RGB", (32, 32), "grey")])
+        longest = min(max(backbone.reader.lengths(rows["question"])), backbone.max_tokens)
+        size, fused, likelihoods = rows_in_a_pass(self._cache.question_batch, longest), [], []
+        for part in track(
+            list(option_batches(backbone, rows["options"], size)), "No image", "batch"
+        ):
+            questions = rows["question"][part]
+            state = collate(
+                encode_questions(backbone, grey * len(questions), questions), backbone.device
+            )
+            features, found = backbone.score(state, rows["options"][part])
+            fused.append(features.half().cpu().numpy())
+            likelihoods += found
+        columns = {
+            "fused": matrix_column(np.concatenate(fused)),
+            "likelihoods": pa.array(likelihoods, pa.list_(pa.float32())),
+        }
+        return pa.table({name: self._features[name] for name in ("id", "truncated")} | columns)

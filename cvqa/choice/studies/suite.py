@@ -1,12 +1,10 @@
 """Running the planned studies, with intervals that pair every row with the full model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import pyarrow as pa
 
-from cvqa.backbones.workbench import Workbench
-from cvqa.choice.params import MixtureParams
 from cvqa.choice.studies.plans import ChoicePlan
 from cvqa.choice.studies.results import FULL, ChoiceResults, ChoiceRow, ChoiceStudy
 from cvqa.choice.studies.runs import MixtureRuns
@@ -18,15 +16,8 @@ from cvqa.metrics.calibration import expected_calibration_error
 _UNTRAINED = {"Untrained backbone": "untrained_score", "Untrained, per token": "per_token_score"}
 
 
-def run_studies(
-    plans: Mapping[str, ChoicePlan],
-    params: MixtureParams,
-    count: int,
-    bench: Workbench,
-    blind_features: Callable[[], pa.Table],
-) -> ChoiceResults:
-    runs = MixtureRuns(params, bench, blind_features)
-    seeds = list(range(params.seed, params.seed + count))
+def run_studies(plans: Mapping[str, ChoicePlan], runs: MixtureRuns, count: int) -> ChoiceResults:
+    seeds = list(range(runs.params.seed, runs.params.seed + count))
     studies = {}
     for name, plan in plans.items():
         found = {

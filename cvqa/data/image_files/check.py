@@ -13,7 +13,7 @@ from cvqa.data import images
 from cvqa.data.image_files.names import UNSUPPORTED, ImageFinder, base_name
 from cvqa.data.parsing.records import BadRow, Log, Record, quote
 from cvqa.storage import kinds
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage.fingerprint import package_digest
 from cvqa.storage.memo import THREADS, Memo, hash_files
 
 _BATCH = 512
@@ -60,7 +60,7 @@ def verify(paths: list[Path]) -> Iterator[tuple[Path, str | CvqaError]]:
     """Each file's content hash, or why it cannot be decoded."""
     hashes = hash_files(paths)
     with (
-        closing(Memo(kinds.SOUND_IMAGES.entry(code_key(images.__file__)))) as sound,
+        closing(Memo(kinds.SOUND_IMAGES.entry(package_digest()))) as sound,
         ThreadPoolExecutor(THREADS) as pool,
         progress_bar("Checking images", len(paths), "image") as bar,
     ):

@@ -19,15 +19,14 @@ from cvqa.data.parsing.records import Log, quote
 from cvqa.data.rows import read_rule, task_notes, uses_options
 from cvqa.data.tasks.grouping import group_by_task
 from cvqa.experts.vocabulary import merged_answers, read_vocabulary
-from cvqa.pipeline.jobs.task_sources import TaskSource
-from cvqa.pipeline.jobs.work import open_workbench
-from cvqa.pipeline.project.params import Params, read_params
-from cvqa.pipeline.project.params_file import editing, update_params, updated_params
-from cvqa.pipeline.project.sections import PARAMS_FILE
-from cvqa.pipeline.project.tools import dvc
-from cvqa.pipeline.retirement.settings import fixed_settings
+from cvqa.pipeline.params import Params, read_params
+from cvqa.pipeline.params_file import editing, update_params, updated_params
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.retirement.retired import fixed_settings
 from cvqa.pipeline.retirement.spares import keep_spare, spares_folder
 from cvqa.pipeline.retirement.states import write_states
+from cvqa.pipeline.sections import PARAMS_FILE
+from cvqa.pipeline.tools import dvc
 from cvqa.routing.buffer import replayed_rows
 from cvqa.routing.calibration import summaries_to_keep
 from cvqa.routing.router import Router
@@ -40,8 +39,8 @@ from cvqa.storage.parquet import read_notes, read_table, write_table
 
 def retire(task: str) -> Archive:
     params = read_params()
-    if params.pipeline != "continual" or task not in params.stream.tasks:
-        raise CvqaError(f"{task!r} is not in stream.tasks of a continual project.")
+    if task not in params.stream.tasks:
+        raise CvqaError(f"{task!r} is not in stream.tasks.")
     if task in params.stream.retired:
         raise CvqaError(f"{task} is retired already.")
     overlay = {"stream": {"retired": [*params.stream.retired, task]}}
@@ -89,7 +88,7 @@ def write_archive(task: str, params: Params) -> Archive:
         _keep(layout.features_file(task), archive.features, ids)
         _keep(layout.embeddings_file(task), archive.embeddings, ids)
         copy(layout.EXPERTS / task, archive.expert)
-        copy(layout.router_file(task), archive.router)
+        Router.load(layout.router_file(task)).save(archive.router)
         hide_from_git(scratch)  # Also at an older commit, which has no rule for it.
         files = sorted(path for path in scratch.rglob("*") if path.is_file())
         record = {
@@ -153,8 +152,7 @@ def _keep_rows(archive: Archive, ids: pa.Array, notes: dict[str, Any]) -> None:
     write_table(archive.splits, pa.table(list(zip(*pairs, strict=True)), ["image", "split"]))
     scored = task_notes(read_rule(path), uses_options=uses_options(path))
     write_table(archive.rows, kept, retired=notes, **scored)
-    bench = open_workbench(read_notes(layout.features_file(archive.task))["revision"])
-    states = TaskSource(archive.task).states(bench)
+    states = Project().task(archive.task).states
     write_states(archive, states, places, kept["image"].to_pylist())
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.tools import ask_dvc, dvc_digest, git
+from cvqa.pipeline.sections import read_yaml
+from cvqa.pipeline.tools import ask_dvc, dvc_digest, git
 from cvqa.storage.archive import Archive
 from cvqa.storage.files import atomic, copy, make_private, reading
 

@@ -6,7 +6,7 @@ import torch
 
 from cvqa.backbones import shards
 from cvqa.backbones.base import Backbone
-from cvqa.backbones.workbench import Workbench
+from cvqa.backbones.cache import FeatureCache
 from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError, explain
 from cvqa.storage import kinds
@@ -28,15 +28,15 @@ def write_states(
             shards.write_image(archive.image(image), states.image(row))
 
 
-def read_states(archive: Archive, images: Sequence[str], bench: Workbench) -> shards.TaskStates:
+def read_states(archive: Archive, images: Sequence[str], cache: FeatureCache) -> shards.TaskStates:
     parts = enumerate(chunks(range(len(images)), archive.record["shard_rows"]))
     states = shards.TaskStates(
         {archive.shard(number): rows for number, rows in parts},
         lambda row: shards.read_image(archive.image(images[row])),
-        bench.backbone.device,
-        bench.pass_rows or bench.backbone.pass_rows,
+        cache.backbone.device,
+        cache.pass_rows,
     )
-    _check(archive, states, bench.backbone)
+    _check(archive, states, cache.backbone)
     return states
 
 
@@ -58,7 +58,7 @@ def _check(archive: Archive, states: shards.TaskStates, backbone: Backbone) -> N
             "retired it, or bring its files back and take it off stream.retired."
         )
     current = kinds.QUESTION_STATES.versions
-    if archive.record.get("versions", dict.fromkeys(current, 1)) != current:
+    if archive.record.get("versions") != current:
         print(
             f"{archive.task} was retired with another version of the frozen layers' states. They "
             "still give the features that were kept with them, and are used as they are."

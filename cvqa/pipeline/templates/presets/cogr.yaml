@@ -1,2 +1,7 @@
-# Multiple-choice questions with CoGR-MoE, in place of the continual pipeline
-pipeline: choice
+# Multiple-choice questions with CoGR-MoE, which learns all the data as one task
+cogr: [choice]
+stream: {tasks: [choice]}
+# It chooses its epoch and calibrates itself on all the validation rows.
+expert: {reserved_share: 0.0}
+router: {inputs: [fused]}
+aggregate: {calibrate: false, selector: false}

@@ -1,10 +1,11 @@
 # The default recipe, for going back to it after `paper` or `cogr`
-pipeline: continual
+cogr: []
 backbone: {max_tokens: auto}
 features: {question_encoder: sentence-transformers/all-MiniLM-L6-v2, question_pooling: mean}
 expert:
+  kind: lora
   head: pretrained
-  use_proposals: always
+  use_proposals: true
   head_sees_image: auto
   loss: softmax
   min_answer_score: 2.0

@@ -8,7 +8,8 @@ backbone:
   resolution: 224
   lanczos_size: null
 expert:
-  head: generative
+  kind: generative
+  head: pretrained
   rank: 16
   learning_rate: 0.001
   batch_size: 8

@@ -1,0 +1,120 @@
+"""The one interface to experts. cvqa's own kinds and users' classes are alike in it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from cvqa.core.plugins import build, code_digest
+from cvqa.experts.opinion import Opinion
+from cvqa.experts.params import KINDS, ExpertConfig
+from cvqa.experts.vocabulary import Vocabulary, read_vocabulary
+from cvqa.storage.files import atomic, write_record
+
+if TYPE_CHECKING:  # Checking a user's class should not wait for torch.
+    from cvqa.backbones.base import Backbone, Scored
+    from cvqa.experts.questions import Question
+    from cvqa.experts.task import Task
+
+RECORD = "expert.json"
+_UNLISTED_OPTION = 1e-6
+
+Shares = Sequence[tuple[Any, Sequence["Question"]]]
+"""Experts, each with the questions of one batch that go to it."""
+
+
+class Expert(ABC):
+    """Learns one task, and is then frozen. Once loaded, any number of threads may ask it."""
+
+    needs_options: ClassVar[bool] = False
+
+    vocabulary: Vocabulary
+    """The answers that it gives by their place, and not by their text. It may be empty."""
+
+    @abstractmethod
+    def train(self, task: Task, folder: Path) -> dict[str, Any] | None:
+        """Learn, and save in `folder` what `load` needs. What it returns joins expert.json."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def answer(self, questions: Sequence[Question]) -> Opinion:
+        """Its answers to open-ended questions."""
+
+    def choose(self, questions: Sequence[Question]) -> Opinion:
+        """Its answers among each question's options: by default, those of `answer` that fit."""
+        opinion, rows = self.answer(questions), []
+        for row, question in enumerate(questions):
+            shares = opinion.shares(row, self.vocabulary)
+            odds = {
+                text: shares.get(self.vocabulary.rule.key(text), 0) + _UNLISTED_OPTION
+                for text in question.options
+            }
+            rows.append([(text, math.log(own / sum(odds.values()))) for text, own in odds.items()])
+        return Opinion.of_lists(rows, len(self.vocabulary))
+
+    def score(
+        self, questions: Sequence[Question], answers: Sequence[Sequence[str]]
+    ) -> list[Scored] | None:
+        """The likelihood of any given answers. None if `answer` lists all that it can say."""
+        return None
+
+    @classmethod
+    def ask_together(cls, shares: Shares) -> list[Opinion]:
+        """For experts of this class. Those that can share a pass of their backbone override it."""
+        return [(own.choose if asked[0].options else own.answer)(asked) for own, asked in shares]
+
+
+def ask(shares: Shares) -> list[Opinion]:
+    """Each expert's opinion. The questions of a batch all have options, or none has."""
+    groups, found = defaultdict(list), {}
+    for place, (expert, questions) in enumerate(shares):
+        groups[type(expert), questions[0].encoding].append(place)
+    for (kind, _), places in groups.items():
+        found |= dict(zip(places, kind.ask_together([shares[at] for at in places]), strict=True))
+    opinions = []
+    for place, (expert, questions) in enumerate(shares):
+        found[place].check(len(questions), expert.vocabulary, type(expert).__name__)
+        opinions.append(replace(found[place], flaws=[question.flaw for question in questions]))
+    return opinions
+
+
+def own_expert(config: ExpertConfig) -> Expert | None:
+    """An instance of a user's class. None for one of cvqa's kinds."""
+    base: Any = Expert
+    name = config.own_code
+    return build("experts", name, base, config.settings, "expert.settings") if name else None
+
+
+def class_digest(config: ExpertConfig) -> str | None:
+    """Of a user's class and the files that it reads."""
+    return config.own_code and code_digest("experts", config.kind, lambda: own_expert(config))
+
+
+def new_expert(config: ExpertConfig, backbone: Backbone) -> Expert:
+    if (own := own_expert(config)) is not None:
+        return own
+    module, name = KINDS[config.kind]
+    return getattr(import_module(module), name)(backbone, config)
+
+
+def train_expert(expert: Expert, task: Task, folder: Path) -> None:
+    expert.vocabulary = Vocabulary([], task.rule)
+    with atomic(folder) as scratch:
+        scratch.mkdir()
+        record = {"task": task.name, **(expert.train(task, scratch) or {})}
+        write_record(scratch / RECORD, record | expert.vocabulary.to_record())
+
+
+def load_expert(folder: Path, config: ExpertConfig, backbone: Backbone) -> Expert:
+    expert = new_expert(config, backbone)
+    expert.vocabulary = read_vocabulary(folder)
+    expert.load(folder)
+    return expert

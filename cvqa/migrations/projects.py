@@ -1,0 +1,211 @@
+"""`cvqa upgrade`, in the project that is the working directory. It can be repeated."""
+
+import copy
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.reader_files import backbone_reader, encoder_reader
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.core.plugins import source_hash
+from cvqa.core.section import validate
+from cvqa.experts.task import task_digest
+from cvqa.migrations.experts import adopt_experts
+from cvqa.migrations.records import DEFAULTS, upgrade_expert, upgrade_task_settings
+from cvqa.migrations.tables import read_cell, upgrade_features
+from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
+from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE, write_pipeline
+from cvqa.pipeline.features import embeddings_entry, features_entry, task_columns
+from cvqa.pipeline.params import Params, read_params
+from cvqa.pipeline.params_file import editing, rewrite_params
+from cvqa.pipeline.presets import merge, resolve
+from cvqa.pipeline.project import Project, pin_label
+from cvqa.pipeline.sections import PARAMS_FILE, SEEDED, read_yaml
+from cvqa.pipeline.tables import cell_entries
+from cvqa.pipeline.tools import git, read_lock
+from cvqa.pipeline.user_files import set_aside
+from cvqa.storage import layout
+from cvqa.storage.files import FORMAT_VERSION, remove
+from cvqa.storage.layout import MAIN_BACKBONE
+from cvqa.storage.parquet import read_notes, read_table, write_table
+from cvqa.storage.pruning import keep_only
+from cvqa.storage.store import StoreEntry
+
+_WORKFLOWS = (
+    "e88155f98e420e9b",
+    "e418738f185f33a0",
+)  # The hashes of those that the releases wrote.
+_LONGEST_EMBEDDED = 64
+_OF_CHOICE = (
+    *("questions/questions.parquet", "questions/images.parquet", "questions/summary.json"),
+    *("questions/images", "features.parquet", "mixture.safetensors"),
+)
+
+
+@editing()
+def upgrade_project() -> None:
+    """params.yaml comes last, since its format says that the rest is done."""
+    if not PARAMS_FILE.exists() or "format" in (values := read_yaml(PARAMS_FILE)):
+        adopt_experts(params := read_params())
+        _renew_files()
+        rewrite_params(PARAMS_FILE, params, lambda _: None)
+        return
+    old = values | {name: block | (values.get(name) or {}) for name, block in DEFAULTS.items()}
+    new = upgrade_params(values, old)
+    new["pins"] = _pins(old) | (values.get("pins") or {})
+    adopt_experts(params := validate(Params, new))
+    if not params.cogr:
+        _upgrade_tables(Project(params), old)
+    _clear_old_outputs()
+    _renew_files()
+    rewrite_params(PARAMS_FILE, params, lambda document: _make_equal(document, values, new))
+
+
+def upgrade_params(values: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """`values` are those in the file, and `old` has the defaults of its format filled in."""
+    new, whole, today = deepcopy(values), deepcopy(old), Params().model_dump()
+    whole["expert"] = upgrade_expert(old["expert"])
+    if whole["expert"]["kind"] != "generative":  # It had no effect, and another value is refused.
+        whole["backbone"]["max_answer_tokens"] = "auto"
+    for name in DEFAULTS:
+        given = values.get(name) or {}
+        new[name] = {
+            key: value
+            for key, value in whole[name].items()
+            if key in given or value != today[name].get(key, value)
+        }
+    new["stream"].pop("trust_question_type", None)
+    new["stream"].setdefault("tasks", today["stream"]["tasks"])
+    by_task = {str(task): own or {} for task, own in (values.get("expert_by_task") or {}).items()}
+    by_task = {task: upgrade_task_settings(old["expert"], own) for task, own in by_task.items()}
+    seeds = {name: (new.get(name) or {}).pop("seed", 0) for name in SEEDED}
+    choice = new.pop("pipeline", None) == "choice"
+    if type(values.get("seed")) is not int:
+        # A retired task fixes the routers' seed, while each expert can keep its own.
+        new["seed"] = seeds["mixture" if choice else "router"]
+        for task in new["stream"]["tasks"] if seeds["expert"] != new["seed"] else ():
+            if task not in new["stream"].get("retired", []) and not choice:
+                by_task[task] = {"seed": seeds["expert"]} | by_task.get(task, {})
+    new |= {"expert_by_task": by_task or None, "format": FORMAT_VERSION}
+    if form := (new.get("choice_data") or {}).pop("answer_as", None):
+        new["stream"] |= {"answer_as": form} if choice and form != "auto" else {}
+    if (cues := new.get("cues") or {}).get("source") == "local" and choice:
+        raise CvqaError(
+            "cues.source: local is gone. Serve that model with any OpenAI-compatible server, set "
+            "cues.source: endpoint with cues.endpoint.url and cues.endpoint.model, "
+            "and upgrade again."
+        )
+    cues.pop("local", None)
+    baselines = new.get("baselines") or {}
+    for own in (baselines.get("clt"), *(baselines.get("variants") or {}).values()):
+        if own and own.pop("marginal", None) == "labels":
+            print_warning("CLT has only the published, uniform marginal, which replaces `labels`.")
+    if choice:
+        new["expert_by_task"] = None
+        merge(new, resolve(["cogr"], []))
+    return new
+
+
+def _make_equal(document: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> None:
+    """Only what changed is touched, so that the rest keeps its comments and its spelling."""
+    for key in before.keys() - after.keys():
+        del document[key]
+    for key, value in after.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            _make_equal(document[key], before[key], value)
+        elif (
+            key in before
+            and before[key] != value
+            and (value or before[key] is not None or value == 0)
+        ):
+            document[key] = value
+        elif key not in document and value != {}:
+            document.insert(0, key, value)  # type: ignore[attr-defined]
+
+
+def _pins(old: dict[str, Any]) -> dict[str, str]:
+    """Format 1 had none, but its tables name the commit that made them."""
+    pins, locked = {}, read_lock().get("features")
+    for block, keys, folder in (
+        ("backbone", ("name", "revision"), layout.FEATURES),
+        ("features", ("question_encoder", "question_encoder_revision"), layout.EMBEDDINGS),
+    ):
+        then = DEFAULTS[block] | ((locked.params.get(block) or {}) if locked else {})
+        named = [old[block][key] for key in keys]
+        if locked and named == [then[key] for key in keys] and (label := pin_label(*named)):
+            for path in sorted(folder.glob("*.parquet")):
+                with suppress(CvqaError, KeyError):
+                    pins[label] = read_notes(path)["revision"]
+    return pins
+
+
+def _upgrade_tables(project: Project, old: dict[str, Any]) -> None:
+    """Those that format 2 would have kept get today's keys, so that no backbone runs again."""
+    params, tasks = project.params, project.params.stream.tasks
+
+    def changed(block: str, *besides: str) -> dict[str, Any]:
+        given = {key: value for key, value in old[block].items() if key not in besides}
+        return {key: value for key, value in given.items() if value != DEFAULTS[block][key]}
+
+    def key(versions: dict[str, int], *inputs: object) -> str:
+        return digest({"image states": 2, "question states": 1, "features": 3} | versions, inputs)
+
+    for task in tasks:
+        with suppress(CvqaError):  # What is missing or damaged is computed again.
+            features, embeddings = layout.features_file(task), layout.embeddings_file(task)
+            identity = [project.weights().weights, changed("backbone", "name", "revision")]
+            takes = params.expert.use_proposals and not params.expert.writes
+            settings = [identity, [params.expert.reserved_share, takes], changed("tables")]
+            contents = task_digest(layout.task_file(task), features)
+            for expert, entry in cell_entries(project, task, tasks).items():
+                table, notes = read_cell(path := layout.cell_file(expert, task), features)
+                name = layout.expert_digest(layout.EXPERTS / expert)
+                if notes.get("key") == key({"cells": 2}, name, contents, settings):
+                    notes["key"] = entry.key
+                write_table(path, table, **notes)
+            rows, proposals = task_columns(task), params.features.proposals
+            reader = backbone_reader(params.backbone, project.weights().revision)
+            whole = not any(reader.flaws(rows["question"], rows.get("options", ())))
+            entry = features_entry(project, MAIN_BACKBONE, rows)
+            _rekey(features, whole and key({}, identity, proposals, rows), entry)
+            rows, source = (
+                {name: rows[name] for name in ("id", "question")},
+                project.question_encoder,
+            )
+            reader = encoder_reader(source.name, source.revision)
+            whole = max(reader.lengths(rows["question"])) <= _LONGEST_EMBEDDED
+            whole = whole and not any(reader.flaws(rows["question"]))
+            was = digest(
+                {"embeddings": 1}, (source.weights, params.features.question_pooling, rows)
+            )
+            _rekey(embeddings, whole and was, embeddings_entry(project, rows))
+
+
+def _rekey(path: Path, was: object, entry: StoreEntry) -> None:
+    notes = read_notes(path)
+    if notes.get("key") == was:
+        notes["key"] = entry.key
+    write_table(path, upgrade_features(read_table(path)), **notes)
+
+
+def _clear_old_outputs() -> None:
+    """Of stages that are gone. DVC refuses an output folder in which Git holds a file."""
+    if (steps := Path("data/steps")).is_dir():
+        keep_only(steps, [])
+        with suppress(OSError):
+            steps.rmdir()
+    git(Path(), "rm", "--cached", "--force", "--quiet", str(rules := layout.ROUTERS / ".gitignore"))
+    for path in (rules, *(layout.CUES.parent / name for name in _OF_CHOICE)):
+        remove(path)
+
+
+def _renew_files() -> None:
+    before = DVC_FILE.read_bytes() if DVC_FILE.exists() else None
+    held = git(Path(), "status", "--porcelain", "--ignored", "--", str(DVC_FILE)) == ""
+    if before not in (None, PIPELINE.read_bytes()) and not held:
+        set_aside(DVC_FILE, f"Git does not hold {DVC_FILE} as it is.")
+    write_pipeline(DVC_FILE)
+    if (workflow := Path(WORKFLOW)).exists() and source_hash(workflow) in _WORKFLOWS:
+        copy(WORKFLOW_SOURCE, workflow)

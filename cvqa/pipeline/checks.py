@@ -1,0 +1,58 @@
+"""Refusals and warnings about a project as a whole, which come before any long work or after it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cvqa.backbones.generative.families import FAMILIES
+from cvqa.backbones.support import check_model
+from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.tools import git
+from cvqa.routing.needs import describe_needs
+
+
+def check_backbones(params: Params) -> None:
+    """Refuse one that cvqa cannot run, or that does not suit its experts."""
+    types = {name: check_model(own) for name, own in params.backbones.items()}
+    for task in params.stream.tasks:
+        config, name = params.expert_config(task), params.for_task(task).backbone.name
+        if not (found := types[config.backbone]):
+            continue
+        if found in FAMILIES and config.kind == "lora":
+            raise CvqaError(
+                f"{name} is a generative model, but expert.kind is lora. Use the preset vlm, last."
+            )
+        if found not in FAMILIES and config.kind == "generative":
+            raise CvqaError(
+                f"expert.kind is generative, but {name} is not a generative model. Use the preset "
+                "vlm for one, or the preset default for heads."
+            )
+
+
+def advise_on_risk(survey: dict[str, Any], params: Params) -> str:
+    held_out = {t: (own["val"], own["val_images"]) for t, own in survey["task_details"].items()}
+    return describe_needs(held_out, params.expert.reserved_share, params.router, params.abstain)
+
+
+def warn_of_changed_labels(metrics: Mapping[str, Any], parts: str, file: Path) -> None:
+    """`parts` is the key under which `metrics`, as written to `file`, has its tasks or sets.
+
+    It is only printed, since a stage's files must not depend on Git's history.
+    """
+    try:
+        before = json.loads(git(Path(), "show", f"HEAD:./{file.as_posix()}") or "")[parts]
+    except (ValueError, KeyError):  # It was never committed.
+        return
+    changed = [
+        name
+        for name, now in metrics[parts].items()
+        if before.get(name, {}).get("test_labels") not in (None, now["test_labels"])
+    ]
+    if changed:
+        print_warning(
+            f"test labels have changed since the last commit, in {', '.join(changed)}. "
+            "`dvc metrics diff` therefore compares scores on different questions or answers."
+        )

@@ -1,0 +1,167 @@
+"""Whether a task's expert is kept, taken from the store, or trained, and doing that."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+from cvqa.core.errors import CvqaError
+from cvqa.data.parsing.records import quote
+from cvqa.data.rows import read_rule
+from cvqa.experts.expert import new_expert, train_expert
+from cvqa.experts.vocabulary import merged_answers, read_vocabulary
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.provenance import Provenance, packed_provenance, wanted_expert
+from cvqa.pipeline.readability import refuse_tasks
+from cvqa.pipeline.tools import fetch_output, read_lock
+from cvqa.pipeline.workers import Workers
+from cvqa.storage import kinds, layout
+from cvqa.storage.costs import Cost, record_expert_cost
+from cvqa.storage.files import remove
+from cvqa.storage.parquet import read_table
+
+_SHOWN = 3
+_PHRASES = {
+    "keep": "keep its expert",
+    "restore": "take a trained expert from the store",
+    "train": "train its expert",
+    "retired": "keep its expert, as it is retired",
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    task: str
+    action: Literal["keep", "restore", "train", "retired"]
+    reasons: list[str] = field(default_factory=list)
+    """Why the task's latest expert does not serve."""
+    notices: list[str] = field(default_factory=list)
+    wanted: Provenance | None = None
+
+    def describe(self) -> str:
+        why = f", because {' and '.join(self.reasons)}" if self.reasons else ""
+        return "\n  ".join([f"{self.task}: {_PHRASES[self.action]}{why}.", *self.notices])
+
+
+def decide(project: Project, task: str, stream: Path = layout.STREAM) -> Decision:
+    """`stream` is the folder of the rows that the expert must have learned."""
+    if project.retired(task):
+        return Decision(task, "retired")
+    rows, present = layout.task_file(task, stream), present_expert(task)
+    # A request that was met still stands once it is deleted, or an older expert would return.
+    request = project.params.retrain.get(task) or (present.request if present else None)
+    wanted = wanted_expert(project, task, rows, request)
+    reasons = present.changes(wanted) if present else []
+    if present and not reasons:
+        return Decision(task, "keep", [], _notices(present, wanted, rows), wanted)
+    if packed_provenance(wanted.entry.path):
+        return Decision(task, "restore", reasons, [], wanted)
+    absence = "the one that dvc.lock records is neither here nor on DVC's remote"
+    reasons = reasons or [absence if f"expert@{task}" in read_lock() else "it has none yet"]
+    return Decision(task, "train", reasons, [], wanted)
+
+
+def due_experts(project: Project) -> list[str]:
+    return [t for t in project.params.stream.tasks if decide(project, t).action == "train"]
+
+
+def provide_expert(project: Project, task: str) -> None:
+    """The `expert` stage."""
+    if retired := project.retired(task):
+        retired.restore_expert()
+        return
+    recover_experts([task])  # `dvc repro --single-item` skips `inputs`, which does this.
+    print((decision := decide(project, task)).describe(), flush=True)
+    if decision.action == "train":
+        _train_due(project, task)
+    if decision.action != "keep" and decision.wanted:
+        shelve_expert(task)
+        decision.wanted.restore(layout.EXPERTS / task)
+
+
+def present_expert(task: str) -> Provenance | None:
+    """Of the expert in the workspace. None if it is absent, or damaged and in the store."""
+    if not (folder := layout.EXPERTS / task).is_dir():
+        return None
+    recorded = Provenance.of(folder)
+    if recorded and recorded.files == layout.expert_digest(folder):
+        return recorded
+    if recorded and packed_provenance(recorded.entry.path) == recorded:
+        return None
+    raise CvqaError(
+        f"{folder} is damaged: its files are not those that were trained. Delete that folder, and "
+        "the next run takes the expert from DVC's cache or remote, or else trains it. If an "
+        "earlier release trained it, run `cvqa upgrade` instead."
+    )
+
+
+def recover_experts(tasks: Iterable[str]) -> None:
+    """In a fresh clone, take the experts that dvc.lock records from DVC, and do not train them."""
+    for task in tasks:
+        if not (folder := layout.EXPERTS / task).is_dir() and f"expert@{task}" in read_lock():
+            fetch_output(folder, folder)
+
+
+def shelve_expert(task: str) -> None:
+    """Before it leaves the workspace, so that undoing the edit trains nothing."""
+    present = Provenance.of(folder := layout.EXPERTS / task)
+    whole = present and present.files == layout.expert_digest(folder)
+    if present and whole and packed_provenance(present.entry.path) != present:
+        present.store(folder)
+
+
+def _train_due(project: Project, task: str) -> None:
+    """DVC runs one stage at a time, so with Ray this also trains the other experts that are due."""
+    from cvqa.pipeline.estimate import announce, lacking_states
+
+    # Deciding hashes every task's rows, so it waits until Ray or an estimate needs the answer.
+    due = cache(partial(due_experts, project))
+    chosen = list(due()) if project.params.compute.ray else [task]
+    refuse_tasks(project, chosen)
+    for other in chosen:
+        if other != task:
+            print(decide(project, other).describe())
+    # The largest first, so that none is left running alone at the end.
+    chosen.sort(key=lambda name: -len(read_table(layout.task_file(name), ["id"])))
+    backbone = project.params.expert_config(task).backbone
+    with Workers(project) as workers:
+        # With the states at hand, `features` has announced this, or it takes little room.
+        if any(*workers.map(lacking_states, [(backbone, [task])], "Counting", "job")):
+            announce(workers, backbone, due(), [])
+        workers.map(_train, [(name,) for name in chosen], "Experts", "expert")
+
+
+def _train(project: Project, name: str) -> None:
+    from cvqa.experts.checkpoint import Checkpoint
+    from cvqa.experts.loop import peak_bytes
+
+    params, config = project.params, project.params.expert_config(name)
+    wanted = decide(project, name).wanted
+    assert wanted
+    task = project.task(name, config.backbone, params.for_task(name).expert)
+    saved = kinds.CHECKPOINTS.entry(wanted.entry.key).path
+    task.checkpoint = Checkpoint(saved, params.compute.checkpoint_seconds)
+    with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
+        folder = Path(scratch, name)
+        train_expert(new_expert(config, project.cache(config.backbone).backbone), task, folder)
+        record_expert_cost(folder, Cost(task.checkpoint.elapsed, peak_bytes(task.device)))
+        (provenance := wanted.of_trained(folder)).write(folder / layout.PROVENANCE)
+        provenance.store(folder)
+    remove(saved)
+
+
+def _notices(kept: Provenance, wanted: Provenance, rows: Path) -> list[str]:
+    retrain, vocabulary = f"`cvqa retrain {kept.task}`", read_vocabulary(layout.EXPERTS / kept.task)
+    if merged := merged_answers(vocabulary, read_table(rows), read_rule(rows)):
+        shown = "; ".join(" and ".join(map(quote, group[:_SHOWN])) for group in merged[:_SHOWN])
+        more = f"; and {len(merged) - _SHOWN:,} more groups" if merged[_SHOWN:] else ""
+        return [f"It merged answers that differ ({shown}{more}). Run {retrain} to part them."]
+    if kept.rows is None:
+        return [f"The rows that it learned are not known. If they have changed, run {retrain}."]
+    if kept.code != wanted.code:
+        return [f"Its class has been edited since. {retrain} would train it with today's code."]
+    if kept.versions != wanted.versions:
+        return [f"Another version of cvqa trained it. {retrain} would renew it."]
+    return []

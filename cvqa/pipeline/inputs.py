@@ -1,0 +1,157 @@
+"""What each stage depends on that DVC cannot be told in dvc.yaml, as files in data/inputs.
+
+For a cheap stage that is cvqa's code, and for a costly one only the versions of its results. It is
+also the user's files, which may be a list, a folder that holds the project, or absent.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cvqa.baselines.planning import plan_baseline
+from cvqa.choice.data_params import choice_source_paths
+from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
+from cvqa.data.params import source_paths
+from cvqa.experts.vocabulary import read_answer_list
+from cvqa.pipeline.dvc_file import DVC_FILE, is_frozen
+from cvqa.pipeline.own_code import own_digests
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
+from cvqa.pipeline.tools import file_md5, git, read_lock
+from cvqa.storage import kinds, layout
+from cvqa.storage.archive import Archive
+from cvqa.storage.files import write_record
+from cvqa.storage.fingerprint import library_versions, package_digest
+from cvqa.storage.memo import hash_files
+
+
+def stage_inputs(project: Project) -> dict[str, dict[str, Any]]:
+    """By the name of the file."""
+    params, code = project.params, own_digests(project.params)
+    tasks, of_router = params.stream.tasks, {"router", "aggregate", "seed"}
+    for path in params.expert_files:
+        read_answer_list(path)  # A bad one is refused now, not after the features.
+    backbones = {
+        name: [_weights(project, own.name, own.revision), own.model_dump()]
+        for name, own in project.backbones.items()
+    }
+    encoder = params.features.question_encoder, params.features.question_encoder_revision
+    studied = [params.model_dump(include=of_router), code] if params.studies.chosen else None
+    inputs: dict[str, dict[str, Any]] = {
+        "code": {"digest": package_digest(), "libraries": library_versions()},
+        "stream": stream_inputs(params),
+        "features": {
+            "versions": kinds.FEATURES.versions | kinds.EMBEDDINGS.versions,
+            "backbones": backbones,
+            "question_encoder": _weights(project, *encoder),
+        },
+        "cues": _cue_inputs(project) if params.cogr else {},
+        "tables": {
+            "versions": kinds.CELLS.versions,
+            "experts": {task: params.expert_config(task).model_dump() for task in sorted(tasks)},
+            "classes": code["experts"],
+        },
+        "router": {"class": code["router"]},
+        "pooling": {"class": code["pooling"]},
+        # Without studies, their stage need not follow every change of the router.
+        "studies": {"of": studied},
+        "choice": params.model_dump(include={"mixture", "cues", "choice_studies"})
+        if params.cogr
+        else {},
+        "model": {"classes": code, "notes": files_digest([layout.CARD_NOTES])},
+    }
+    for task in tasks:
+        own = params.for_task(task)
+        inputs[f"experts/{task}"] = {
+            "versions": kinds.EXPERTS.versions,
+            "settings": own.model_dump(include={"expert", "seed"}) | {"own seed": own.expert.seed},
+            "backbone": backbones[params.expert_config(task).backbone],
+            "files": files_digest(own.expert.files),
+            "retrain": params.retrain.get(task),
+        }
+    for name in params.baselines.methods:
+        blocks = params.baselines, params.backbone, params.expert, params.router
+        inputs[f"baselines/{name}"] = {
+            "versions": kinds.BASELINES.versions,
+            "files": files_digest(params.expert.files),
+            "tasks": tasks,
+            "plan": plan_baseline(name, *blocks, params.tables.proposals),
+        }
+    return inputs
+
+
+def stream_inputs(params: Params) -> dict[str, Any]:
+    # A machine that only reruns the cheap stages need not have the data.
+    files = [] if DVC_FILE.exists() and is_frozen("stream") else row_files(params)
+    files += [path for task in params.stream.retired for path in Archive(task).folder.rglob("*")]
+    sets = params.choice_data.model_dump() if params.cogr else None
+    return {"files": files_digest(files), "scoring": own_digests(params)["scoring"], "sets": sets}
+
+
+def row_files(params: Params) -> list[Path]:
+    """The user's files of questions and images."""
+    if params.cogr:
+        return choice_source_paths(params.stream, params.choice_data)
+    return source_paths(params.stream)
+
+
+def check_old_commit(params: Params) -> None:
+    """At an old commit, refuse to take today's files outside the project for that commit's."""
+    # An experiment detaches HEAD too, and is meant to run on today's files.
+    if "DVC_EXP_BASELINE_REV" in os.environ or git(Path(), "branch", "--show-current") != "":
+        return
+    locked, now = read_lock().get("stream"), read_yaml(PARAMS_FILE)
+    if not locked or any(now.get(block) != values for block, values in locked.params.items()):
+        return
+    if is_frozen("stream"):
+        return
+    unversioned = [
+        path
+        for path in row_files(params)
+        if path.is_absolute() or not path.parent.resolve().is_relative_to(Path.cwd())
+    ]
+    if not unversioned:
+        return
+    with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:
+        write_record(today := Path(scratch, "stream.json"), stream_inputs(params))
+        if file_md5(today) == locked.hashes.get(layout.inputs_file("stream")):
+            return
+    raise CvqaError(
+        f"the data has changed since this commit, and {unversioned[0]} lies outside the "
+        "project, where Git and DVC do not version it. `dvc checkout` gives this commit's "
+        "results, and after it `dvc freeze stream` lets you rerun from this commit's rows. "
+        "To learn today's data instead, make a branch with `git switch --create NAME`."
+    )
+
+
+def _cue_inputs(project: Project) -> dict[str, Any]:
+    params, cues = project.params, project.params.cues
+    own = [Path(cues.file).expanduser()] if cues.file else []
+    if own and not own[0].is_file():
+        raise CvqaError(f"cues.file, {own[0]}, is missing.")
+    return {
+        "code": package_digest(),
+        "settings": [cues.model_dump(), params.choice_studies.run, params.backbone.precision],
+        "files": files_digest(own),
+        "encoder": _weights(project, cues.encoder, cues.encoder_revision),
+    }
+
+
+def _weights(project: Project, name: str, revision: str | None) -> str | None:
+    """None if the hub cannot be reached, which only the stage that loads the model must mind."""
+    with suppress(CvqaError):
+        return project.source(name, revision).weights
+    return None
+
+
+def files_digest(paths: Iterable[Path]) -> str | None:
+    """One that cannot be read is left out: its reader reports it, with the rows that it affects."""
+    if not (paths := sorted(paths)):
+        return None
+    hashes = hash_files(paths)
+    return digest({path.as_posix(): own for path, own in hashes.items() if isinstance(own, str)})

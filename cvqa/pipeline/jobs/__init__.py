@@ -1,1 +1,0 @@
-"""The independent jobs of the long stages: what they cost, and where they run."""

@@ -1,1 +1,0 @@
-"""Keeping trained experts: what each was made from, and whether it must be trained again."""

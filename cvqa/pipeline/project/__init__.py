@@ -1,1 +1,0 @@
-"""The DVC project: its parameters, its files and what its stages depend on."""

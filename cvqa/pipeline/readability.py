@@ -1,0 +1,202 @@
+"""Refusing rows that a project's models cannot read or write whole, in `check` and in a run."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from typing import Any, NamedTuple
+
+from cvqa.backbones.params import BackboneParams
+from cvqa.backbones.reader_files import backbone_reader, encoder_reader, is_at_hand
+from cvqa.backbones.reading import MOST_ANSWER_TOKENS, Flaw, Reader, answer_limit
+from cvqa.backbones.sources import TINY_MODELS
+from cvqa.core.errors import CvqaError
+from cvqa.core.progress import print_warning
+from cvqa.data.parsing.records import Record, Rejection, count
+from cvqa.data.rows import read_task
+from cvqa.experts.params import ExpertParams
+from cvqa.pipeline.params import Params
+from cvqa.pipeline.project import Project
+from cvqa.routing.params import RouterParams
+from cvqa.storage import layout
+
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A tiny model stands in for a real one, whose 512 tokens it would spell letter by letter.
+_TINY_POSITIONS = 2048
+_FOREIGN_LETTER = re.compile(r"[^\W\d\x00-\x7f]")
+_MOST_LISTED = 20
+_RAISE_LIMIT = "Shorten such text, or set backbone.max_tokens=auto, which retrains every expert."
+
+
+class Row(NamedTuple):
+    question: str
+    options: Sequence[str] | None
+    answers: Sequence[str]
+    """Those that an expert must learn to write."""
+
+
+class Fault(NamedTuple):
+    flaw: Flaw
+    cause: str
+    remedy: str
+
+
+class Readability:
+    """Its messages quote no text of the rows, as a run's output may be published."""
+
+    def __init__(self, params: Params, revision: str | None, encoder_revision: str | None) -> None:
+        self._params, name = params, params.backbone.name
+        positions = _TINY_POSITIONS if name in TINY_MODELS else 0
+        self._backbone = backbone_reader(params.backbone, revision, positions)
+        self._encoder = None
+        if _routes_by_question(params):
+            self._encoder = encoder_reader(params.features.question_encoder, encoder_revision)
+
+    def faults(self, rows: Sequence[Row]) -> dict[int, Fault]:
+        """By the place of the row."""
+        params, questions = self._params, [row.question for row in rows]
+        name, encoder = params.backbone.name, params.features.question_encoder
+        found = self._long_answers(rows) if params.expert.writes else {}
+        if self._encoder:
+            remedy = f"Set features.question_encoder={_MULTILINGUAL}, or router.inputs=[fused]."
+            for at in _flaws(self._encoder, encoder, questions, [None] * len(rows)):
+                cause = f"the tokenizer of {encoder} cannot read the question"
+                found[at] = Fault(Flaw.UNREADABLE_QUESTION, cause, remedy)
+        flaws = _flaws(self._backbone, name, questions, [row.options for row in rows])
+        return dict(sorted((found | {at: self._fault(f) for at, f in flaws.items()}).items()))
+
+    def _fault(self, flaw: Flaw) -> Fault:
+        backbone, limit = self._params.backbone, self._backbone.limit
+        text = "an option" if flaw in (Flaw.LONG_OPTION, Flaw.UNREADABLE_OPTION) else "the question"
+        if not flaw.is_cut:
+            encoder = f", with features.question_encoder={_MULTILINGUAL}" * bool(self._encoder)
+            remedy = f"Use --preset vlm, whose model reads any script{encoder}."
+            return Fault(flaw, f"the tokenizer of {backbone.name} cannot read {text}", remedy)
+        if limit == backbone.max_tokens:
+            cause = f"{text} is longer than backbone.max_tokens, {limit:,}"
+            return Fault(flaw, cause, _RAISE_LIMIT)
+        cause = f"{text} is longer than the {limit:,} tokens that {backbone.name} can take"
+        other = "" if self._params.expert.writes else ", or use --preset vlm, which takes 4,096"
+        return Fault(flaw, cause, f"Shorten such text{other}.")
+
+    def _long_answers(self, rows: Sequence[Row]) -> dict[int, Fault]:
+        backbone = self._params.backbone
+        written = answer_limit(backbone, MOST_ANSWER_TOKENS)
+        limit = min(written, self._backbone.limit or written)
+        # In a chat, an answer follows a space.
+        answers = [(at, f" {text.strip()}") for at, row in enumerate(rows) for text in row.answers]
+        lengths = self._backbone.lengths([text for _, text in answers])
+        keys = [
+            key for key in ("max_answer_tokens", "max_tokens") if getattr(backbone, key) == limit
+        ]
+        remedy = f"Set backbone.{keys[0]}=auto." if keys else "Shorten such answers."
+        cause = f"an answer is longer than the {limit:,} tokens that an expert may write"
+        long = (at for (at, _), length in zip(answers, lengths, strict=True) if length > limit)
+        return dict.fromkeys(long, Fault(Flaw.LONG_ANSWER, cause, remedy))
+
+
+def _routes_by_question(params: Params) -> bool:
+    return "question" in params.router.inputs
+
+
+def _flaws(
+    reader: Reader, model: str, questions: Sequence[str], options: Sequence[Sequence[str] | None]
+) -> dict[int, Flaw]:
+    """Here all the questions are at hand, so a lone symbol counts if it is all that parts two."""
+    confused, found = reader.confused(questions), {}
+    for at, flaw in enumerate(reader.flaws(questions, options)):
+        if flaw := Flaw.UNREADABLE_QUESTION if questions[at] in confused else flaw:
+            text = "".join([questions[at], *(options[at] or ())])
+            # A tiny model lacks many marks of English that a real one has.
+            if flaw.is_cut or model not in TINY_MODELS or _FOREIGN_LETTER.search(text):
+                found[at] = flaw
+    return found
+
+
+def examine(params: Params, records: Sequence[Record], as_choices: bool) -> dict[str, Any]:
+    """For `cvqa check`: the rows that it refuses, and the test rows that would be withheld."""
+    if as_choices:
+        params = params.model_copy(update={"router": RouterParams(inputs=["fused"])})
+    features = params.features
+    models = [(params.backbone.name, params.backbone.revision)]
+    if _routes_by_question(params):
+        models.append((features.question_encoder, features.question_encoder_revision))
+    try:
+        if absent := next((model[0] for model in models if not is_at_hand(*model)), None):
+            raise CvqaError(f"the tokenizer of {absent} could not be had from the hub.")
+        readability = Readability(params, models[0][1], features.question_encoder_revision)
+    except CvqaError as error:
+        return {"unchecked": f"A run will check that the text can be read whole, since {error}"}
+    rows = []
+    for record in records:
+        if as_choices:  # Where there are no options, they are derived from the answers.
+            rows.append(Row(record.question, record.options or record.answers[:1], ()))
+        else:
+            options = record.options if params.stream.use_options else None
+            written = () if options or record.split == "test" else record.answers
+            rows.append(Row(record.question, options, written))
+    found: dict[str, Any] = {"refused": [], "withheld": [], "remedies": []}
+    faults = [(records[at], fault) for at, fault in readability.faults(rows).items()]
+    for record, fault in sorted(faults, key=lambda pair: (pair[0].source.path, pair[0].row)):
+        row = Rejection(str(record.source.path), record.row, record.unit, fault.flaw, fault.cause)
+        found["withheld" if record.split == "test" else "refused"].append(asdict(row))
+    return found | {"remedies": list(dict.fromkeys(fault.remedy for _, fault in faults))}
+
+
+def add_verdict(survey: dict[str, Any]) -> None:
+    """Make what `examine` found a part of the survey's own warnings and obstacles."""
+
+    def message(rows: list[dict[str, Any]], outcome: str) -> str:
+        lines = [f"  {Rejection(**row)}" for row in rows[:_MOST_LISTED]]
+        if rest := len(rows) - len(lines):
+            lines.append(f"  and {rest:,} more, which --json lists")
+        return "\n".join([f"{count(len(rows), outcome)}:", *lines, *found["remedies"]])
+
+    found = survey["text"]
+    if "unchecked" in found:
+        print_warning(found["unchecked"])
+    elif found["refused"]:
+        rows = found["refused"] + found["withheld"]
+        survey["obstacles"].append(f"The text cannot be taken whole in {message(rows, 'row')}")
+        survey["valid"] = survey["ready"] = False
+    elif rows := found["withheld"]:
+        survey["warnings"].append(f"The model will abstain on {message(rows, 'test row')}")
+
+
+def refuse_tasks(project: Project, tasks: Sequence[str]) -> None:
+    """Before these tasks' experts are trained. One that exists already is no concern of this."""
+    params, lines = project.params, []
+
+    @cache
+    def reader(backbone: BackboneParams, expert_writes: bool) -> Readability:
+        expert = ExpertParams(kind="generative" if expert_writes else "lora")
+        own = params.model_copy(update={"backbone": backbone, "expert": expert})
+        encoder = project.question_encoder.revision if _routes_by_question(params) else None
+        return Readability(own, project.source(backbone.name, backbone.revision).revision, encoder)
+
+    for task in tasks:
+        table, own = (
+            read_task(layout.task_file(task), ["question", "answers", "split"]),
+            params.for_task(task),
+        )
+        rows = [
+            Row(row["question"], row.get("options"), () if row.get("options") else row["answers"])
+            for row in table.to_pylist()
+            if row["split"] != "test"
+        ]
+        # The router's backbone reads every question too.
+        faults = (
+            reader(params.backbone, False).faults(rows) if own.backbone != params.backbone else {}
+        )
+        faults |= reader(own.backbone, own.expert.writes).faults(rows)
+        for fault, number in Counter(faults.values()).items():
+            lines.append(
+                f"In {count(number, 'row')} of the task {task}, {fault.cause}. {fault.remedy}"
+            )
+    if not lines:
+        return
+    message = "\n".join([*lines, "`cvqa check`, with the same settings, names the rows."])
+    if params.backbone.name not in TINY_MODELS:
+        raise CvqaError(f"nothing is trained on text that cannot be taken whole.\n{message}")
+    print_warning(f"With a real backbone, this run would stop.\n{message}")

@@ -1,0 +1,104 @@
+"""A retired task, whose archive stands in for its rows, and what the project must then keep to."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.parquet as pq
+
+from cvqa.backbones.sources import Source
+from cvqa.core.errors import CvqaError
+from cvqa.migrations.records import upgrade_archive
+from cvqa.migrations.tables import read_cell, upgrade_features
+from cvqa.pipeline.params import Params
+from cvqa.storage import layout
+from cvqa.storage.archive import Archive
+from cvqa.storage.parquet import read_notes, read_table, write_table
+
+if TYPE_CHECKING:
+    from cvqa.backbones.cache import FeatureCache
+    from cvqa.backbones.shards import TaskStates
+
+_FIXED: dict[str, Any] = {
+    "stream": {"resplit", "val_share", "test_share"},
+    "backbone": {
+        *("adapted_layers", "resolution", "lanczos_size", "max_tokens"),
+        *("tiles", "prompt", "adapted_tokens"),
+    },
+    "features": {"proposals", "question_pooling"},
+    "expert": {"kind", "settings", "use_proposals", "reserved_share"},
+    "tables": {"train_rows"},
+    "router": None,
+    "aggregate": {"scaling"},
+}
+
+
+class RetiredTask(Archive):
+    """Each `restore` puts in the workspace what a stage would compute for a live task."""
+
+    def restore_features(self, backbone: Source, question_encoder: Source) -> None:
+        for kept, path, source in (
+            (self.features, layout.features_file(self.task), backbone),
+            (self.embeddings, layout.embeddings_file(self.task), question_encoder),
+        ):
+            if (notes := read_notes(kept))["revision"] != source.revision:
+                raise CvqaError(
+                    f"{kept} comes from revision {notes['revision']} of its model, not "
+                    f"{source.revision}. Pin that."
+                )
+            write_table(path, upgrade_features(read_table(kept)), **notes)
+
+    def restore_expert(self) -> None:
+        copy(self.expert, layout.EXPERTS / self.task)
+
+    def restore_cell(self, expert: str, expert_digest: str) -> bool:
+        """False for an expert that was trained since."""
+        kept = self.cell(expert)
+        if found := kept.exists() and read_notes(kept)["expert"] == expert_digest:
+            table, notes = read_cell(kept, self.features)
+            write_table(layout.cell_file(expert, self.task), table, **notes)
+        return found
+
+    def states(self, images: Sequence[str], cache: FeatureCache) -> TaskStates:
+        from cvqa.pipeline.retirement.states import read_states
+
+        return read_states(self, images, cache)
+
+
+def fixed_settings(params: Params) -> dict[str, Any]:
+    """The pretrained weights are fixed too, which the `features` stage checks by revision."""
+    blocks = {name: getattr(params, name).model_dump(include=keys) for name, keys in _FIXED.items()}
+    return {f"{block}.{key}": value for block, own in blocks.items() for key, value in own.items()}
+
+
+def check_retired(params: Params) -> None:
+    now, tasks = fixed_settings(params), params.stream.tasks
+    for task in params.stream.retired:
+        experts = (params.for_task(own).expert for own in tasks)
+        seeing = any(own.head_sees_image and not own.writes for own in experts)
+        archive = Archive(task)
+        record = upgrade_archive(archive.record)
+        if tasks[: len(record["seen"])] != record["seen"]:
+            raise CvqaError(
+                f"{task} is retired, so stream.tasks must begin with {', '.join(record['seen'])}."
+            )
+        if unknown := [key for key in record["settings"] if key not in now]:
+            raise CvqaError(
+                f"{task} was retired with the setting {unknown[0]}, which this cvqa does not have. "
+                "Upgrade cvqa, or use the release that retired it."
+            )
+        if seeing and "pooled_image" not in pq.read_schema(archive.features).names:
+            raise CvqaError(
+                f"expert.head_sees_image must stay false: {task} was retired by a release that "
+                "kept no pooled images, and every expert answers its rows."
+            )
+        if params.expert_by_task.get(task, {}) != (then := record["expert_by_task"]):
+            raise CvqaError(
+                f"expert_by_task.{task} must stay {then}: a retired expert cannot be trained again."
+            )
+        for key, value in record["settings"].items():
+            if now[key] != value:
+                name = "seed" if key == "router.seed" else key
+                raise CvqaError(f"{name} must stay {value!r}: {task} was retired with that.")
