@@ -17,7 +17,7 @@ import typer
 from markdown_table import markdown
 
 from cvqa.core.hashing import digest
-from cvqa.metrics.intervals import paired_interval
+from cvqa.metrics.bootstrap import mean_interval
 from cvqa.pipeline.project.create import create_project
 from cvqa.pipeline.project.presets import merge, resolve
 from cvqa.pipeline.project.stages import run_pipeline
@@ -64,7 +64,7 @@ def accuracy(scores: pd.DataFrame, default: pd.Series, images: pd.Series) -> dic
     """`scores` has a column for each seed; intervals are for the mean over seeds."""
     micro, tasks = 100 * scores.mean(), 100 * scores.groupby("task").mean().mean(axis=1)
     own = scores.mean(axis=1)
-    gap = None if own.equals(default) else paired_interval(100 * own, 100 * default, images)
+    gap = None if own.equals(default) else mean_interval(100 * (own - default), images)
     return {
         "Seeds": str(len(micro)),
         "Micro": f"{micro.mean():.1f}" + (f" ± {micro.std():.1f}" if len(micro) > 1 else ""),

@@ -30,8 +30,8 @@ import cvqa
 from cvqa.backbones.trunk import encode_images
 from cvqa.data.images import load_image
 from cvqa.data.rows import read_rule
+from cvqa.metrics.bootstrap import mean_interval
 from cvqa.metrics.calibration import expected_calibration_error
-from cvqa.metrics.intervals import paired_interval
 from cvqa.pipeline.project.params import read_params
 from cvqa.serving.exporting import export_model
 from cvqa.storage import layout
@@ -109,7 +109,7 @@ def quality(project: Path, small: Path, tested: list[Question]) -> dict[str, Any
         }
         for name, rows in (("float32", whole), ("int8", rounded))
     }
-    gap = paired_interval(100 * rounded["score"], 100 * whole["score"], whole["image"])
+    gap = mean_interval(100 * (rounded["score"] - whole["score"]), whole["image"])
     same = (rounded["answer"] == whole["answer"]).mean()
     return results | {"difference": str(gap), "same_answers": same}
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from cvqa.data.rows import label_digest
 from cvqa.data.tasks.labels import task_id
+from cvqa.metrics.bootstrap import mean_interval
 from cvqa.metrics.calibration import ece_if_calibrated, expected_calibration_error
 from cvqa.metrics.columns import rounded
-from cvqa.metrics.intervals import mean_interval
 from cvqa.storage.parquet import column_matrix
 
 

@@ -13,9 +13,9 @@ from cvqa.data.parsing.records import count, quote
 from cvqa.data.survey_text import aligned
 from cvqa.feedback.gate import Criteria, Outcomes, TaskResults, judge
 from cvqa.feedback.labelled import Labelled
+from cvqa.metrics.bootstrap import mean_interval
 from cvqa.metrics.calibration import expected_calibration_error
 from cvqa.metrics.columns import rounded
-from cvqa.metrics.intervals import paired_interval
 from cvqa.serving.answer import Answer
 from cvqa.serving.model import Model
 from cvqa.serving.question_files import answer_rows
@@ -49,7 +49,7 @@ def evaluate(
     def describe(chosen: Any) -> dict[str, Any]:
         found: dict[str, Any] = {"questions": int(chosen.sum()), **_figures(*new[:, chosen])}
         if old is not None:
-            interval = paired_interval(100 * new[0, chosen], 100 * old[0, chosen], images[chosen])
+            interval = mean_interval(100 * (new[0, chosen] - old[0, chosen]), images[chosen])
             found["against"] = _figures(*old[:, chosen])
             found["difference"] = interval and interval._asdict()
         return rounded(found)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvqa.core.errors import CvqaError
+from cvqa.metrics.bootstrap import standard_score
 from cvqa.metrics.columns import Floats, rounded
-from cvqa.metrics.intervals import standard_score
 
 _CHANCE = 0.05  # of failing an equally good model, over all tasks and tests
 _TESTS = 3  # on each task

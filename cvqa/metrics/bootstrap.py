@@ -7,18 +7,19 @@ subtraction, and a mean over runs is a mean.
 """
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from cvqa.metrics.columns import Floats, Indices, rounded
+from cvqa.metrics.columns import Floats, number_groups, rounded, same_length
 
 Samples = Floats
 """(1 + resamples,), with NaN where the statistic is undefined."""
 
-RESAMPLES, SEED = 2000, 0
+_RESAMPLES, _SEED = 2000, 0
 _BLOCK = 256
 
 
@@ -35,31 +36,22 @@ class Estimate(BaseModel):
         return statistics.stdev(self.runs) if len(self.runs) > 1 else None
 
 
-def draw_images(count: int, resamples: int, seed: int) -> Iterator[Indices]:
-    """Each resample's images, [count], drawn with replacement from those numbered below `count`."""
-    random = np.random.default_rng(seed)
-    return (random.integers(count, size=count, dtype=np.intp) for _ in range(resamples))
-
-
-def percentile_bounds(
-    resampled: ArrayLike, quantiles: tuple[float, float] = (0.025, 0.975)
-) -> tuple[float, float] | None:
-    """Of the values that are not NaN. None if there are none."""
-    if np.isnan(values := np.asarray(resampled, dtype=np.float64)).all():
-        return None
-    low, high = np.nanquantile(values, quantiles)
-    return float(low), float(high)
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
 
 
 class Bootstrap:
-    def __init__(self, images: ArrayLike, resamples: int = RESAMPLES) -> None:
+    def __init__(self, images: ArrayLike, resamples: int = _RESAMPLES) -> None:
         self._images = np.unique(np.asarray(images, dtype=str))
         count = len(self._images)
         resamples = resamples if count > 1 else 0
         # How often each sample holds each image. Bytes, as there may be 100,000 images.
         self._times = np.ones((1 + resamples, count), np.uint8)
-        for place, drawn in enumerate(draw_images(count, resamples, SEED), start=1):
-            self._times[place] = np.bincount(drawn, minlength=count)
+        random = np.random.default_rng(_SEED)
+        for times in self._times[1:]:
+            times[:] = np.bincount(random.integers(count, size=count), minlength=count)
 
     def totals(self, values: ArrayLike, images: ArrayLike) -> Floats:
         """Each sample's sum over rows: `values` (rows, ...) gives (samples, ...)."""
@@ -86,7 +78,7 @@ def estimate(runs: Sequence[Samples]) -> Estimate | None:
     mean = np.mean(runs, axis=0)
     if np.isnan(mean[0]):
         return None
-    bounds = percentile_bounds(mean[1:])
+    bounds = _bounds(mean)
     low, high = map(rounded, bounds) if bounds else (None, None)
     return Estimate(value=rounded(mean[0]), low=low, high=high, runs=[rounded(r[0]) for r in runs])
 
@@ -94,3 +86,32 @@ def estimate(runs: Sequence[Samples]) -> Estimate | None:
 def estimate_difference(a: Sequence[Samples], b: Sequence[Samples]) -> Estimate | None:
     """a - b, paired by run and by resample."""
     return estimate([first - second for first, second in zip(a, b, strict=True)])
+
+
+def mean_interval(values: ArrayLike, images: ArrayLike) -> Interval | None:
+    """The mean of `values`, (rows,). None with fewer than two images."""
+    same_length(values=np.asarray(values), images=np.asarray(images))
+    means = Bootstrap(images).mean(values, images)
+    return Interval(float(means[0]), *bounds) if (bounds := _bounds(means)) else None
+
+
+def standard_score(values: ArrayLike, images: ArrayLike, least_variance: float = 0) -> float:
+    """How many standard errors the sum of paired differences, [N], lies above 0.
+
+    sum(t) / sqrt(sum(t ** 2)), where t is each image's total: McNemar's test, for clusters. It
+    exceeds z just when the one-sided score interval at z lies above 0. Resampling cannot serve at
+    levels such as 99.9%, as a few images that happen to agree give it an interval of no width.
+    """
+    values, image_of = np.asarray(values, dtype=np.float64), number_groups(images)
+    same_length(values=values, images=image_of)
+    totals = np.bincount(image_of, values).round(12)  # Or rounding errors could count as evidence.
+    variance = max(float(totals @ totals), least_variance)
+    return float(totals.sum() / np.sqrt(variance)) if variance else 0.0
+
+
+def _bounds(samples: Samples) -> tuple[float, float] | None:
+    """The middle 95% of the resamples that have a value."""
+    if np.isnan(samples[0]) or np.isnan(samples[1:]).all():
+        return None
+    low, high = np.nanquantile(samples[1:], (0.025, 0.975))
+    return float(low), float(high)

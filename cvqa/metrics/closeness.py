@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
 
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.spelling import fold
@@ -43,36 +44,17 @@ class EditSimilarity:
 
     def __init__(self, answers: Sequence[str]) -> None:
         self._texts = [fold(answer) for answer in answers]
-        self._sizes = np.array([len(text) for text in self._texts], int)
         self._written = np.array([len(answer.upper()) for answer in answers], int)
 
     def __call__(self, reference: str) -> Floats:
         text, longer = fold(reference), self._written.clip(min=max(len(reference.upper()), 1))
-        # The difference in length is a lower bound on the distance, and rules most answers out.
-        distances = abs(self._sizes - len(text))
-        near = np.flatnonzero(1 - distances / longer >= _LEAST_SIMILARITY)
-        distances[near] = edit_distances(text, [self._texts[place] for place in near.tolist()])
+        [distances] = cdist([text], self._texts, scorer=Levenshtein.distance)
         similarity = 1 - distances / longer
         return np.where(similarity >= _LEAST_SIMILARITY, similarity, 0.0)
 
 
 def relaxed_key(answer: str) -> str:
     return answer.strip().lower()
-
-
-def edit_distances(text: str, others: Sequence[str]) -> NDArray[np.int32]:
-    """Levenshtein's distance from `text` to each of `others`, [N]."""
-    sizes = np.array([len(other) for other in others], int)
-    width = sizes.max(initial=1)
-    letters = np.array(others, f"U{width}").view(np.uint32).reshape(-1, width).T.copy()
-    # The usual table, a line at a time, with j subtracted from its entry j. An insertion then adds
-    # nothing, so all of a line's insertions are one running minimum.
-    line = np.zeros((width + 1, len(others)), np.int32)
-    for done, letter in enumerate(text, 1):
-        line[1:] = np.minimum(line[1:] + 1, line[:-1] - (letters == ord(letter)))
-        line[0] = done
-        np.minimum.accumulate(line, axis=0, out=line)
-    return (line[sizes, np.arange(len(others))] + sizes).astype(np.int32)
 
 
 def _number(text: str) -> float:

@@ -16,7 +16,7 @@ from cvqa.data.parsing.questions import QuestionRow
 from cvqa.feedback.evaluating import describe_evaluation, evaluate
 from cvqa.feedback.gate import Criteria
 from cvqa.feedback.labelled import Labelled
-from cvqa.metrics.intervals import standard_score
+from cvqa.metrics.bootstrap import standard_score
 from cvqa.metrics.rules import PLAIN
 from cvqa.serving.answer import Answer
 from cvqa.serving.manifest import read_manifest, seal

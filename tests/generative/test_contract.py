@@ -4,6 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -206,3 +207,15 @@ def test_real_smolvlm_scores_as_peft_does(tmp_path):
     asked = real.runner.consult(real.state(ROWS[:1]), [], [(real.experts[0], 1)])
     wanted = real.log_prob(real.stock[0], ROWS[0], ANSWERS[1]).item()
     assert asked.score([ANSWERS[1:2]])[0].log_probs.item() == pytest.approx(wanted, **CLOSE)
+
+
+@pytest.mark.parametrize(("most", "reads"), [(None, 2), (2, 2), (1, 3), (0, 3)])
+def test_only_so_many_images_are_remembered(most, reads):
+    params = BackboneParams(name="tiny-smolvlm", adapted_layers="all")
+    backbone = load_backbone(pin(params.name, None), params, "cpu")
+    language, (first, second) = backbone.language, trunk.encode_images(backbone, IMAGES)
+    language.remembered_images = most
+    with patch.object(language, "run", wraps=language.run) as run:
+        for image in (first, first, second, first):
+            language.begin(image[None])
+    assert run.call_count == reads

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from cvqa.core.errors import CvqaError
-from cvqa.metrics.closeness import edit_distances
+from cvqa.metrics.closeness import EditSimilarity
 from cvqa.metrics.rules import EXACT, OFFICIAL, PLAIN, SCORING_RULES, choose_rule, strictest
 
 EVERY_RULE = pytest.mark.parametrize("rule", SCORING_RULES.values(), ids=SCORING_RULES)
@@ -146,8 +146,8 @@ def test_an_answer_scores_in_full_against_itself(rule, answer):
         rule.score(answer, [])
 
 
-@given(st.text("ab é", max_size=7), st.lists(st.text("ab é", max_size=7), max_size=5))
-def test_edit_distances_equal_the_textbook_table(text, others):
+@given(st.text("abé", max_size=7), st.lists(st.text("abé", max_size=7), max_size=5))
+def test_edit_similarity_equals_the_textbook_table(text, others):
     def distance(other):
         table = {}
         for i in range(len(text) + 1):
@@ -158,7 +158,8 @@ def test_edit_distances_equal_the_textbook_table(text, others):
                     table[i, j] = min(swap, table[i - 1, j] + 1, table[i, j - 1] + 1)
         return table[len(text), len(other)]
 
-    assert edit_distances(text, others).tolist() == list(map(distance, others))
+    near = [1 - distance(other) / max(len(text), len(other), 1) for other in others]
+    assert EditSimilarity(others)(text).tolist() == [own * (own >= 0.5) for own in near]
 
 
 # The values are those that lmms-eval 0.7.3 gave for these invented cases, from its functions

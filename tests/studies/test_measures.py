@@ -8,7 +8,6 @@ from cvqa.analysis.measures import difference, measure
 from cvqa.metrics import continual
 from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.calibration import expected_calibration_error
-from cvqa.metrics.intervals import statistic_interval
 from cvqa.storage.parquet import column_matrix, matrix_column
 
 TASKS = ["b", "a", "c"]
@@ -53,12 +52,12 @@ def test_every_paired_interval_equals_recomputing_the_metric_on_each_resample():
     bootstrap, (a, b) = Bootstrap(IMAGES, resamples=120), map(random_predictions, (1, 2))
     first, second = (measure(table, TASKS, bootstrap) for table in (a, b))
     assert len(first[None]) == 8
+    names, random = np.unique(IMAGES), np.random.default_rng(0)
+    draws = [names, *(names[random.integers(len(names), size=len(names))] for _ in range(120))]
+    samples = [np.concatenate([np.flatnonzero(name == IMAGES) for name in own]) for own in draws]
     for metric in first[None]:
-        expected = statistic_interval(
-            lambda rows, metric=metric: plain(metric, a, rows) - plain(metric, b, rows),
-            IMAGES,
-            resamples=120,
-        )
+        value, *others = (plain(metric, a, rows) - plain(metric, b, rows) for rows in samples)
+        expected = value, *np.quantile(others, (0.025, 0.975))
         found = difference([first], [second], metric)
         assert (found.value, found.low, found.high) == pytest.approx(expected, abs=1e-4), metric
 

@@ -3,7 +3,6 @@
 import hashlib
 import threading
 from bisect import bisect_left
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -11,6 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
+from cachetools import LRUCache, cachedmethod
 from torch import Tensor
 
 from cvqa.backbones.device import moved
@@ -32,14 +32,14 @@ class LanguageModel:
         model.set_attn_implementation({"text_config": ATTENTION})
         allow_stopping(self._decoder)
         self._pass: ContextVar[tuple[list[int], int] | None] = ContextVar("pass", default=None)
-        self._shared: OrderedDict[bytes, Tensor] = OrderedDict()
-        self._lock = threading.Lock()
         self._room = _GIGABYTE
         """For the keys and values of one pass. Those of recent images get half as much again."""
         if self.device.type == "cuda":
             self._room = torch.cuda.get_device_properties(self.device).total_memory // 8
         self.remembered_images: int | None = None
         """The most images whose keys and values are kept, within that room."""
+        self._shared: LRUCache[bytes, Tensor] = LRUCache(self._room * 3 // 2, self._room_taken)
+        self._lock = threading.Lock()
 
     def rows_that_fit(self, tokens: int) -> int:
         width = sum(layer.self_attn.k_proj.out_features for layer in self.layers)
@@ -117,28 +117,23 @@ class LanguageModel:
         self.run(branches, tokens, embeddings, positions, adapted, **extra)
         return ends
 
+    def _content(self, opening: Opening) -> bytes:
+        content = opening.embeddings.numpy().tobytes() + opening.positions.numpy().tobytes()
+        return hashlib.sha256(content).digest()
+
+    @cachedmethod(lambda self: self._shared, key=_content, lock=lambda self: self._lock)
     def _past(self, opening: Opening) -> Tensor:
-        """Keyed by content. Run alone, an image's bits cannot depend on what else is asked."""
-        content = opening.embeddings.numpy().tobytes()
-        key = hashlib.sha256(content + opening.positions.numpy().tobytes()).digest()
-        with self._lock:
-            if key in self._shared:
-                self._shared.move_to_end(key)
-                return self._shared[key]
+        """Run alone, an image's bits cannot depend on what else is asked."""
         with self._without_training_adapter(), torch.no_grad():
             self._read(branches := Branches(1, self.device), [opening], adapted=False)
         past = branches.past(0)
-        past = past.half() if past.dtype == torch.float32 else past
-        with self._lock:
-            self._shared[key] = past
-            while self._holds_too_much():
-                self._shared.popitem(last=False)
-        return past
+        return past.half() if past.dtype == torch.float32 else past
 
-    def _holds_too_much(self) -> bool:
-        most = self.remembered_images
-        too_many = most is not None and len(self._shared) > max(most, 1)
-        return too_many or sum(past.nbytes for past in self._shared.values()) > 1.5 * self._room
+    def _room_taken(self, past: Tensor) -> float:
+        """At least an equal share, so that one limit bounds both the bytes and the images."""
+        if self.remembered_images is None:
+            return past.nbytes
+        return max(past.nbytes, self._shared.maxsize // max(self.remembered_images, 1))
 
     @contextmanager
     def _without_training_adapter(self) -> Iterator[None]:
