@@ -14,7 +14,16 @@ from cvqa.data.tasks.labels import SAFE_ID, task_id
 
 Use = Literal["both", "train", "test"]
 # What a further set states for itself, under the same names as the stream block.
-OWN_SETTINGS = ("data", "images", "format", "columns", "encoding", "list_separator", "resplit")
+OWN_SETTINGS = (
+    "data",
+    "images",
+    "format",
+    "columns",
+    "encoding",
+    "list_separator",
+    "resplit",
+    "answer_as",
+)
 
 
 class ChoiceSet(Section):
@@ -26,7 +35,7 @@ class ChoiceSet(Section):
     encoding: str | None = Field(default=None, description="As stream.encoding")
     list_separator: str = Field(default="|", min_length=1, description="As stream.list_separator")
     resplit: bool = Field(default=False, description="As stream.resplit")
-    answer_as: AnswerForm = Field(default="auto", description="As choice_data.answer_as")
+    answer_as: AnswerForm = Field(default="auto", description="As stream.answer_as")
 
     def reading(self, stream: StreamParams) -> StreamParams:
         """The settings that read this set: its own, with the stream's shares and leniency."""
@@ -49,10 +58,6 @@ class ChoiceDataParams(Section):
     sets: dict[str, ChoiceSet] = Field(
         default={},
         description="Sets besides stream.data, as name: {data, images, use: both, train or test}",
-    )
-    answer_as: AnswerForm = Field(
-        default="auto",
-        description="How stream.data names the right option: auto, text, letter, index0 or index1",
     )
     train_questions: int | None = Field(
         default=5000, ge=1, description="Most training questions from each set; null takes all"

@@ -4,13 +4,11 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cvqa.choice.data_params import OWN_SETTINGS, ChoiceDataParams, Use
 from cvqa.core.errors import CvqaError
-from cvqa.data.choices.params import AnswerForm
 from cvqa.data.choices.reading import read_choice_file
 from cvqa.data.corrections import Corrections
 from cvqa.data.dataset import holds_vqa_v2, name_images, reject_repeated_ids, with_scenes
@@ -67,7 +65,7 @@ def load_sets(
     if stream.data or all(further.use == "test" for further in params.sets.values()):
         reading = with_scenes(stream, scratch / "scenes")
         by_format = defaultdict(list)
-        for file in _read(reading, params.answer_as, log, unpack_to):
+        for file in _read(reading, log, unpack_to):
             by_format[file.format].append(file)
         unsorted = [r for files in by_format.values() for file in files for r in file.records]
         corrections = Corrections({"": unsorted}, stream, log)
@@ -87,11 +85,11 @@ def load_sets(
         if further.use == "test":
             reading = reading.model_copy(update={"resplit": True})
         try:
-            files = _read(reading, further.answer_as, log, unpack_to)
+            files = _read(reading, log, unpack_to)
             found = QuestionSet(name, further.use, files, [])
             _prepare(found, reading, log, open_images)
         except CvqaError as error:
-            setting = rf"stream\.(?={'|'.join(OWN_SETTINGS)})|choice_data\.(?=answer_as)"
+            setting = rf"stream\.(?={'|'.join(OWN_SETTINGS)})"
             message = re.sub(setting, f"choice_data.sets.{name}.", str(error))
             raise CvqaError(f"choice_data.sets.{name}: {message}") from None
         sets.append(found)
@@ -100,11 +98,9 @@ def load_sets(
     return sets
 
 
-def _read(
-    params: StreamParams, answer_as: AnswerForm, log: Log, unpack_to: Path | None
-) -> list[DataFile]:
+def _read(params: StreamParams, log: Log, unpack_to: Path | None) -> list[DataFile]:
     bad_before = len(log.problems)
-    files = read_files(params, log, unpack_to, partial(read_choice_file, answer_as))
+    files = read_files(params, log, unpack_to, read_choice_file)
     files = [file for file in files if file.columns]
     if answered := [file for file in files if file.records]:
         return answered

@@ -101,10 +101,6 @@ class StreamParams(Section):
         default=None,
         description="Task to the words that open its questions; null uses VQACL's ten tasks",
     )
-    trust_question_type: bool = Field(
-        default=False,
-        description="Take any question_type column for VQA v2's, when tasks come from wording",
-    )
     image_map: str | None = Field(
         default=None, description="File that gives each image a domain or a COCO category"
     )

@@ -108,7 +108,7 @@ def test_an_ambiguous_answer_needs_a_setting(tmp_path, options, keys, meant, fir
     with pytest.raises(CvqaError, match=rf"csv, row 2: the answer .*answer_as to .*{meant}"):
         built(tmp_path, table)
     if first:
-        assert answers(built(tmp_path, table, answer_as=meant)[0])["0?"] == first
+        assert answers(built(tmp_path, table, {"answer_as": meant})[0])["0?"] == first
 
 
 def test_bad_rows_are_all_listed_and_unlabelled_ones_counted(tmp_path):

@@ -4,13 +4,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.dataset import load_dataset
 from cvqa.data.params import StreamParams
 from cvqa.data.survey import find_tasks
 from cvqa.data.tasks.labels import SAFE_ID, task_id
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.sections import PARAMS_FILE, read_section
-from tests.data.samples import content, csv_text, params, read, sizes, table, write, write_table
+from tests.data.samples import csv_text, params, read, sizes, table, write, write_table
 
 
 def asking(*questions):
@@ -140,19 +137,6 @@ def test_a_table_copied_from_vqa_keeps_its_published_tasks(tmp_path):
     dataset = read(path)
     assert sizes(dataset) == {"recognition": 1, "count": 1, "subcategory": 1}
     assert "as its column 'question_type' gives them" in dataset.log.warnings[0]
-
-
-def test_a_project_from_before_the_setting_keeps_its_tasks_and_is_told(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write(tmp_path / "a.csv", typed(how="How", what="What"))
-    write(PARAMS_FILE, "stream:\n  data: a.csv\n  tasks: [recognition]\n")
-    for _ in ("as it was", "upgraded"):
-        older = read_section("stream", StreamParams)
-        dataset = load_dataset(older, older.tasks, tmp_path, open_images=False)
-        assert content(dataset) == [("recognition", "a.png", "What colour is it?", ["x"])]
-        assert "gives 2 rows another task" in dataset.log.warnings[0]
-        update_params(PARAMS_FILE, {}, complete=True)
-    assert "trust_question_type: true" in PARAMS_FILE.read_text()
 
 
 def test_found_tasks_keep_their_order_and_leave_out_small_ones(tmp_path, capsys):

@@ -100,7 +100,7 @@ def _choose(records: list[Record], readings: dict[AnswerForm, list[str | None]])
                     f"{record.source.path}, {record.unit} {record.row}: the answer "
                     f"{quote(record.answers[0])} is {quote(one)} as {_FORMS[best][0]}, which fits "
                     f"{count(fits[best], 'row')}, but {quote(other)} as {_FORMS[form][0]}, which "
-                    f"fits {fits[form]:,}. Set choice_data.answer_as to {best} or {form}."
+                    f"fits {fits[form]:,}. Set stream.answer_as to {best} or {form}."
                 )
     return best
 

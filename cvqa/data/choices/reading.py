@@ -69,10 +69,10 @@ def _read_for_stream(
     source: QuestionSource, params: StreamParams, log: Log, unpack_to: Path | None
 ) -> DataFile:
     try:
-        file = read_choice_file("auto", source, params, own := Log(), unpack_to)
+        file = read_choice_file(source, params, own := Log(), unpack_to)
     except CvqaError as error:
-        if (message := str(error).replace("choice_data.", "stream.")) != str(error):
-            raise CvqaError(f"{message} {OPEN_ENDED}") from None
+        if "stream.answer_as" in str(error):
+            raise CvqaError(f"{error} {OPEN_ENDED}") from None
         if plain_file := _without_series(source, params, log, unpack_to):
             return plain_file
         raise
@@ -121,13 +121,9 @@ def _is_open_ended(source: QuestionSource, params: StreamParams) -> bool:
 
 
 def read_choice_file(
-    answer_as: AnswerForm,
-    source: QuestionSource,
-    params: StreamParams,
-    log: Log,
-    unpack_to: Path | None,
+    source: QuestionSource, params: StreamParams, log: Log, unpack_to: Path | None
 ) -> DataFile:
-    """A file without options is read as open-ended. `answer_as` overrides that of `params`."""
+    """A file without options is read as open-ended."""
     if source.in_folder and source.path.name in (ICONQA_SKILLS, ICONQA_SPLITS):
         return DataFile(source, "iconqa", {}, [])
     if _is_open_ended(source, params):
@@ -151,8 +147,7 @@ def read_choice_file(
         )
     reader = _ChoiceReader(columns, sheet.untyped, params.list_separator)
     records = read_records(source, sheet, reader, params, log, unpack_to)
-    stated = params.answer_as if answer_as == "auto" else answer_as
-    form = stated if name == "table" else LAYOUTS[name].answer_as
+    form = params.answer_as if name == "table" else LAYOUTS[name].answer_as
     forms: list[AnswerForm] = _forms(key) if form == "auto" else [form]
     if merged := settle_answers([record for record in records if record.options], forms, log):
         log.warn(

@@ -13,7 +13,7 @@ from cvqa.data.notices import notice
 from cvqa.data.params import StreamParams, TaskRule
 from cvqa.data.parsing.formats import FORMATS
 from cvqa.data.parsing.reading import DataFile
-from cvqa.data.parsing.records import BadRow, Log, Record, count
+from cvqa.data.parsing.records import BadRow, Log, Record
 from cvqa.data.tasks import published
 from cvqa.data.tasks.labels import fold
 
@@ -91,23 +91,7 @@ class Rules:
         """Whether the file's question types stand in for the opening words of its questions."""
         if "question_type" not in file.columns:
             return False
-        if (file.format in FORMATS and FORMATS[file.format].vqa_v2) or _has_vqa_types(file):
-            return True
-        if not self.params.trust_question_type:
-            return False
-        moved = sum(_vqa_task(True, row) != _vqa_task(False, row) for row in file.records)
-        if moved:
-            self.log.warn(
-                notice(
-                    "A file's question types give some rows another task than their opening "
-                    "words do.",
-                    f"In {file.source.path.name}, the column {file.columns['question_type']} gives "
-                    f"{count(moved, 'row')} another task than their opening words do, or none. To "
-                    "go by the words, set stream.trust_question_type=false, and list the tasks "
-                    "that `cvqa check` then finds.",
-                )
-            )
-        return bool(moved)
+        return (file.format in FORMATS and FORMATS[file.format].vqa_v2) or _has_vqa_types(file)
 
     @cached_property
     def domains(self) -> dict[str, str]:
@@ -197,14 +181,10 @@ def _has_vqa_types(file: DataFile) -> bool:
     return any(" " in kind for kind, _ in stated) and cut_short <= len(stated) / 100
 
 
-def _vqa_task(by_type: bool, record: Record) -> str | None:
+def _by_vqa_type(by_type: bool, record: Record) -> str:
     kind = (record.question_type or "").lower()
     if not by_type or kind not in published.VQACL_TASK_OF_TYPE:
         kind = _vqa_type(record.question) or published.UNTYPED
-    return published.VQACL_TASK_OF_TYPE[kind]
-
-
-def _by_vqa_type(by_type: bool, record: Record) -> str:
-    if task := _vqa_task(by_type, record):
+    if task := published.VQACL_TASK_OF_TYPE[kind]:
         return task
     raise NoTask("question type 'how' is in none of the ten tasks")

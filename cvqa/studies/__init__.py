@@ -1,1 +1,0 @@
-"""Keeps a released import path working. The studies are in `cvqa.analysis.studies`."""
