@@ -10,10 +10,8 @@ from PIL import Image
 from cvqa.backbones.sources import pin
 from cvqa.choice.cues.cue import CueRequest, OptionCues
 from cvqa.choice.cues.joint_space import JointSpace
-from cvqa.choice.cues.local import LocalModel
-from cvqa.choice.cues.params import CueParams, LocalParams
-from cvqa.choice.cues.parsing import parse_ending, parse_json
-from cvqa.choice.cues.prompts import GUIDANCE
+from cvqa.choice.cues.params import CueParams
+from cvqa.choice.cues.parsing import parse_json
 from cvqa.choice.cues.user_file import CueFile
 from cvqa.choice.cues.wordings import paraphrased, template_cues
 from cvqa.choice.cues.writing import Reliability, training_cues
@@ -83,20 +81,6 @@ def test_no_reply_breaks_the_parser(reply):
     cues = parse_json(reply, 2)
     assert len(cues) == 2
     assert all(text.isprintable() and text for o in cues for cue in o.positive for text in cue)
-
-
-@pytest.mark.parametrize(
-    ("ending", "expected"),
-    [
-        (" a desk. The others are", ["a desk"]),
-        (": 2.5 cups\n", ["2.5 cups"]),
-        (" a desk and a desk and a", []),
-        (" its parts, shape and colour.", []),
-        (" .\n", []),
-    ],
-)
-def test_an_ending_must_finish_and_say_something(ending, expected):
-    assert firsts(parse_ending(ending, GUIDANCE["full"])) == expected
 
 
 def test_a_shaky_correct_option_is_written_again_and_the_best_attempt_stays():
@@ -182,10 +166,3 @@ def test_real_siglip_matches_its_own_processor(red):
     stock = transformers.AutoModel.from_pretrained(name)(**inputs)
     assert cosines == pytest.approx((stock.text_embeds @ stock.image_embeds[0]).tolist(), abs=1e-3)
     assert cosines[0] > cosines[1]
-
-
-@pytest.mark.slow
-def test_the_real_local_writer_finishes_its_sentences(red):
-    writer = LocalModel(LocalParams(), "minimal", *CPU)
-    cues = writer.parse(writer.ask(red, 0).text, red)
-    assert "red" in cues[0].positive[0][0].lower()

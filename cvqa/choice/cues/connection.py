@@ -12,8 +12,8 @@ from typing import Any
 import httpx2
 import openai
 
+from cvqa.choice.cues.cue import ReplyOutcome
 from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams
-from cvqa.choice.cues.replies import ReplyOutcome
 from cvqa.core.errors import CvqaError
 
 _MOST_BYTES = 1_000_000

@@ -13,11 +13,10 @@ from openai.lib import rate_limit_retry_budget
 from openai.types.chat.chat_completion import Choice
 
 from cvqa.choice.cues.connection import Connection, reply_outcome
-from cvqa.choice.cues.cue import CueRequest, OptionCues
+from cvqa.choice.cues.cue import CueRequest, OptionCues, Reply
 from cvqa.choice.cues.params import KEY_VARIABLE, EndpointParams, PromptName
 from cvqa.choice.cues.parsing import parse_json
 from cvqa.choice.cues.prompts import json_prompt
-from cvqa.choice.cues.replies import Reply, Writer
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_hashed_image
 
@@ -27,7 +26,7 @@ _REFUSAL = re.compile(
 )
 
 
-class Endpoint(Writer):
+class Endpoint:
     advice = "Once the endpoint is mended, raise cues.endpoint.ask_again to ask for those again."
 
     def __init__(self, params: EndpointParams, prompt: PromptName) -> None:
@@ -50,6 +49,7 @@ class Endpoint(Writer):
         )
 
     def identify(self, request: CueRequest, attempt: int) -> list[object]:
+        """All that decides the reply."""
         # Without the address: the same model behind another port must not be paid again.
         # Without the token limit, which changes no reply that it does not cut off.
         asked = [self._params.model, request.image, json_prompt(request, self._prompt, attempt)]
@@ -59,6 +59,7 @@ class Endpoint(Writer):
         return parse_json(reply, len(request.options))
 
     def stop(self) -> None:
+        """Begin no further call."""
         self._connection.stopped.set()
 
     def close(self) -> None:

@@ -54,19 +54,12 @@ class EndpointParams(Section):
         return url
 
 
-class LocalParams(Section):
-    model: str = Field("HuggingFaceTB/SmolVLM-256M-Instruct", description="hub name or folder")
-    revision: str | None = Field(None, description="its hub commit")
-    max_tokens: PositiveInt = Field(24, description="of one cue")
-
-
 class CueParams(Section):
-    source: Literal["templates", "endpoint", "local", "file"] = Field(
-        "templates", description="templates (no model), endpoint, local or file"
+    source: Literal["templates", "endpoint", "file"] = Field(
+        "templates", description="templates (no model), endpoint or file"
     )
-    prompt: PromptName = Field("full", description="full or minimal, for endpoint and local")
+    prompt: PromptName = Field("full", description="full or minimal, for an endpoint")
     endpoint: EndpointParams = Field(EndpointParams(), description="an OpenAI-compatible service")
-    local: LocalParams = Field(LocalParams(), description="a vision-language model on this machine")
     file: str | None = Field(None, description="your own cues")
     encoder: str = Field(
         "google/siglip-base-patch16-224", description="the SigLIP that compares cues with images"
@@ -80,7 +73,7 @@ class CueParams(Section):
 
     @property
     def model_written(self) -> bool:
-        return self.source in ("endpoint", "local")
+        return self.source == "endpoint"
 
     @property
     def other_prompt(self) -> str:
@@ -90,8 +83,7 @@ class CueParams(Section):
     def author(self) -> str:
         """Who wrote the cues, for reports."""
         if self.model_written:
-            model = self.endpoint.model if self.source == "endpoint" else self.local.model
-            return f"{model}, with the {self.prompt} prompt"
+            return f"{self.endpoint.model}, with the {self.prompt} prompt"
         return "plain templates" if self.source == "templates" else "a cue file"
 
     @model_validator(mode="after")

@@ -14,7 +14,6 @@ _MOST_CUES, _MOST_WORDINGS, _MOST_CHARACTERS = 8, 5, 300
 _MOST_OPENINGS = 200
 _OPENING = re.compile(r'\{\s*"|\[\s*[{"]')
 _THOUGHTS_BEGIN, _THOUGHTS_END = re.compile("<think(?:ing)?>"), re.compile("</think(?:ing)?>")
-_ECHO_WORDS = 4
 
 
 def parse_json(reply: str, options: int) -> list[OptionCues]:
@@ -31,13 +30,6 @@ def parse_json(reply: str, options: int) -> list[OptionCues]:
             if any(found):
                 return found
     return [OptionCues()] * options
-
-
-def parse_ending(ending: str, guidance: str) -> list[Cue]:
-    """The rest of a begun sentence, unless it never ends or only repeats the instructions."""
-    if not (sentence := re.match(r"(.*?\w.*?)[\"']?(?:[.!]\"?(?:\s|$)|\n)", ending.lstrip(" :"))):
-        return []
-    return [] if _phrases(sentence[1]) & _phrases(guidance) else parse_cues([sentence[1]])
 
 
 def parse_cues(listed: Any) -> list[Cue]:
@@ -81,8 +73,3 @@ def _as_list(value: Any) -> list[Any]:
 def _clean(text: str) -> str:
     printable = "".join(c if c.isprintable() else " " for c in text[:_MOST_CHARACTERS])
     return " ".join(printable.split())
-
-
-def _phrases(text: str) -> set[tuple[str, ...]]:
-    words = re.findall(r"\w+", text.lower())
-    return {tuple(words[at : at + _ECHO_WORDS]) for at in range(len(words) - _ECHO_WORDS + 1)}

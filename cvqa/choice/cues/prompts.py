@@ -19,18 +19,9 @@ Reply with JSON alone, with one entry for each option, in their order:
 Positive cues must be in the picture if that option is the answer, and negative cues must not be. \
 A CUE is a list of three short noun phrases that word the same thing differently."""
 
-# Small models cannot keep to JSON, but they can finish a sentence that is begun for them.
-OPENINGS = (
-    ' If the answer is "{}", the picture must show',
-    ' If the answer is "{}", the picture must not show',
-)
-
-
-def plain_prompt(request: CueRequest, prompt: PromptName) -> str:
-    options = "\n".join(f"{number}. {text}" for number, text in enumerate(request.options, 1))
-    return f"{GUIDANCE[prompt]}\nQuestion: {request.question}\nOptions:\n{options}"
-
 
 def json_prompt(request: CueRequest, prompt: PromptName, attempt: int) -> str:
+    options = "\n".join(f"{number}. {text}" for number, text in enumerate(request.options, 1))
     again = f"\nThis is try {attempt + 1}: choose cues that are easier to see." if attempt else ""
-    return f"{plain_prompt(request, prompt)}\n{_JSON_FORM}{again}"
+    asked = f"Question: {request.question}\nOptions:\n{options}"
+    return f"{GUIDANCE[prompt]}\n{asked}\n{_JSON_FORM}{again}"

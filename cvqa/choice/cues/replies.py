@@ -1,16 +1,16 @@
 """Asking a model once: its raw replies are kept, so that not even a new parser asks again."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from cvqa.choice.cues.cue import CueRequest, OptionCues
+from cvqa.choice.cues.cue import CueRequest, OptionCues, Reply, ReplyOutcome
+from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.progress import track
@@ -24,8 +24,6 @@ _SCHEMA = pa.schema(
     {"key": pa.string(), "reply": pa.string(), "outcome": pa.string(), "token_limit": pa.int64()}
 )
 
-ReplyOutcome = Literal["finished", "refused", "cut_off"]
-
 _EXPLAINED: dict[ReplyOutcome, str] = {
     "refused": "The model or its content filter refused {}, which will not be asked again.",
     "cut_off": (
@@ -33,41 +31,6 @@ _EXPLAINED: dict[ReplyOutcome, str] = {
         "Raise cues.endpoint.max_tokens (or max_completion_tokens), and only those are asked again."
     ),
 }
-
-
-class Reply(NamedTuple):
-    text: str
-    outcome: ReplyOutcome = "finished"
-    token_limit: int | None = None
-    """The user's limit when the reply was cut off."""
-
-
-class Writer(ABC):
-    """A model that writes cues."""
-
-    concurrency = 1
-    ask_again = 0
-    """How often a reply with no usable cue is asked for again."""
-    token_limit: int | None = None
-    """A reply that was cut off under another limit is asked for again."""
-    advice = "Try another model."
-    """For when no reply is of use."""
-
-    @abstractmethod
-    def identify(self, request: CueRequest, attempt: int) -> list[object]:
-        """All that decides the reply."""
-
-    @abstractmethod
-    def ask(self, request: CueRequest, attempt: int) -> Reply: ...
-
-    @abstractmethod
-    def parse(self, reply: str, request: CueRequest) -> list[OptionCues]: ...
-
-    def stop(self) -> None:  # noqa: B027 (only a writer that waits has anything to do)
-        """Begin no further call."""
-
-    def close(self) -> None:  # noqa: B027
-        """Let go of connections."""
 
 
 class Replies:
@@ -82,7 +45,7 @@ class Replies:
         """Of the first attempt at each question, by its id."""
 
     def cues(
-        self, writer: Writer, requests: Sequence[CueRequest], attempt: int
+        self, writer: Endpoint, requests: Sequence[CueRequest], attempt: int
     ) -> list[list[OptionCues]]:
         """A question that was refused at the first attempt gets no later one."""
         found = [[OptionCues()] * len(request.options) for request in requests]
@@ -112,7 +75,7 @@ class Replies:
         rows = [{"key": key, **_to_record(self._known[key])} for key in sorted(self._known)]
         write_table(self._path, pa.Table.from_pylist(rows, _SCHEMA))
 
-    def _has(self, key: str, writer: Writer) -> bool:
+    def _has(self, key: str, writer: Endpoint) -> bool:
         def holds() -> bool:
             if (reply := self._known.get(key)) is None:
                 return False
@@ -123,14 +86,14 @@ class Replies:
                 self._known[key] = _read_stored(key)
         return holds()
 
-    def _parse(self, writer: Writer, key: str, request: CueRequest) -> list[OptionCues]:
+    def _parse(self, writer: Endpoint, key: str, request: CueRequest) -> list[OptionCues]:
         if any(cues := writer.parse(self._known[key].text, request)):
             self._any_usable = True
         else:
             self._useless.add(key)
         return cues
 
-    def _ask(self, missing: dict[str, CueRequest], writer: Writer, attempt: int) -> None:
+    def _ask(self, missing: dict[str, CueRequest], writer: Endpoint, attempt: int) -> None:
         """A writer whose replies, old and new, are all unusable is not paid for the rest."""
 
         def ask(key: str) -> str:

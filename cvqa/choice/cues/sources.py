@@ -12,7 +12,6 @@ from cvqa.backbones.sources import Source
 from cvqa.choice.cues.cue import CueRequest, CueSource
 from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.joint_space import JointSpace
-from cvqa.choice.cues.local import LocalModel
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.cues.replies import Replies, explain_outcomes
 from cvqa.choice.cues.user_file import CueFile
@@ -35,7 +34,7 @@ class CueTables:
         positive_weight: float,
         hardware: tuple[torch.device, torch.dtype],
     ) -> None:
-        self._rows, self._replies, self._hardware = questions.to_pylist(), replies, hardware
+        self._rows, self._replies = questions.to_pylist(), replies
         self._requests = [
             CueRequest(r["id"], r["image"], image_paths[r["image"]], r["question"], r["options"])
             for r in self._rows
@@ -76,10 +75,5 @@ class CueTables:
                 print_warning(note)
             yield file
         else:
-            writer = (
-                Endpoint(params.endpoint, params.prompt)
-                if params.source == "endpoint"
-                else LocalModel(params.local, params.prompt, *self._hardware)
-            )
-            with closing(writer):
-                yield partial(self._replies.cues, writer)
+            with closing(Endpoint(params.endpoint, params.prompt)) as endpoint:
+                yield partial(self._replies.cues, endpoint)
