@@ -1,7 +1,6 @@
 """How fast the host alone feeds a device: cached rows, and images from their files.
 
     python benchmarks/host.py PHOTOS
-    PYTHONPATH=CHECKOUT_OF_A_RELEASE python benchmarks/host.py PHOTOS
 
 The device is `meta`, which takes any batch at once, and the backbone's work is taken out.
 PHOTOS is a folder of JPEG files.

@@ -1,6 +1,6 @@
 """A finished BLIP project's model in float32 and in int8: speed, memory and answers.
 
-    python benchmarks/serving.py PROJECT --release CHECKOUT --release-model ITS_MODEL
+    python benchmarks/serving.py PROJECT
 
 Predictions take turns with stock `generate`. Each service is a process of its own, on loopback.
 """
@@ -55,13 +55,11 @@ def tower_rates(stock: StockBlip, sample: list[Question]) -> dict[str, float]:
     return ledger.rates()
 
 
-def under_load(
-    model: Path, asked: list[Question], code: Path | None, *options: str
-) -> dict[str, float]:
+def under_load(model: Path, asked: list[Question], *options: str) -> dict[str, float]:
     serve = [sys.executable, "-m", "cvqa", "serve", str(model.resolve()), "--port", "0", *options]
     variables = {key: value for key, value in os.environ.items() if key != "CVQA_TOKEN"}
     with (
-        subprocess.Popen(serve, cwd=code, env=variables, stdout=subprocess.PIPE, text=True) as own,
+        subprocess.Popen(serve, env=variables, stdout=subprocess.PIPE, text=True) as own,
         httpx2.Client(trust_env=False, timeout=600) as http,
         ThreadPoolExecutor(CLIENTS) as pool,
     ):
@@ -116,8 +114,6 @@ def quality(project: Path, small: Path, tested: list[Question]) -> dict[str, Any
 
 def main(
     project: Path,
-    release: Path | None = None,
-    release_model: Path | None = None,
     images: int = typer.Option(16, help="For predictions and the image tower."),
     requests: int = 192,
     part: list[str] = typer.Option(["tower", "predictions", "load", "quality"]),
@@ -139,15 +135,10 @@ def main(
             results["tower"] = tower_rates(stock, distinct[: STOCK_BATCH + images])
         for name, model in (("float32", whole), ("int8", small)) if "predictions" in part else ():
             results["predictions"][name] = time_predictions(model, stock, stream, images)
-        services = {"release": (release_model, release)} if release_model else {}
-        services |= {
-            "float32": (whole, None),
-            "int8": (small, None),
-            "int8, batched": (small, None),
-        }
-        for name, (model, code) in services.items() if "load" in part else ():
+        services = {"float32": whole, "int8": small, "int8, batched": small}
+        for name, model in services.items() if "load" in part else ():
             options = ["--batch", str(CLIENTS)] if "batched" in name else []
-            results["load"][name] = under_load(model, tested[: 1 + requests], code, *options)
+            results["load"][name] = under_load(model, tested[: 1 + requests], *options)
             results["load"]["images"] = len({own.image for own in tested[: 1 + requests]})
         if "quality" in part:
             results["quality"] = quality(project, small, tested)

@@ -1,7 +1,6 @@
 """Whether the plain loop and a finished project reached the same results."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,21 +11,20 @@ from cvqa.routing.examples import RouterExamples
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
 from cvqa.storage import layout
-from timing.plain_loop import Answered, PlainLoop
+from timing.plain_loop import PlainLoop
 
 _MOST_GAP = {torch.float32: 0.005, torch.bfloat16: 0.05}
 _LEAST_SAME_ANSWERS = 0.85  # A near tie may go either way.
 
 
-def compare(
-    project: Path, loop: PlainLoop, plain: Answered, confidence: Floats, precision: torch.dtype
-) -> dict[str, Any]:
+def agrees(project: Path, loop: PlainLoop, precision: torch.dtype) -> bool:
     """The experts, all that the routers learn from, and the answers under one router must agree.
 
-    Both sides train routers with the same code, which magnifies float16's rounding of their inputs
-    to a few hundredths of a weight. So the answers under each side's own are only reported.
+    The loop trains no router, since that would magnify float16's rounding of a router's inputs to
+    a few hundredths of a weight.
     """
     tasks = loop.steps[-1].seen
+    plain = loop.answer(Router.load(project / layout.router_file(tasks[-1])))
     keys = [(question.task, question.id) for question in plain.questions]
     ours = pd.read_parquet(project / layout.PREDICTIONS).set_index(["task", "id"]).loc[keys]
     gaps = {}
@@ -40,26 +38,11 @@ def compare(
     ]
     gaps["router inputs"] = max(_gap(a.inputs, b.inputs) for a, b in pairs)
     gaps["utilities"] = max(_gap(a.utilities, b.utilities) for a, b in pairs)
-    router = Router.load(project / layout.router_file(tasks[-1]))
-    same, gaps["probability"] = _alike(ours, loop.pool(plain.questions, plain.logits, router))
+    gaps["probability"] = _gap(ours["probability"].to_numpy(), plain.probability)
+    same = float(np.mean(ours["answer"].to_numpy() == np.array(plain.answers)))
+    print(f"The share of equal answers is {same}, and the mean gaps are {gaps}")
     limit = _MOST_GAP[precision]
-    return {
-        "agree": same >= _LEAST_SAME_ANSWERS and all(gap <= limit for gap in gaps.values()),
-        "test_questions": len(keys),
-        "same_answers": same,
-        "mean_gaps": gaps,
-        "limits": {"same_answers": _LEAST_SAME_ANSWERS, "mean_gaps": limit},
-        "own_routers": {
-            **dict(zip(("same_answers", "probability_gap"), _alike(ours, plain), strict=True)),
-            "confidence_gap": float(np.abs(ours["confidence"] - confidence).mean()),
-            "accuracy": {"cvqa": 100 * ours["score"].mean(), "plain": 100 * plain.score.mean()},
-        },
-    }
-
-
-def _alike(ours: pd.DataFrame, theirs: Answered) -> tuple[float, float]:
-    same = float(np.mean(ours["answer"].to_numpy() == np.array(theirs.answers)))
-    return same, _gap(ours["probability"].to_numpy(), theirs.probability)
+    return same >= _LEAST_SAME_ANSWERS and all(gap <= limit for gap in gaps.values())
 
 
 def _gap(ours: Floats, theirs: Floats) -> float:

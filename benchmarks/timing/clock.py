@@ -4,7 +4,7 @@ import os
 import platform
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -29,19 +29,9 @@ class Ledger:
         self.seconds[kind] += _now() - started
         self.passes[kind] += passes
 
-    def warmed(self, kind: str, passes: int, work: Callable[[slice], object]) -> None:
-        """Time `work` on the first `passes` rows, after a run on two has loaded the weights."""
-        work(slice(2))
-        with self.timing(kind, passes):
-            work(slice(passes))
-
     def rates(self) -> dict[str, float]:
         """Passes a second."""
         return {kind: count / self.seconds[kind] for kind, count in self.passes.items()}
-
-
-def seconds_at(passes: dict[str, int], rates: dict[str, float]) -> float:
-    return sum(count / rates[kind] for kind, count in passes.items() if count)
 
 
 def hardware(device: torch.device) -> dict[str, Any]:

@@ -4,49 +4,17 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import typer
 
-from cvqa.backbones.params import BackboneParams
-from cvqa.backbones.sources import TINY_MODELS
 from cvqa.core.errors import CvqaError
-from cvqa.pipeline.project.presets import merge, resolve
 
-DEFAULT_BLIP = BackboneParams().name
-
-Data = Annotated[str | None, typer.Option(help="As for `cvqa init`; else generated scenes.")]
-Blip = Annotated[str, typer.Option(help="A BLIP-VQA. tiny-blip makes every model tiny.")]
-Precision = Annotated[str, typer.Option(help="auto, float32 or bfloat16, for both sides.")]
-Resolution = Annotated[int | None, typer.Option(help="In pixels, for both sides.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def overlay_for(
-    data: str | None, backbone: str, precision: str, resolution: int | None
-) -> dict[str, Any]:
-    """The default recipe, with the data cut afresh by image."""
-    # The plain loop has the two-parameter calibrator alone.
-    overlay = resolve(["smoke"] if backbone in TINY_MODELS else [], ["aggregate.selector=false"])
-    merge(overlay, {"stream": {"data": data, "resplit": True}})
-    merge(overlay, {"backbone": {"name": backbone, "precision": precision}})
-    if resolution:
-        overlay["backbone"]["resolution"] = resolution
-    return overlay
-
-
-@contextmanager
-def store_at(folder: Path) -> Iterator[None]:
-    usual = os.environ.get("CVQA_CACHE")
-    os.environ["CVQA_CACHE"] = str(folder)
-    try:
-        yield
-    finally:
-        del os.environ["CVQA_CACHE"]
-        os.environ.update({} if usual is None else {"CVQA_CACHE": usual})
 
 
 def run_and_print(measure: Callable[[Path], dict[str, Any]], as_json: bool) -> dict[str, Any]:
@@ -54,7 +22,7 @@ def run_and_print(measure: Callable[[Path], dict[str, Any]], as_json: bool) -> d
     try:
         with (
             TemporaryDirectory() as scratch,
-            store_at(Path(scratch, "store")),
+            patch.dict(os.environ, CVQA_CACHE=str(Path(scratch, "store"))),
             redirect_stdout(sys.stderr),
         ):
             results = measure(Path(scratch))

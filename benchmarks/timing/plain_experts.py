@@ -18,7 +18,6 @@ from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.project.params import Params
-from timing.clock import Ledger
 from timing.stock import StockBlip, batches, by_length
 from timing.workload import Question, Task
 
@@ -26,8 +25,8 @@ from timing.workload import Question, Task
 class PlainExperts:
     """Keeps what the recipe itself stores: the untrained feature, image and proposals."""
 
-    def __init__(self, stock: StockBlip, params: Params, ledger: Ledger) -> None:
-        self._stock, self._ledger = stock, ledger
+    def __init__(self, stock: StockBlip, params: Params) -> None:
+        self._stock = stock
         self._params, self._count = params.expert, params.features.proposals
         self._adapted: Any = None
         self.heads: list[Head] = []
@@ -66,8 +65,7 @@ class PlainExperts:
         self._adapted.set_adapter(_adapter(expert), inference_mode=True)
         found: dict[Question, tuple[Tensor, Tensor]] = {}
         for batch in by_length(questions, self._params.batch_size):
-            with self._ledger.timing("forward", len(batch)):
-                logits, scores = self._forward(self.heads[expert], batch, with_lora=True)
+            logits, scores = self._forward(self.heads[expert], batch, with_lora=True)
             found.update(zip(batch, zip(logits.cpu(), scores.cpu(), strict=True), strict=True))
         every_logit, every_score = zip(*map(found.__getitem__, questions), strict=True)
         return torch.stack(every_logit), torch.stack(every_score)
@@ -77,9 +75,8 @@ class PlainExperts:
         if self._adapted:
             self._adapted.base_model.disable_adapter_layers()
         for batch in by_length(questions, self._params.batch_size):
-            with self._ledger.timing("untrained", len(batch)):
-                seen = self._stock.see(batch)
-                features, proposals = self._stock.propose(seen, batch, self._count)
+            seen = self._stock.see(batch)
+            features, proposals = self._stock.propose(seen, batch, self._count)
             self.images.update(zip(batch, seen.float().mean(1), strict=True))
             self.fused.update(zip(batch, features, strict=True))
             self.proposals.update(zip(batch, proposals, strict=True))
@@ -135,10 +132,8 @@ class PlainExperts:
         if not params.epochs:
             best.offer(1, validate(with_lora=False))
         for epoch in range(1, params.epochs + 1):
-            with self._ledger.timing("training", len(train)):
-                train_epoch(with_lora=True)
-            with self._ledger.timing("forward", len(val)):
-                best.offer(epoch, validate(with_lora=True))
+            train_epoch(with_lora=True)
+            best.offer(epoch, validate(with_lora=True))
             if epoch - best.epoch >= params.patience:
                 break
         best.restore()

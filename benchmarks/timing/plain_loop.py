@@ -1,4 +1,4 @@
-"""The recipe as the paper's code runs it: at every step, all experts answer afresh from pixels."""
+"""The recipe as the paper's code runs it: in stock transformers and peft, always from pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,11 @@ import torch
 
 from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.sources import pin
-from cvqa.metrics.accuracy import vqa_score
 from cvqa.pipeline.project.params import Params
-from cvqa.routing.calibration import fit_calibrator
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
-from cvqa.routing.router import Router, train_router
+from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats
-from timing.clock import Ledger
 from timing.plain_experts import PlainExperts
 from timing.stock import StockBlip, by_length
 from timing.workload import Question, Stream
@@ -26,16 +23,14 @@ class Answered:
     questions: Sequence[Question]
     answers: list[str]
     probability: Floats
-    score: Floats
     logits: list[Floats]
     """Each expert's, (questions, columns)."""
 
 
 class PlainLoop:
     def __init__(self, stock: StockBlip, stream: Stream, params: Params) -> None:
-        self.ledger = Ledger()
         self._stream, self._params = stream, params
-        self._experts = PlainExperts(stock, params, self.ledger)
+        self._experts = PlainExperts(stock, params)
         features = params.features
         source = pin(features.question_encoder, features.question_encoder_revision)
         self._encoder, self._tokenizer = load_frozen("AutoModel", source)
@@ -43,21 +38,14 @@ class PlainLoop:
         self._inputs: dict[Question, Floats] = {}
         self.steps: list[RouterExamples] = []
 
-    def run(self) -> tuple[Answered, Floats]:
-        """The last step's answers to the test questions, and its confidence in them."""
+    def run(self) -> None:
+        """Learn each task, and gather what that step's router would learn from."""
         seen: list[str] = []
-        router: Router | None = None
         for name, task in self._stream.tasks.items():
             seen.append(name)
             self._experts.learn(task)
             self._embed(task.questions)
             self.steps.append(self._step(seen))
-            router = train_router(self.steps[-1], router, self._params.router)
-            questions, rows, rate = self._stream.for_calibrator(seen)
-            reserved = self._answer(questions, router)
-            calibrator = fit_calibrator(rows, rate, reserved.probability, reserved.score)
-            tested = self._answer(self._stream.for_test(seen), router)
-        return tested, calibrator.apply(tested.probability)
 
     def _step(self, seen: list[str]) -> RouterExamples:
         questions, utilities = self._stream.for_router(seen), []
@@ -69,14 +57,11 @@ class PlainLoop:
             list(seen), tasks, self._router_inputs(questions), np.stack(utilities, axis=1)
         )
 
-    def _answer(self, questions: Sequence[Question], router: Router) -> Answered:
-        if not questions:
-            return Answered([], [], np.empty(0), np.empty(0), [])
+    def answer(self, router: Router) -> Answered:
+        """The test questions of every task."""
+        questions = self._stream.for_test(self.steps[-1].seen)
         experts = range(len(self._experts.heads))
         logits = [self._experts.run(expert, questions)[0].numpy() for expert in experts]
-        return self.pool(questions, logits, router)
-
-    def pool(self, questions: Sequence[Question], logits: list[Floats], router: Router) -> Answered:
         heads, top_k = self._experts.heads, self._params.aggregate.top_k
         slots = [[proposal.text for proposal in self._experts.proposals[q]] for q in questions]
         pooled = AnswerSpace([head.vocabulary for head in heads]).pool(
@@ -84,8 +69,7 @@ class PlainLoop:
             lambda e, rows: (probabilities_of(logits[e][rows]), [slots[row] for row in rows]),
         )
         answers = [best for [best] in pooled.answers]
-        scores = [vqa_score(a, q.answers) for a, q in zip(answers, questions, strict=True)]
-        return Answered(questions, answers, pooled.probabilities[:, 0], np.array(scores), logits)
+        return Answered(questions, answers, pooled.probabilities[:, 0], logits)
 
     @torch.no_grad()
     def _embed(self, questions: Sequence[Question]) -> None:

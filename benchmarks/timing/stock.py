@@ -1,6 +1,5 @@
-"""BLIP and ViLT as transformers runs them: from image files, with none of cvqa's shortcuts."""
+"""BLIP as transformers runs it: from image files, with none of cvqa's shortcuts."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,7 +25,7 @@ Item = TypeVar("Item")
 _MAX_ANSWER_TOKENS = 20
 
 
-class Stock(ABC):
+class StockBlip:
     """Another copy of `backbone`'s weights, at its resolution and precision."""
 
     def __init__(self, backbone: Backbone) -> None:
@@ -40,10 +39,8 @@ class Stock(ABC):
             image_mean=config["image_mean"],
             image_std=config["image_std"],
         )
-
-    @abstractmethod
-    def features(self, batch: Sequence[Question]) -> Tensor:
-        """What heads see, (batch, width)."""
+        for layer in self.model.text_decoder.bert.encoder.layer:
+            layer.crossattention.self.register_forward_pre_hook(_keep_mask, with_kwargs=True)
 
     def lora(self, params: ExpertParams) -> Any:
         targets = self.backbone.lora_targets()
@@ -65,21 +62,8 @@ class Stock(ABC):
         ).to(self.device)
         return text["input_ids"], text["attention_mask"]
 
-
-class StockVilt(Stock):
     def features(self, batch: Sequence[Question]) -> Tensor:
-        with self.backbone.autocast():
-            found = self.model(*self.text(batch), pixel_values=self.pixels(batch))
-        return found.pooler_output.float()
-
-
-class StockBlip(Stock):
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__(backbone)
-        for layer in self.model.text_decoder.bert.encoder.layer:
-            layer.crossattention.self.register_forward_pre_hook(_keep_mask, with_kwargs=True)
-
-    def features(self, batch: Sequence[Question]) -> Tensor:
+        """What heads see, (batch, width)."""
         return self.start(*self.ask(self.see(batch), batch)).float()
 
     def see(self, batch: Sequence[Question]) -> Tensor:
@@ -157,7 +141,7 @@ def load_blip(params: Params) -> Blip:
     source = pin(params.backbone.name, params.backbone.revision)
     backbone = load_backbone(source, params.backbone, params.compute.device)
     if not isinstance(backbone, Blip):
-        raise CvqaError(f"--backbone must be a BLIP-VQA, which {source.name} is not.")
+        raise CvqaError(f"the backbone must be a BLIP-VQA, which {source.name} is not.")
     return backbone
 
 

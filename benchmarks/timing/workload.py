@@ -1,25 +1,20 @@
-"""A stream's questions, a slice of them, and the rows that each step of the recipe reads."""
+"""A stream's questions, and the rows that each step of the recipe reads."""
 
-import json
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import fraction, memory_priority
 from cvqa.data.rows import read_image_paths
 from cvqa.pipeline.project.params import Params
-from cvqa.routing.buffer import calibration_rows, router_rows
+from cvqa.routing.buffer import router_rows
 from cvqa.routing.tables import Floats, Rows, Tables
 from cvqa.storage import layout
-from cvqa.storage.files import copy, write_text
 from cvqa.storage.parquet import read_table
-
-_SLICE_TASKS = 3
 
 
 @dataclass(frozen=True)
@@ -61,46 +56,14 @@ class Stream:
         self.questions = [q for task in self.tasks.values() for q in task.questions]
         self.images = sorted({question.image for question in self.questions})
 
-    def size(self) -> dict[str, Any]:
-        counts = {"questions": len(self.questions), "images": len(self.images)}
-        return {"tasks": list(self.tasks), **counts}
-
     def sample(self, count: int) -> list[Question]:
         return sorted(self.questions, key=lambda q: fraction("timing", q.task, q.id))[:count]
 
     def for_router(self, seen: Sequence[str]) -> list[Question]:
         return self._chosen(router_rows(cast(Tables, self.tasks), seen, self.params.router))
 
-    def for_calibrator(self, seen: Sequence[str]) -> tuple[list[Question], dict[str, Rows], float]:
-        rows, rate = calibration_rows(cast(Tables, self.tasks), seen, self.params.router)
-        return self._chosen(rows), rows, rate
-
     def for_test(self, seen: Sequence[str]) -> list[Question]:
         return [question for name in seen for question in self.tasks[name].split("test")]
-
-    def write_slice(self, path: Path, rows: int) -> list[str]:
-        """Write about `rows` questions of each of the three largest tasks, and name those tasks.
-
-        Their images go beside `path`. Splits are a hash of the image, so they come out the same.
-        """
-        if len(self.tasks) < _SLICE_TASKS:
-            raise CvqaError(f"the benchmark needs {_SLICE_TASKS} tasks, not {len(self.tasks)}.")
-        largest = sorted(self.tasks, key=lambda name: -len(self.tasks[name].questions))
-        names = [name for name in self.tasks if name in largest[:_SLICE_TASKS]]
-        val, test = self.params.stream.val_share, self.params.stream.test_share
-        shares = {("train",): 1 - val - test, ("val", "reserved"): val, ("test",): test}
-        records = []
-        for name in names:
-            # Taken image by image, questions share images as they do in the whole.
-            ranked = sorted(self.tasks[name].questions, key=lambda q: fraction("slice", q.image_id))
-            for splits, share in shares.items():
-                for q in [q for q in ranked if q.split in splits][: max(round(share * rows), 1)]:
-                    image = q.image_id + Path(q.image).suffix
-                    copy(Path(q.image), path.parent / image)
-                    text = {"question": q.question, "answers": q.answers}
-                    records.append({"task": name, "id": q.id, "image": image, **text})
-        write_text(path, "".join(f"{json.dumps(record)}\n" for record in records))
-        return names
 
     def _chosen(self, rows: dict[str, Rows]) -> list[Question]:
         return [self.tasks[name].questions[row] for name in rows for row in rows[name]]

@@ -1,0 +1,26 @@
+"""cvqa against the same recipe in stock transformers and peft, without any cache."""
+
+from pathlib import Path
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def test_a_plain_loop_agrees_unless_its_recipe_differs(smoke_project, monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from timing import agreement
+    from timing.plain_loop import PlainLoop
+    from timing.stock import StockBlip, load_blip
+    from timing.workload import Stream
+
+    from cvqa.pipeline.project.params_file import updated_params
+
+    def agrees(overlay):
+        params = updated_params(smoke_project / "params.yaml", overlay)
+        backbone, stream = load_blip(params), Stream(smoke_project, params)
+        loop = PlainLoop(StockBlip(backbone), stream, params)
+        loop.run()
+        return agreement.agrees(smoke_project, loop, backbone.precision)
+
+    assert agrees({})
+    assert not agrees({"expert": {"learning_rate": 0}})
+    assert not agrees({"aggregate": {"top_k": 1}})
