@@ -21,7 +21,6 @@ from cvqa.experts.losses import DEAD_LOGIT
 class Clt(Er):
     weight: float
     epsilon: float
-    marginal: str
     orthogonal: str
 
     own_head = "balanced"
@@ -44,18 +43,17 @@ class Clt(Er):
         loss = -(labels * logits.log_softmax(-1)).sum(-1).mean()
         if len(batch) < 2 or not self.weight:  # Batch normalisation needs two rows.
             return loss
-        known = labels[:, : len(prototypes)]  # A new proposal has no prototype.
-        mass = known.sum(0) if self.marginal == "labels" else torch.ones_like(known[0])
         normed = self.parts["norm"](features)
-        return loss + self.weight * alignment(normed, prototypes, mass, self.epsilon)
+        return loss + self.weight * alignment(normed, prototypes, self.epsilon)
 
 
-def alignment(features: Tensor, prototypes: Tensor, mass: Tensor, epsilon: float) -> Tensor:
-    """The cost, in 1 - cosine, of transporting features to prototypes in proportion to `mass`."""
-    cost = 1 - normalize(features) @ normalize(prototypes[mass > 0]).T
+def alignment(features: Tensor, prototypes: Tensor, epsilon: float) -> Tensor:
+    """The cost, in 1 - cosine, of transporting features to prototypes in equal shares."""
+    cost = 1 - normalize(features) @ normalize(prototypes).T
     if not cost.numel():
         return cost.sum()
-    return (sinkhorn(cost, mass[mass > 0] / mass.sum(), epsilon) * cost).sum()
+    shares = torch.ones_like(cost[0]) / len(prototypes)
+    return (sinkhorn(cost, shares, epsilon) * cost).sum()
 
 
 def sinkhorn(

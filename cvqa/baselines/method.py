@@ -180,6 +180,12 @@ class Method:
         return sum(weight.numel() for weight in self.weights().values())
 
 
+class Joint(Method):
+    """Training on all tasks at once: not continual, and so the bound that the others aim for."""
+
+    all_at_once = True
+
+
 def gradients(loss: Tensor, weights: Sequence[Tensor]) -> Sequence[Tensor]:
     """With zeros for the weights that the loss does not reach."""
     return torch.autograd.grad(loss, weights, materialize_grads=True)

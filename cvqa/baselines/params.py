@@ -1,8 +1,8 @@
 """Which baselines run, and each one's settings.
 
-A block's name is the method's: its class is in the module of that name, and takes these settings.
-No method imports this file, so adding one here retrains no other. Each method's main setting has
-the value that won in benchmarks/baseline_search.py.
+A row of `METHODS` gives the fields of a method's dataclass their defaults, limits and descriptions,
+here so that reading params.yaml needs no torch. Each method's main setting has the value that won
+in benchmarks/baseline_search.py.
 """
 
 import re
@@ -17,6 +17,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    create_model,
     model_validator,
 )
 
@@ -33,80 +34,100 @@ class OwnParams(MethodParams):
     model_config = ConfigDict(extra="allow")
 
 
-class GentleParams(MethodParams):
-    pace: PositiveFloat = Field(0.3, description="multiplies the learning rates")
+class Builtin:
+    """`kind` names a class in this package, and each setting is a type and a field."""
+
+    def __init__(self, kind: str, summary: str, **settings: Any) -> None:
+        self.kind, self.summary, self.settings = kind, summary, settings
 
 
-class EwcParams(MethodParams):
-    weight: NonNegativeFloat = Field(1000.0, description="of the penalty")
-    rows: PositiveInt = Field(100, description="of a task, for its Fisher information")
+def _amount(default: float, description: str) -> Any:
+    return NonNegativeFloat, Field(default, description=description)
 
 
-class MasParams(MethodParams):
-    weight: NonNegativeFloat = Field(1.0, description="of the penalty")
-    rows: PositiveInt = Field(512, description="of a task, for its importances")
+def _count(default: int, description: str, most: int | None = None) -> Any:
+    return PositiveInt, Field(default, description=description, le=most)
 
 
-class DerParams(MethodParams):
-    alpha: NonNegativeFloat = Field(0.3, description="weight of the stored logits")
+_GENTLE = PositiveFloat, Field(0.3, description=MethodParams.model_fields["pace"].description)
+_STORED_LOGITS = _amount(0.3, "weight of the stored logits")
+_RAREST, _NOISE = "of the rarest answer, as a cosine", "largest noise on a cosine"
+_ENERGY = Field(0.95, gt=0, lt=1, description="share of the first task's inputs to guard")
+_ORTHOGONAL = "at every step as in the code, or once a task as in the supplement"
 
-
-class DerppParams(DerParams):
-    beta: NonNegativeFloat = Field(1.0, description="weight of the stored labels")
-
-
-class GemParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.5, description="least share of each old task's gradient")
-
-
-class CvsParams(MethodParams):
-    alpha: NonNegativeFloat = Field(100.0, description="weight of coherence with the last model")
-    beta: NonNegativeFloat = Field(1.0, description="weight of coherence with old answers' centres")
-
-
-class VqaclParams(GentleParams):
-    image_prototypes: PositiveInt = Field(10, description="clusters that stand in for categories")
-
-
-class DualpromptParams(MethodParams):
-    length: PositiveInt = Field(5, description="of each prompt")
-
-
-class InfloraParams(GentleParams):
-    rank: PositiveInt = Field(10, description="of each task's branch")
-    energy: float = Field(0.95, gt=0, lt=1, description="share of the first task's inputs to guard")
-    rows: PositiveInt = Field(512, description="of a task, for the covariance of its inputs")
-
-
-class LdamParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.5, description="of the rarest answer, as a cosine")
-
-
-class ErLdamParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.03, description="of the rarest answer, as a cosine")
-
-
-class GclParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.03, description="largest noise on a cosine")
-
-
-class ErGclParams(MethodParams):
-    margin: NonNegativeFloat = Field(0.15, description="largest noise on a cosine")
-
-
-class CltParams(MethodParams):
-    weight: NonNegativeFloat = Field(5.0, description="lambda, of feature alignment")
-    epsilon: float = Field(1.0, ge=1e-3, description="Sinkhorn's regularisation")
-    marginal: Literal["uniform", "labels"] = Field(
-        "uniform", description="over prototypes: uniform as published, or the batch's labels"
-    )
-    orthogonal: Literal["always", "once"] = Field(
-        "always", description="at every step as in the code, or once a task as in the supplement"
-    )
-
-
-class RanpacParams(GentleParams):
-    width: int = Field(2000, ge=1, le=20000, description="random features; the paper has 10000")
+METHODS = {
+    "joint": Builtin("method:Joint", "all tasks at once: not continual", pace=_GENTLE),
+    "naive": Builtin("method:Method", "plain fine-tuning", pace=_GENTLE),
+    "ewc": Builtin(
+        "regularisers:Ewc",
+        "elastic weight consolidation",
+        weight=_amount(1000.0, "of the penalty"),
+        rows=_count(100, "of a task, for its Fisher information"),
+    ),
+    "mas": Builtin(
+        "regularisers:Mas",
+        "memory-aware synapses",
+        weight=_amount(1.0, "of the penalty"),
+        rows=_count(512, "of a task, for its importances"),
+    ),
+    "er": Builtin("er:Er", "experience replay"),
+    "der": Builtin("er:Der", "replay of logits", alpha=_STORED_LOGITS),
+    "derpp": Builtin(
+        "er:Derpp",
+        "replay of logits and labels",
+        alpha=_STORED_LOGITS,
+        beta=_amount(1.0, "weight of the stored labels"),
+    ),
+    "gem": Builtin(
+        "er:Gem",
+        "gradient episodic memory",
+        margin=_amount(0.5, "least share of each old task's gradient"),
+    ),
+    "cvs": Builtin(
+        "cvs:Cvs",
+        "replay, with features kept coherent",
+        alpha=_amount(100.0, "weight of coherence with the last model"),
+        beta=_amount(1.0, "weight of coherence with old answers' centres"),
+    ),
+    "vqacl": Builtin(
+        "vqacl:Vqacl",
+        "replay, with retrieved prototypes",
+        pace=_GENTLE,
+        image_prototypes=_count(10, "clusters that stand in for categories"),
+    ),
+    "dualprompt": Builtin(
+        "dualprompt:Dualprompt", "prompts in attention", length=_count(5, "of each prompt")
+    ),
+    "inflora": Builtin(
+        "inflora:Inflora",
+        "LoRA that avoids old inputs",
+        pace=_GENTLE,
+        rank=_count(10, "of each task's branch"),
+        energy=(float, _ENERGY),
+        rows=_count(512, "of a task, for the covariance of its inputs"),
+    ),
+    "ldam": Builtin("margins:Ldam", "wider margins for rare answers", margin=_amount(0.5, _RAREST)),
+    "gcl": Builtin(
+        "margins:Gcl", "more noise on rare answers' logits", margin=_amount(0.03, _NOISE)
+    ),
+    "er_ldam": Builtin("margins:ErLdam", "ldam with replay", margin=_amount(0.03, _RAREST)),
+    "er_gcl": Builtin("margins:ErGcl", "gcl with replay", margin=_amount(0.15, _NOISE)),
+    "clt": Builtin(
+        "clt:Clt",
+        "balanced prototypes, alignment and replay",
+        weight=_amount(5.0, "lambda, of feature alignment"),
+        epsilon=(float, Field(1.0, ge=1e-3, description="Sinkhorn's regularisation")),
+        orthogonal=(Literal["always", "once"], Field("always", description=_ORTHOGONAL)),
+    ),
+    "ranpac": Builtin(
+        "ranpac:Ranpac",
+        "ridge regression on random features",
+        pace=_GENTLE,
+        width=_count(2000, "random features; the paper has 10000", most=20000),
+    ),
+}
+_CHOICES = f"The methods are: {', '.join(METHODS)}"
+_WITHOUT_HEAD = ("joint", "naive", "er")
 
 
 class Overrides(Section):
@@ -128,6 +149,16 @@ class Entry:
     changed: dict[str, Any]
 
 
+def _with_method_blocks(base: type[Section]) -> type[Section]:
+    fields: dict[str, Any] = {}
+    for name, method in METHODS.items():
+        block = create_model(f"_{name}_params", __base__=MethodParams, **method.settings)
+        globals()[block.__name__] = block  # Where a worker that is sent parameters looks for it.
+        fields[name] = block, Field(block(), description=method.summary)
+    return create_model(base.__name__, __base__=base, **fields)
+
+
+@_with_method_blocks
 class BaselineParams(Section):
     methods: list[str] = Field([], description="the blocks below, and variants, to compare with")
     variants: dict[str, dict[str, Any]] = Field(
@@ -137,24 +168,6 @@ class BaselineParams(Section):
         "adapters", description="LoRA above the cut, or all of the backbone's layers"
     )
     backbone_learning_rate: PositiveFloat = Field(1e-4, description="when the backbone trains")
-    joint: GentleParams = Field(GentleParams(), description="all tasks at once: not continual")
-    naive: GentleParams = Field(GentleParams(), description="plain fine-tuning")
-    ewc: EwcParams = Field(EwcParams(), description="elastic weight consolidation")
-    mas: MasParams = Field(MasParams(), description="memory-aware synapses")
-    er: MethodParams = Field(MethodParams(), description="experience replay")
-    der: DerParams = Field(DerParams(), description="replay of logits")
-    derpp: DerppParams = Field(DerppParams(), description="replay of logits and labels")
-    gem: GemParams = Field(GemParams(), description="gradient episodic memory")
-    cvs: CvsParams = Field(CvsParams(), description="replay, with features kept coherent")
-    vqacl: VqaclParams = Field(VqaclParams(), description="replay, with retrieved prototypes")
-    dualprompt: DualpromptParams = Field(DualpromptParams(), description="prompts in attention")
-    inflora: InfloraParams = Field(InfloraParams(), description="LoRA that avoids old inputs")
-    ldam: LdamParams = Field(LdamParams(), description="wider margins for rare answers")
-    gcl: GclParams = Field(GclParams(), description="more noise on rare answers' logits")
-    er_ldam: ErLdamParams = Field(ErLdamParams(), description="ldam with replay")
-    er_gcl: ErGclParams = Field(ErGclParams(), description="gcl with replay")
-    clt: CltParams = Field(CltParams(), description="balanced prototypes, alignment and replay")
-    ranpac: RanpacParams = Field(RanpacParams(), description="ridge regression on random features")
 
     def entry(self, name: str) -> Entry:
         changed = dict(self.variants.get(name, {"method": name}))
@@ -212,12 +225,3 @@ class BaselineParams(Section):
         for name in (*self.variants, *self.methods):
             self.entry(name)
         return self
-
-
-METHODS = [
-    name
-    for name, field in BaselineParams.model_fields.items()
-    if isinstance(field.default, MethodParams)
-]
-_CHOICES = f"The methods are: {', '.join(METHODS)}"
-_WITHOUT_HEAD = ("joint", "naive", "er")

@@ -1,10 +1,11 @@
 """All that decides one baseline's results, apart from the data."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from cvqa.backbones.params import BackboneParams
 from cvqa.baselines.method import Method
+from cvqa.baselines.params import METHODS
 from cvqa.core.plugins import load_class
 from cvqa.core.section import Section
 from cvqa.experts.params import ExpertParams, HeadName
@@ -30,8 +31,7 @@ class Plan(Section):
     def method_class(self) -> type[Method]:
         if isinstance(self.version, str):
             return load_class("baselines", self.method, Method)
-        name = self.method.title().replace("_", "")
-        return getattr(import_module(f"cvqa.baselines.{self.method}"), name)
+        return resolve_name(f"cvqa.baselines.{METHODS[self.method].kind}")
 
     @property
     def trains_backbone(self) -> bool:

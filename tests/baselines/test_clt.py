@@ -80,18 +80,17 @@ def test_the_plan_has_its_marginals_and_equals_pots(seed, epsilon):
     torch.testing.assert_close(plan, theirs, atol=1e-6, rtol=0)
 
 
-def test_alignment_by_labels_costs_nothing_when_features_sit_on_their_prototypes():
+def test_alignment_gives_every_prototype_an_equal_share():
     prototypes = torch.eye(3)
-    features, labels = prototypes[[0, 0, 0, 1]], torch.tensor([3.0, 1, 0])
-    assert alignment(features, prototypes, labels, 0.02) < 0.01
-    # Equal shares send the third prototype a third, and the second a twelfth more than it has.
-    assert alignment(features, prototypes, torch.ones(3), 0.02) == pytest.approx(5 / 12, abs=0.02)
-    assert alignment(features, prototypes, torch.zeros(3), 1) == 0
+    assert alignment(prototypes, prototypes, 0.02) < 0.01
+    # The third prototype is sent a third, and the second a twelfth more than it has.
+    assert alignment(prototypes[[0, 0, 0, 1]], prototypes, 0.02) == pytest.approx(5 / 12, abs=0.02)
+    assert alignment(prototypes, prototypes[:0], 1) == 0
 
 
 def test_alignment_changes_what_is_learned(in_smoke_project):
-    heads = [
-        make_run("clt", f"baselines.clt={settings}").method_after(0).head.prototypes
-        for settings in ("{weight: 0}", "{weight: 5}", "{weight: 5, marginal: labels}")
-    ]
-    assert all(not heads[i].equal(heads[i - 1]) for i in range(3))
+    plain, aligned = (
+        make_run("clt", f"baselines.clt.weight={weight}").method_after(0).head.prototypes
+        for weight in (0, 5)
+    )
+    assert not plain.equal(aligned)

@@ -1,6 +1,10 @@
+import dataclasses
+import pickle
+from pkgutil import resolve_name
+
 import pytest
 
-from cvqa.baselines.params import METHODS
+from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.pipeline.project.params import Params
@@ -30,3 +34,16 @@ def test_a_bad_setting_is_named(block, message):
 def test_the_presets_leave_nothing_out(preset):
     chosen = Params(**resolve([preset], [])).baselines
     assert chosen.methods == [*METHODS, *chosen.variants]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_block_has_the_fields_of_its_class(name):
+    kind = resolve_name(f"cvqa.baselines.{METHODS[name].kind}")
+    fields = {field.name for field in dataclasses.fields(kind) if field.init}
+    block = getattr(BaselineParams(), name).model_dump()
+    assert block.keys() - {"pace"} == fields - {"backbone", "params"}
+
+
+def test_the_settings_can_be_sent_to_another_process():
+    params = BaselineParams(ewc={"weight": 3.0})
+    assert pickle.loads(pickle.dumps(params)) == params

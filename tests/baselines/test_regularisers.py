@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from cvqa.baselines.anchored import Anchored
+from cvqa.baselines.regularisers import Anchored
 from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")

@@ -6,7 +6,7 @@ import torch
 from scipy.optimize import minimize
 
 from cvqa.baselines.cvs import data_coherence, model_coherence
-from cvqa.baselines.gem import project
+from cvqa.baselines.er import project
 from cvqa.baselines.method import Method, gradients
 from cvqa.baselines.vqacl import moved, nearest
 from cvqa.experts.heads import CosineHead

@@ -25,7 +25,7 @@ def test_the_plain_method_gives_a_sweep_its_own_point():
 
 def test_every_other_variant_keeps_a_row():
     others = {
-        "labels": run("clt", marginal="labels"),
+        "once": run("clt", orthogonal="once"),
         "both": run("clt", weight=1, memory=50),
         "same": run("clt"),
         "alone": run("ewc", weight=1),

@@ -1,4 +1,4 @@
-"""What EWC and MAS share: a quadratic pull towards the weights that the last task left."""
+"""EWC and MAS: a quadratic pull towards the weights that the last task left."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from cvqa.baselines.batch import Batch
+from cvqa.baselines.batch import Batch, sample
 from cvqa.baselines.method import Method, gradients
+from cvqa.core.batching import chunks
 
 _CONSTRAINED = ".parametrizations.weight.original"
 
@@ -53,3 +54,23 @@ class Anchored(Method):
 
 def _leading(grown: Tensor, earlier: Tensor) -> Tensor:
     return grown[: len(earlier)] if earlier.ndim else grown
+
+
+class Ewc(Anchored):
+    """Elastic weight consolidation (Kirkpatrick et al., 2017), with one running Fisher diagonal."""
+
+    def finish(self) -> None:
+        # One row at a time: the square of a batch's gradient is not the mean of the rows' squares.
+        alone = ([example] for example in sample(self.step.train, self.rows))
+        losses = (self.task_loss(self.logits(batch), batch) for batch in alone)
+        self.anchor(losses, torch.square, old=1, new=1)
+
+
+class Mas(Anchored):
+    """Memory-aware synapses (Aljundi et al., 2018): a weight matters as much as it moves the output."""
+
+    def finish(self) -> None:
+        batches = chunks(sample(self.step.train, self.rows), self.params.batch_size)
+        outputs = (self.logits(batch)[:, : len(self.head.vocabulary)] for batch in batches)
+        norms = (logits.square().sum(-1).mean() for logits in outputs)
+        self.anchor(norms, torch.abs, old=0.5, new=0.5 if self.step.number else 1)
