@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvqa.metrics.answers import normalize_answer
+from cvqa.metrics.accuracy import normalize_answer
 
 WORDS = st.lists(st.sampled_from(["red", "dog", "two", "dont", "10", "man's", "café"]), min_size=1)
 

@@ -15,7 +15,7 @@ _RIDGE = 1e-3
 
 
 class Er(Method):
-    """Experience replay (Chaudhry et al., 2019): a batch from memory joins each batch of the task."""
+    """Experience replay (Chaudhry et al., 2019): a batch from memory joins each batch."""
 
     replays = True
 
@@ -25,7 +25,7 @@ class Er(Method):
 
 @dataclass(eq=False)
 class Der(Method):
-    """Dark experience replay (Buzzega et al., 2020): remembered rows keep the logits that they had."""
+    """Dark experience replay (Buzzega et al., 2020): remembered rows keep their old logits."""
 
     alpha: float
 
@@ -74,7 +74,7 @@ class Derpp(Der):
 
 @dataclass(eq=False)
 class Gem(Method):
-    """Gradient episodic memory (Lopez-Paz and Ranzato, 2017): no step may raise an old task's loss."""
+    """Gradient episodic memory (Lopez-Paz and Ranzato, 2017): no step may harm an old task."""
 
     margin: float
 

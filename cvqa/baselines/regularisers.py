@@ -67,7 +67,7 @@ class Ewc(Anchored):
 
 
 class Mas(Anchored):
-    """Memory-aware synapses (Aljundi et al., 2018): a weight matters as much as it moves the output."""
+    """Memory-aware synapses (Aljundi et al., 2018): weights that move the output matter."""
 
     def finish(self) -> None:
         batches = chunks(sample(self.step.train, self.rows), self.params.batch_size)

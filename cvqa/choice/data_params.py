@@ -6,10 +6,8 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from cvqa.core.section import Section
-from cvqa.data.choices.params import AnswerForm
-from cvqa.data.params import StreamParams, source_paths
+from cvqa.data.params import AnswerForm, Columns, FormatName, StreamParams, source_paths
 from cvqa.data.parsing.limits import MAX_LIST_ITEMS
-from cvqa.data.parsing.params import Columns, FormatName
 from cvqa.data.tasks.labels import SAFE_ID, task_id
 
 Use = Literal["both", "train", "test"]

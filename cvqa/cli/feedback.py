@@ -39,7 +39,7 @@ def triage(
     question_encoder: MovedOption = None,
 ) -> None:
     """Group what a model finds unfamiliar into new tasks, and choose questions to label."""
-    from cvqa.data.parsing.params import Columns
+    from cvqa.data.params import Columns
     from cvqa.data.parsing.questions import read_questions
     from cvqa.feedback.sheets import write_sheets
     from cvqa.feedback.triage import check_can_tell, describe_triage
@@ -85,7 +85,7 @@ def add(
     encoding: EncodingOption = None,
 ) -> None:
     """Append the tasks of a file to this project's stream."""
-    from cvqa.data.parsing.params import Columns
+    from cvqa.data.params import Columns
     from cvqa.feedback.adding import add_data
 
     if bare := [name for name in names or [] if "=" not in name]:

@@ -83,7 +83,7 @@ def predict(
         answer = load().ask(image, question, options)
         typer.echo(json.dumps(asdict(answer), indent=2) if as_json else _describe(answer))
     elif image is None and questions and not options and output:
-        from cvqa.data.parsing.params import Columns
+        from cvqa.data.params import Columns
         from cvqa.serving.question_files import answer_file
 
         folders = images or []

@@ -15,11 +15,10 @@ from typing import Any
 from cvqa.core.errors import CvqaError
 from cvqa.data.image_files.names import base_name, folder_names, image_key
 from cvqa.data.notices import notice
-from cvqa.data.params import StreamParams
+from cvqa.data.params import Columns, StreamParams
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import find_column, match_columns, plain
 from cvqa.data.parsing.flattening import open_questions
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
 from cvqa.data.parsing.sources import IMAGE_SUFFIXES
 from cvqa.data.readers.sheet import Cells

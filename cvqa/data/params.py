@@ -7,17 +7,47 @@ from pydantic import Field, field_validator, model_validator
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import Section, Settings
-from cvqa.data.choices.params import AnswerForm, companions
 from cvqa.data.parsing.limits import MAX_TASKS
-from cvqa.data.parsing.params import Columns, FormatName
 from cvqa.data.parsing.sources import Found, QuestionSource, find_sources, image_files
-from cvqa.data.scenes.params import ScenesParams
 from cvqa.data.tasks.labels import SAFE_ID, task_id
 from cvqa.metrics.params import SCORING_HELP, Scoring, unknown_task
 
 TaskRule = Literal[
     "auto", "column", "file", "wording", "image_map", "supercategory", "object_group"
 ]
+FormatName = Literal["auto", "table", "vqa_v2", "vqacl", "tdiuc", "okvqa", "gqa", "vizwiz"]
+AnswerForm = Literal["auto", "text", "letter", "index0", "index1"]
+
+ICONQA_SPLITS, ICONQA_SKILLS = "pid_splits.json", "pid2skills.json"
+
+
+def companions(path: Path) -> list[Path]:
+    """The files that are read along with `path`, should it be IconQA's list of problems."""
+    beside = [path.with_name(name) for name in (ICONQA_SPLITS, ICONQA_SKILLS)]
+    return [file for file in beside if file.is_file()]
+
+
+class Columns(Section):
+    """The data's own names for each field. null finds a usual name; '' ignores the field."""
+
+    image: str | None = Field(default=None, description="Image file name, path or bytes")
+    question: str | None = Field(default=None, description="Question text")
+    answer: str | None = Field(default=None, description="One answer, never split")
+    answers: str | None = Field(default=None, description="Several answers, one per annotator")
+    task: str | None = Field(default=None, description="Task label, any text")
+    split: str | None = Field(default=None, description="train, val or test")
+    id: str | None = Field(default=None, description="Question id, unique within its task")
+    question_type: str | None = Field(default=None, description="Finer type, for per-type scores")
+    options: str | None = Field(default=None, description="Choices of a multiple-choice question")
+
+
+class ScenesParams(Section):
+    images: int = Field(default=360, ge=1, le=1_000_000, description="Images to generate.")
+    questions_per_image: int = Field(
+        default=8, ge=1, le=16, description="From 5 on, every image is asked about in every task."
+    )
+    size: int = Field(default=224, ge=16, le=1024, description="Width and height, in pixels.")
+    seed: int = Field(default=0, description="Another seed gives other images and questions.")
 
 
 class Novel(Section):

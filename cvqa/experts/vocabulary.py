@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from cvqa.core.errors import CvqaError
 from cvqa.experts.options import OPTION_RULE, OptionRule
 from cvqa.experts.params import ExpertParams
-from cvqa.metrics.answers import trim_answer
+from cvqa.metrics.accuracy import trim_answer
 from cvqa.metrics.rules import ScoringRule, rule_named, strictest
 from cvqa.storage.files import read_record, reading
 

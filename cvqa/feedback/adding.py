@@ -8,8 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.additions import read_sheets
-from cvqa.data.marks import is_replaced, marks, marks_of, replaced_message, sample
+from cvqa.data.additions import is_replaced, marks, marks_of, read_sheets, replaced_message, sample
 from cvqa.data.params import Addition, StreamParams
 from cvqa.data.parsing.records import UNANSWERED, Log, Record, count, quote
 from cvqa.data.survey import survey

@@ -1,10 +1,12 @@
-"""Accuracy on common and rare answers. Plain accuracy hides the rare: few questions have them.
+"""Accuracies that common answers cannot carry: on rare answers, by answer, and by question type.
 
-Each metric is a mean of the scores under some weights, so one bootstrap serves them all.
+The first two are means of the scores under some weights, so one bootstrap serves them all.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean, harmonic_mean
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -48,3 +50,41 @@ def weighted_accuracy(scores: ArrayLike, weights: ArrayLike) -> float | None:
     scores, weights = fractions("scores", scores), np.asarray(weights, dtype=np.float64)
     same_length(scores=scores, weights=weights)
     return float(weights @ scores / weights.sum()) if weights.any() else None
+
+
+class MeanPerType(TypedDict):
+    arithmetic: float | None
+    harmonic: float | None
+    normalized_arithmetic: float | None
+    normalized_harmonic: float | None
+    per_type: dict[str, float]
+    normalized_per_type: dict[str, float]
+
+
+def mean_per_type(
+    types: Sequence[str], references: Sequence[str], scores: ArrayLike
+) -> MeanPerType:
+    """TDIUC's means (Kafle and Kanan, 2017), from each row's type, one reference and score; [N].
+
+    A type's accuracy is the mean of its scores. Its normalised accuracy is the mean, over its
+    distinct references, of the accuracy on each. A harmonic mean is 0 if any type's accuracy is.
+    """
+    checked = fractions("scores", scores)
+    same_length(types=types, references=references, scores=checked)
+    groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for kind, reference, score in zip(types, references, checked.tolist(), strict=True):
+        groups[kind][reference].append(score)
+
+    plain, normalized = {}, {}
+    for kind in sorted(groups):
+        by_answer = groups[kind].values()
+        plain[kind] = fmean(score for answer_scores in by_answer for score in answer_scores)
+        normalized[kind] = fmean(map(fmean, by_answer))
+    return MeanPerType(
+        arithmetic=fmean(plain.values()) if groups else None,
+        harmonic=float(harmonic_mean(list(plain.values()))) if groups else None,
+        normalized_arithmetic=fmean(normalized.values()) if groups else None,
+        normalized_harmonic=float(harmonic_mean(list(normalized.values()))) if groups else None,
+        per_type=plain,
+        normalized_per_type=normalized,
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns
 from cvqa.data.parsing.questions import QuestionRow, read_questions
 from cvqa.serving.journal import Journal, journal_for
 from cvqa.serving.model import BATCH_SIZE, Model

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from cvqa.choice.derived import AnswerPool, main_answer
-from cvqa.data.scenes.params import ScenesParams
+from cvqa.data.params import ScenesParams
 from tests.choice.published_sets import answers, build
 from tests.data.samples import write_table
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns
 from cvqa.data.parsing.questions import read_questions
 from tests.choice.published_sets import answers, build
 from tests.data.samples import content, png, read, write, write_images, write_table

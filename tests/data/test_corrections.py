@@ -12,8 +12,7 @@ import pytest
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.sets import load_sets
 from cvqa.core.errors import CvqaError
-from cvqa.data.params import source_paths
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns, source_paths
 from cvqa.data.parsing.records import Log
 from cvqa.storage.files import read_record
 from tests.data.samples import (

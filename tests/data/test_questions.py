@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns
 from cvqa.data.parsing.questions import QuestionRow, read_questions
 from tests.data.samples import png, write
 

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cvqa.data.scenes.annotators import annotate
+from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.drawing import draw_scene
-from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
+from cvqa.data.scenes.generate import annotate, write_scenes
 from cvqa.data.scenes.questions import TASKS, ask_questions
 from cvqa.data.scenes.world import COLORS, DOMAINS, PLACES, SHAPES, Figure, Scene, sample_scene
 

@@ -1,7 +1,7 @@
 import pandas as pd
 
+from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
 
 SOURCES = ["source/exist/exist.jsonl", "source/color/color.jsonl", "source/count/count.jsonl"]
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
-from cvqa.metrics.per_type import mean_per_type
+from cvqa.metrics.long_tail import mean_per_type
 
 TYPES = ["color"] * 4 + ["count"] * 2
 REFERENCES = ["red", "red", "teal", "mauve", "1", "1"]

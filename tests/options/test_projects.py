@@ -13,9 +13,9 @@ import torch
 from fastapi.testclient import TestClient
 
 import cvqa
+from cvqa.data.params import ScenesParams
 from cvqa.data.rows import read_image_paths
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
 from cvqa.experts.heads import PretrainedHead, list_options
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary

@@ -9,8 +9,8 @@ from importlib.metadata import version
 import pandas as pd
 import pytest
 
+from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
 from cvqa.pipeline.project.create import WORKFLOW, create_project
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.data.scenes.params import ScenesParams
 from cvqa.pipeline.project.sections import read_yaml
 from tests.pipeline.support import Project
 

@@ -12,7 +12,7 @@ from cvqa.data.tasks.published import TDIUC_TYPES
 from cvqa.metrics import calibration, continual, selective
 from cvqa.metrics.bootstrap import Bootstrap, estimate
 from cvqa.metrics.columns import rounded
-from cvqa.metrics.per_type import mean_per_type
+from cvqa.metrics.long_tail import mean_per_type
 from cvqa.metrics.rules import rule_named
 from cvqa.routing.judging import Judge
 from cvqa.routing.tables import Floats

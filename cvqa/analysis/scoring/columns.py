@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning
+from cvqa.data.params import Columns
 from cvqa.data.parsing.columns import Column, find_column, header_score, match_columns
 from cvqa.data.parsing.conversations import REPLY
 from cvqa.data.parsing.flattening import open_questions
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
 from cvqa.data.readers.sheet import Sheet
 

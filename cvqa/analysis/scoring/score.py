@@ -13,8 +13,8 @@ from cvqa.core.progress import print_warning
 from cvqa.data.parsing.records import count, quote
 from cvqa.data.tasks.labels import task_id
 from cvqa.metrics.calibration import brier_score, ece_if_calibrated, expected_calibration_error
+from cvqa.metrics.long_tail import mean_per_type
 from cvqa.metrics.params import RuleChoice
-from cvqa.metrics.per_type import mean_per_type
 from cvqa.metrics.rules import OFFICIAL, PLAIN, ScoringRule, choose_rule, look_like_alternatives
 
 _NUMBER = re.compile(r"\W*\d[\d\W]*")

@@ -6,7 +6,7 @@ from string import ascii_lowercase
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.choices.options import distinct
-from cvqa.data.choices.params import AnswerForm
+from cvqa.data.params import AnswerForm
 from cvqa.data.parsing.records import BadRow, Log, Record, count, quote
 from cvqa.data.tasks.labels import fold
 

@@ -8,10 +8,9 @@ from unicodedata import normalize
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
-from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
+from cvqa.data.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm, Columns
 from cvqa.data.parsing.columns import plain
 from cvqa.data.parsing.flattening import open_questions
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow
 from cvqa.data.readers.json_text import parse_json, records_sheet
 from cvqa.data.readers.sheet import Cells, Sheet

@@ -6,9 +6,9 @@ from itertools import takewhile
 from string import ascii_lowercase
 
 from cvqa.core.errors import CvqaError
+from cvqa.data.params import Columns
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import Column, find_column, plain
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
 from cvqa.data.readers.sheet import Cells, Sheet
 

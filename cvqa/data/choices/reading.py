@@ -9,11 +9,9 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.choices.answer_key import ANY_FORM, settle_answers
 from cvqa.data.choices.layouts import LAYOUTS, open_layout
 from cvqa.data.choices.options import OptionReader, option_column, option_series
-from cvqa.data.choices.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm
 from cvqa.data.notices import notice
-from cvqa.data.params import StreamParams
+from cvqa.data.params import ICONQA_SKILLS, ICONQA_SPLITS, AnswerForm, Columns, StreamParams
 from cvqa.data.parsing.columns import Column, find_column, match_columns, plain
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.reading import (
     DataFile,
     read_file,

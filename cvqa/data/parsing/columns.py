@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns
 from cvqa.data.parsing.records import quote
 from cvqa.data.readers.sheet import Cells, NoAnswers, NotQuestions, Sheet
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from cvqa.data.params import Columns
 from cvqa.data.parsing.cells import parse_list, without_marker
 from cvqa.data.parsing.columns import find_column, plain
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, quote
 from cvqa.data.readers.sheet import Cells, Rows, Sheet
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.data.notices import notice
+from cvqa.data.params import Columns
 from cvqa.data.parsing import forms
 from cvqa.data.parsing.cells import BASE64, parse_list, without_marker
 from cvqa.data.parsing.columns import find_column, header_score, plain
 from cvqa.data.parsing.conversations import conversation_key, conversation_sheet, names_conversation
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import quote
 from cvqa.data.readers.any_file import open_sheet
 from cvqa.data.readers.sheet import Cells, HeaderScore, NoHeader, Rows, Sheet, asks, names_image

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from cvqa.data.notices import notice
+from cvqa.data.params import Columns
 from cvqa.data.parsing.columns import find_column, plain
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import UNANSWERED, BadRow, LeftOut, quote
 from cvqa.data.readers.sheet import Cells, Rows, Sheet
 

@@ -9,9 +9,9 @@ from cvqa.core.progress import print_warning
 from cvqa.data.choices.layouts import open_layout
 from cvqa.data.choices.options import OptionReader, distinct, option_column, option_series
 from cvqa.data.image_files.names import ImageFinder
+from cvqa.data.params import Columns
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import find_column, match_columns
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import BadRow
 from cvqa.data.parsing.sources import image_roots
 from cvqa.data.readers.sheet import Cells

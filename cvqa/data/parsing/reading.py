@@ -11,12 +11,11 @@ from cvqa.core.errors import CvqaError
 from cvqa.core.progress import track
 from cvqa.data.choices.options import option_series
 from cvqa.data.notices import notice
-from cvqa.data.params import StreamParams
+from cvqa.data.params import Columns, StreamParams
 from cvqa.data.parsing.cells import RowReader
 from cvqa.data.parsing.columns import Column, match_columns
 from cvqa.data.parsing.flattening import open_questions
 from cvqa.data.parsing.formats import FORMATS, recognise
-from cvqa.data.parsing.params import Columns
 from cvqa.data.parsing.records import (
     UNANSWERED,
     BadRow,
