@@ -20,7 +20,7 @@ def trained_head(size, width):
     torch.manual_seed(size)
     head = BalancedHead(
         Vocabulary(list(map(str, range(size))), PLAIN),
-        SimpleNamespace(width=width, answer_layer=lambda _: None),
+        SimpleNamespace(width=width, answer_layer=lambda _: None, inner_tokens=None),
     )
     start, features = head.prototypes.detach(), torch.randn(20, width)
     with head.constrained():
