@@ -140,7 +140,6 @@ def _model_paths(values: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
         (values["backbone"], "name"),
         (values["features"], "question_encoder"),
         (values["cues"], "encoder"),
-        (values["cues"]["local"], "model"),
     ]
     return [(block, key) for block, key in models if is_folder(block[key])]
 

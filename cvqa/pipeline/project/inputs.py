@@ -87,7 +87,7 @@ def _choice_files(params: Params) -> dict[str, list[Path]]:
     return {
         "choice/questions": choice_source_paths(params.stream, params.choice_data),
         "choice/features": _weights(params.backbone.name),
-        "choice/cues": own + _weights(cues.encoder, cues.local.model),
+        "choice/cues": own + _weights(cues.encoder),
     }
 
 

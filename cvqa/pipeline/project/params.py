@@ -153,7 +153,7 @@ class Params(Section):
     @model_validator(mode="after")
     def _prompts_have_a_reader(self) -> Self:
         if not self.cues.model_written and "prompts" in self.choice_studies.chosen(False):
-            raise ValueError("the study `prompts` needs cues.source to be endpoint or local")
+            raise ValueError("the study `prompts` needs cues.source to be endpoint")
         return self
 
 

@@ -15,7 +15,7 @@ from cvqa.storage.files import reading
 
 PARAMS_FILE = Path("params.yaml")
 # What a params.yaml that predates a key meant by its silence, where that is not the default.
-_WHEN_ABSENT = {"stream": {"trust_question_type": True, "use_options": False}}
+_WHEN_ABSENT = {"stream": {"use_options": False}}
 _SEEDED = ("expert", "router", "mixture")
 
 
