@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.data.parsing.params import Columns
+from cvqa.data.params import Columns
 from cvqa.data.parsing.questions import read_questions
 from tests.choice.published_sets import answers, build
 from tests.data.samples import content, png, read, write, write_images, write_table
@@ -108,7 +108,7 @@ def test_an_ambiguous_answer_needs_a_setting(tmp_path, options, keys, meant, fir
     with pytest.raises(CvqaError, match=rf"csv, row 2: the answer .*answer_as to .*{meant}"):
         built(tmp_path, table)
     if first:
-        assert answers(built(tmp_path, table, answer_as=meant)[0])["0?"] == first
+        assert answers(built(tmp_path, table, {"answer_as": meant})[0])["0?"] == first
 
 
 def test_bad_rows_are_all_listed_and_unlabelled_ones_counted(tmp_path):

@@ -16,7 +16,7 @@ from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.tools import dvc, git
 from cvqa.serving.question_files import answer_file
-from cvqa.serving.result_files import WRITERS, may_replace
+from cvqa.serving.result_files import WRITERS, is_replaceable
 from cvqa.storage import layout
 from cvqa.storage.files import write_text
 from tests.serving.support import ANSWER
@@ -105,7 +105,7 @@ def test_comments_in_and_after_a_replaced_list_stay(tmp_path):
 def test_predict_replaces_its_own_answers(tmp_path, kind):
     WRITERS[kind](text := io.StringIO(), [(QuestionRow(1, id=7), ANSWER)])
     write_text(tmp_path / "answers", text.getvalue())
-    assert may_replace(tmp_path / "answers")
+    assert is_replaceable(tmp_path / "answers")
 
 
 def test_predict_does_not_replace_other_files(tmp_path):

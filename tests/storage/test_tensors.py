@@ -116,7 +116,7 @@ def test_a_zeroed_step_of_a_baseline_counts_as_missing(tmp_path):
 
 def test_a_zeroed_mixture_is_named(tmp_path):
     TrainedMixture(Mixture(4, MixtureParams()), 2.0, {}).save(path := tmp_path / "mixture")
-    assert Trained.load(path).temperature == 2
+    assert TrainedMixture.load(path).temperature == 2
     zero(path)
     with pytest.raises(CvqaError, match="mixture is damaged"):
         TrainedMixture.load(path)
