@@ -44,7 +44,7 @@ def accuracy(project: Path, method: str, setting: str, value: float) -> float:
         tried = params.baselines.model_dump()
         tried[method][setting] = value
         blocks = BaselineParams(**tried), params.backbone, params.expert, params.router
-        run = open_run(plan_baseline(method, *blocks), params.stream.tasks[:TASKS])
+        run = Project().baseline(plan_baseline(method, *blocks), params.stream.tasks[:TASKS])
         return run.validation_accuracy()
 
 

@@ -46,16 +46,19 @@ class Shown(NamedTuple):
     rows: list[Row]
 
 
-class Project:
+class Finished:
     def __init__(self) -> None:
         self.params, self.paths = read_params(), read_image_paths(layout.STREAM)
         self.tasks = self.params.stream.tasks
-        self.bench = open_workbench(read_notes(layout.features_file(self.tasks[0]))["revision"])
-        self.backbone: Backbone = self.bench.backbone
-        self.runner = ExpertRunner(self.backbone, self.params.tables.proposals)
-        self.experts = [load_expert(layout.EXPERTS / task, self.backbone) for task in self.tasks]
+        self.cache = Project(self.params).cache()
+        self.backbone = self.cache.backbone
+        self.experts = [load_expert(layout.EXPERTS / task, self.params.expert_config(task), self.backbone) for task in self.tasks]
         self.rows: list[Row] = read_table(layout.PREDICTIONS).to_pylist()
         random.Random(0).shuffle(self.rows)
+
+    def questions(self, images: list[torch.Tensor], texts: list[str]) -> list[Question]:
+        encoding = LiveEncoding(self.backbone, lambda: images, texts, (), 0)
+        return [Question(text, (), None, Image.Image, encoding, at) for at, text in enumerate(texts)]
 
     def sample(self, count: int) -> list[Shown]:
         """Images of the tasks in turn, each with a few of its test questions."""
@@ -70,7 +73,7 @@ class Project:
         return list(found.values())
 
 
-def time_tables(project: Project, stock: StockExperts, sample: list[Shown]) -> dict[str, Any]:
+def time_tables(project: Finished, stock: StockExperts, sample: list[Shown]) -> dict[str, Any]:
     """From image files to every expert's utility and best answers, for held-out questions."""
     ledger, backbone = Ledger(), project.backbone
     rows = [row for shown in sample for row in shown.rows]
@@ -78,12 +81,10 @@ def time_tables(project: Project, stock: StockExperts, sample: list[Shown]) -> d
     with ledger.timing("cvqa", 1):
         encoded = [trunk.encode_images(backbone, [shown.image])[0] for shown in sample]
         images = [own for own, shown in zip(encoded, sample, strict=True) for _ in shown.rows]
-        questions = trunk.encode_questions(backbone, images, [row["question"] for row in rows])
-        state, ours = trunk.collate(questions, backbone.device), []
+        questions, ours = project.questions(images, [row["question"] for row in rows]), []
         for expert in project.experts:
-            asked = project.runner.consult(state, [], [(expert, len(rows))])
-            ours += [float(own.log_probs) for own in asked.score(references)]
-            asked.propose()
+            ours += [float(own.log_probs) for own in expert.score(questions, references) or ()]
+            expert.answer(questions)
     for side, keep in (("stock", False), ("stock_keeping_image_features", True)):
         with ledger.timing(side, 1):
             theirs = [
@@ -119,7 +120,7 @@ def time_predictions(stock: StockExperts, sample: list[Shown]) -> dict[str, Any]
     }
 
 
-def pooling_error(project: Project, count: int) -> dict[str, Any]:
+def pooling_error(project: Finished, count: int) -> dict[str, Any]:
     """Against pooling in which every chosen expert scores every answer that any of them listed."""
     tables, gaps, changed = Tables(), [], 0
     for row in project.rows[:count]:
@@ -127,11 +128,9 @@ def pooling_error(project: Project, count: int) -> dict[str, Any]:
         [weights] = keep_top(np.array([row["weights"]]), project.params.aggregate.top_k)
         chosen, place = np.flatnonzero(weights).tolist(), np.array([task.ids.index(row["id"])])
         texts = sorted({t for e in chosen for t in task.opinion(project.tasks[e], place).slots[0]})
-        images = [project.bench.cache.image(row["image"])] * len(chosen)
-        asked = trunk.encode_questions(project.backbone, images, [row["question"]] * len(chosen))
-        state = trunk.collate(asked, project.backbone.device)
-        consulted = project.runner.consult(state, [], [(project.experts[e], 1) for e in chosen])
-        shares = torch.stack([own.log_probs for own in consulted.score([texts] * len(chosen))])
+        asked = project.questions([project.cache.image(row["image"])], [row["question"]])
+        scored = (own for e in chosen for own in project.experts[e].score(asked, [texts]) or ())
+        shares = torch.stack([own.log_probs for own in scored])
         keys = np.array(list(map(task.rule.key, texts)))
         by_text = weights[chosen] @ shares.exp().cpu().numpy()
         pooled = {key: by_text[keys == key].sum() for key in keys}
@@ -148,7 +147,7 @@ def pooling_error(project: Project, count: int) -> dict[str, Any]:
 
 @torch.no_grad()
 def measure(table_images: int, prediction_images: int, pooled_questions: int) -> dict[str, Any]:
-    project = Project()
+    project = Finished()
     stock = StockExperts(project.backbone, project.tasks)
     blank = Image.new("RGB", (8, 8))  # Neither side pays on the clock for its first pass.
     images = trunk.encode_images(project.backbone, [blank])

@@ -109,8 +109,7 @@ def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, f
     run_pipeline(project, last="stream")
     sample, stages = Stream(project, params).sample(STOCK_ROWS), {}
     with chdir(project):
-        bench = open_workbench(pin(params.backbone.name, None).revision)
-        backbone, cache = bench.backbone, bench.cache
+        backbone = (cache := Project().cache()).backbone
         rows = read_task(layout.task_file(TASK), TASK_COLUMNS)
         images, questions = rows["image"].to_pylist(), rows["question"].to_pylist()
 
@@ -129,14 +128,13 @@ def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, f
         with stage("proposals", len(rows)):
             features = describe(cache, images, questions, params.features.proposals)
         features, rule = features.add_column(0, "id", rows["id"]), read_rule(layout.task_file(TASK))
-        task = Task(TASK, rows, features, states, params.expert, rule)
+        task = Task(TASK, rows, features, states, params.expert, rule, {})
         with stage("training", params.expert.epochs * len(task.rows("train"))):
-            train_expert(backbone, task, params.expert, project / "expert")
-        runner, expert = ExpertRunner(backbone), load_expert(project / "expert", backbone)
-        for _, up in expert.lora.values():
-            up += 1e-6  # An expert that learned nothing would be spared its passes.
+            train_expert(expert := LoraExpert(backbone, params.expert_config(TASK)), task, project / "expert")
+        expert.load(project / "expert")
+        expert.adapts = True  # One that learned nothing would be spared its passes.
         with stage("tables", EXPERTS * len(rows)):
-            compute_cells(runner, [expert] * EXPERTS, task, None)
+            compute_cells([expert] * EXPERTS, task, TableParams(train_rows=None))
 
     command.announce("stock transformers")
     rates = stock_rates(StockBlip(backbone), sample, params)

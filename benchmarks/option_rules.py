@@ -28,7 +28,7 @@ from cvqa.data.params import StreamParams
 from cvqa.data.rows import read_image_paths
 
 LONGER = "it is {}"
-RULES = {
+RULES: dict[str, Callable[[Any], Any]] = {
     "Sum": lambda own: own.seen,
     "Mean per token": lambda own: own.seen / own.tokens,
     "The same, not counting the end mark": lambda own: own.seen / (own.tokens - 1),
@@ -38,22 +38,27 @@ RULES = {
 }
 
 
-def read_questions(data, images, most):
+def read_questions(data: str, images: int, most: int) -> pd.DataFrame:
     """The rows of the first images by hash, which is a sample that nothing else decides."""
     with TemporaryDirectory() as scratch:
-        build_questions(StreamParams(data=data), ChoiceDataParams(), folder := Path(scratch) / "q")
+        build_questions(StreamParams(data=data), ChoiceDataParams(), "all", folder := Path(scratch) / "q")
         rows, paths = pd.read_parquet(folder / "questions.parquet"), read_image_paths(folder)
     rows = rows[rows.split != "test"]
     rows = rows[rows.image.isin(sorted(set(rows.image))[:images])].groupby("image").head(most)
     return rows.assign(path=rows.image.map(paths))
 
 
-def score(backbone, rows, spell):
+@torch.no_grad()
+def score(backbone: Backbone, rows: pd.DataFrame, spell: Callable[[str], str]) -> pd.DataFrame:
     """A line for each wording of each option, with its log-probability in three contexts."""
 
-    def likelihoods(image, questions, options):
-        found = read_options(backbone, [image] * len(questions), questions, options)
-        return [value for reading in found for value in reading.likelihoods]
+    def likelihoods(image: Tensor, questions: list[str], options: Sequence[Sequence[str]]) -> list[float]:
+        found = []
+        for part in option_batches(backbone, options):
+            encoded = encode_questions(backbone, [image] * len(questions[part]), questions[part])
+            _, rows = backbone.score(collate(encoded, backbone.device), options[part])
+            found += [value for row in rows for value in row or ()]
+        return found
 
     [grey] = encode_images(backbone, [Image.new("RGB", (224, 224), "grey")])
     parts = []
@@ -77,7 +82,7 @@ def score(backbone, rows, spell):
     )
 
 
-def cases(table):
+def cases(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The options on offer in each column of the result."""
     given = table[~table.longer]
     right, wrong = (
@@ -92,7 +97,7 @@ def cases(table):
     }
 
 
-def compare(table):
+def compare(table: pd.DataFrame) -> pd.DataFrame:
     found = {}
     for name, own in cases(table).items():
         chosen = {rule: own.right[RULES[rule](own).groupby(own.id).idxmax()] for rule in RULES}
@@ -100,7 +105,7 @@ def compare(table):
     return pd.DataFrame(found).round(1)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--scores", type=Path, required=True)

@@ -18,9 +18,9 @@ from markdown_table import markdown
 
 from cvqa.core.hashing import digest
 from cvqa.metrics.bootstrap import mean_interval
-from cvqa.pipeline.project.create import create_project
-from cvqa.pipeline.project.presets import merge, resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.create import create_project
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.presets import merge, resolve
 from cvqa.storage import layout
 from cvqa.storage.files import remove
 

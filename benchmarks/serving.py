@@ -32,7 +32,7 @@ from cvqa.data.images import load_image
 from cvqa.data.rows import read_rule
 from cvqa.metrics.bootstrap import mean_interval
 from cvqa.metrics.calibration import expected_calibration_error
-from cvqa.pipeline.project.params import read_params
+from cvqa.pipeline.params import read_params
 from cvqa.serving.exporting import export_model
 from cvqa.storage import layout
 

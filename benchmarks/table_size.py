@@ -145,9 +145,10 @@ def _cell(
 
 def cut(whole: Path, root: Path, tasks: list[str], count: int) -> None:
     for path in (layout.cell_file(expert, task) for expert in tasks for task in tasks):
-        notes: dict[str, Any] = read_notes(whole / path) | {"top_logits": count}
-        cell = keep_top_logits(read_table(whole / path), len(notes["answers"]), count)
-        write_table(root / path, cell, **notes)
+        cell, notes = read_table(whole / path), read_notes(whole / path)
+        training = cell["logits"].is_null().to_numpy()
+        opinion = Opinion.from_table(cell.filter(~training), len(notes["answers"]))
+        write_table(root / path, with_opinion(cell, opinion, len(notes["answers"]), count), **notes)
 
 
 def error(whole: Path, root: Path) -> dict[str, float]:
@@ -211,19 +212,18 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, dict[str,
     tasks = read_yaml(whole / PARAMS_FILE)["stream"]["tasks"]
     stages = {
         "steps": run(whole, ["steps"]),
-        "routers": run(whole, *(["router", task] for task in tasks)),
+        "router": run(whole, ["router"]),
         "calibrate": run(whole, ["calibrate"]),
         "evaluate": run(whole, ["evaluate"]),
     }
     figures = stages | {
         "total": {
             key: round((max if "peak" in key else sum)([s[key] for s in stages.values()]), 2)
-            for key in stages["steps"]
+            for key in stages["router"]
         },
         "disk": {
             "tables_mb": megabytes(whole, layout.TABLES),
             "features_mb": megabytes(whole, layout.FEATURES, layout.EMBEDDINGS),
-            "steps_mb": megabytes(whole, layout.STEPS),
         },
     }
     if not arguments.project:

@@ -1,6 +1,5 @@
 """Train the router of each step whose rows, settings or earlier router have changed."""
 
-import copy
 from contextlib import suppress
 
 from cvqa.core.errors import CvqaError
@@ -12,7 +11,7 @@ from cvqa.routing.router import Router, router_digest, train_router
 from cvqa.routing.tables import Tables
 from cvqa.storage import kinds, layout
 from cvqa.storage.archive import Archive
-from cvqa.storage.files import remove
+from cvqa.storage.files import copy, remove
 from cvqa.storage.fingerprint import package_digest
 from cvqa.storage.tensors import is_stored, read_tensors, stored_notes
 

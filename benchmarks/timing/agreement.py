@@ -31,9 +31,11 @@ def agrees(project: Path, loop: PlainLoop, precision: torch.dtype) -> bool:
     for expert, logits in zip(tasks, plain.logits, strict=True):
         cells = {task: pd.read_parquet(project / layout.cell_file(expert, task)) for task in tasks}
         rows = pd.concat({task: cell.set_index("id") for task, cell in cells.items()}).loc[keys]
-        gaps[f"expert {expert}"] = _distance(np.stack(rows["logits"]).astype(np.float32), logits)
+        stored = np.hstack([np.stack(rows[column]) for column in ("logits", "log_probs")])
+        gaps[f"expert {expert}"] = _distance(stored, logits)
+    tables, routing = Tables(project), read_params(project).router
     pairs = [
-        (RouterExamples.read(project / layout.step_file(step.seen[-1])), step)
+        (RouterExamples.gather(tables, step.seen, routing), step)
         for step in loop.steps
     ]
     gaps["router inputs"] = max(_gap(a.inputs, b.inputs) for a, b in pairs)

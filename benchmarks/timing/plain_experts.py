@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from cvqa.experts.optimizing import expert_optimization
 from peft import get_peft_model
 from torch import Tensor
 
@@ -13,11 +14,10 @@ from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import BestEpoch
 from cvqa.experts.heads import Head, new_head
 from cvqa.experts.losses import softmax_loss, validation
-from cvqa.experts.optimizing import expert_regimen
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import learn_vocabulary
 from cvqa.metrics.rules import OFFICIAL
-from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.params import Params
 from timing.stock import StockBlip, batches, by_length
 from timing.workload import Question, Task
 
@@ -106,8 +106,8 @@ class PlainExperts:
     ) -> list[dict[str, float]]:
         weights = [*lora, *head.parameters()]
         steps = (params.head_epochs + params.epochs) * math.ceil(len(train) / params.batch_size)
-        regimen = expert_regimen(lora, head, params)
-        optimizer, schedule = regimen.optimizer, regimen.schedule(steps)
+        optimization = expert_optimization(lora, head, params)
+        optimizer, schedule = optimization.optimizer, optimization.schedule(steps)
 
         def train_epoch(with_lora: bool) -> None:
             for batch in batches(
@@ -115,7 +115,7 @@ class PlainExperts:
             ):
                 optimizer.zero_grad()
                 softmax_loss(*self._forward(head, batch, with_lora)).backward()
-                torch.nn.utils.clip_grad_norm_(weights, regimen.max_gradient_norm)
+                torch.nn.utils.clip_grad_norm_(weights, optimization.max_gradient_norm)
                 optimizer.step()
                 schedule.step()
 

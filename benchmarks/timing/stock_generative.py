@@ -17,12 +17,12 @@ from cvqa.storage import layout
 class StockExperts:
     """`backbone` only says which model to load, and with which settings."""
 
-    def __init__(self, backbone: Backbone, tasks: Sequence[str]) -> None:
+    def __init__(self, backbone: Any, tasks: Sequence[str]) -> None:
         source, self._params = backbone.source, backbone.params
         base = AutoModelForImageTextToText.from_pretrained(
             local_folder(source) or source.name, revision=source.revision, dtype=backbone.precision
         )
-        settings = backbone.processor_settings or {}
+        settings = backbone.processor_settings
         self._processor = load_image_text_processor(source, base.config, **settings)
         self._model: Any = PeftModel.from_pretrained(base, layout.EXPERTS / tasks[0], tasks[0])
         for task in tasks[1:]:

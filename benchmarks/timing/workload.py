@@ -10,7 +10,7 @@ import numpy as np
 
 from cvqa.core.hashing import fraction, memory_priority
 from cvqa.data.rows import read_image_paths
-from cvqa.pipeline.project.params import Params
+from cvqa.pipeline.params import Params
 from cvqa.routing.buffer import router_rows
 from cvqa.routing.tables import Floats, Rows, Tables
 from cvqa.storage import layout

@@ -53,7 +53,8 @@ class Method:
     Only `head`, `parts`, the backbone's trainable weights and `kept` outlast a step.
     """
 
-    backbone: Backbone
+    backbone: Any
+    """An `Encoder`, or for the methods that can write their answers, a `Generator`."""
     params: ExpertParams
 
     replays: ClassVar[bool] = False

@@ -160,7 +160,7 @@ def _with_method_blocks(base: type[Section]) -> type[Section]:
 
 @_with_method_blocks
 class BaselineParams(Section):
-    methods: list[str] = Field([], description="the blocks below, and variants, to compare with")
+    methods: list[str] = Field([], description="such as er and ewc, and variants, to compare with")
     variants: dict[str, dict[str, Any]] = Field(
         {}, description="a name for a method with other settings: {er_50: {method: er, memory: 50}}"
     )

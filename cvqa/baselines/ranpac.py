@@ -24,7 +24,7 @@ class Ranpac(Method):
     width: int
 
     def __post_init__(self) -> None:
-        inputs = self.backbone.width + self.params.reads_pooled_images * self.backbone.image_width
+        inputs = self.backbone.width + bool(self.params.head_sees_image) * self.backbone.image_width
         self.parts["random"] = nn.Module()
         self.parts["random"].register_buffer("projection", torch.randn(inputs, self.width))
 
@@ -63,7 +63,7 @@ class Ranpac(Method):
 
     def _hidden(self, batch: Batch) -> Tensor:
         parts = [self.encode(batch)]
-        if self.params.reads_pooled_images:
+        if self.params.head_sees_image:
             parts.append(batches.pooled_images(batch))
         inputs = torch.cat([normalize(part) for part in parts], dim=1)
         return (inputs @ self.parts["random"].get_buffer("projection")).relu()

@@ -74,7 +74,7 @@ class Expert(ABC):
 
 def ask(shares: Shares) -> list[Opinion]:
     """Each expert's opinion. The questions of a batch all have options, or none has."""
-    groups, found = defaultdict(list), {}
+    groups, found = defaultdict(list), dict[int, Opinion]()
     for place, (expert, questions) in enumerate(shares):
         groups[type(expert), questions[0].encoding].append(place)
     for (kind, _), places in groups.items():

@@ -127,7 +127,7 @@ class Opinion:
             self.slots,
             [line[: len(own)] for line, own in zip(self.logits[:, size:], self.slots, strict=True)],
             rest.astype(np.float32),
-            [own or None for own in self.unfinished or [None] * count],
+            [own or None for own in self.unfinished] or [None] * count,
             self.flaws or [None] * count,
         ]
         return pa.table(columns, schema=COLUMNS)
@@ -150,14 +150,14 @@ class Opinion:
         logits[:, size:][own] = table["log_probs"].combine_chunks().flatten().to_numpy()
         if listed.any():
             logits[listed, -1] = rest[listed]
-        unfinished, flaws = (
-            table[name].to_pylist() if table[name].null_count < len(table) else []
+        rare: dict[str, list[Any]] = {
+            name: table[name].to_pylist() if table[name].null_count < len(table) else []
             for name in ("unfinished", "flaw")
-        )
+        }
         return cls(
             logits,
             slots,
             listed if listed.any() else None,
-            [texts or () for texts in unfinished],
-            [flaw and Flaw(flaw) for flaw in flaws],
+            [texts or () for texts in rare["unfinished"]],
+            [flaw and Flaw(flaw) for flaw in rare["flaw"]],
         )

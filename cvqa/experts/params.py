@@ -12,9 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from cvqa.core.section import Settings
 from cvqa.core.plugins import check_name
-from cvqa.core.section import Section
+from cvqa.core.section import Section, Settings
 from cvqa.storage.layout import MAIN_BACKBONE
 
 HeadName = Literal["pretrained", "scratch", "cosine", "balanced"]

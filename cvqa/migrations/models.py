@@ -1,6 +1,5 @@
 """A multiple-choice model of formats 1 and 2, which held a mixture and nothing else."""
 
-import copy
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from cvqa.routing.params import AbstainParams
 from cvqa.routing.router import Router
 from cvqa.routing.scaling import Scaling
 from cvqa.storage import layout
-from cvqa.storage.files import write_record
+from cvqa.storage.files import copy, write_record
 from cvqa.storage.tensors import read_tensors
 
 

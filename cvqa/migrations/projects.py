@@ -1,6 +1,5 @@
 """`cvqa upgrade`, in the project that is the working directory. It can be repeated."""
 
-import copy
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -10,6 +9,7 @@ from cvqa.backbones.reader_files import backbone_reader, encoder_reader
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import source_hash
+from cvqa.core.progress import print_warning
 from cvqa.core.section import validate
 from cvqa.experts.task import task_digest
 from cvqa.migrations.experts import adopt_experts
@@ -27,7 +27,7 @@ from cvqa.pipeline.tables import cell_entries
 from cvqa.pipeline.tools import git, read_lock
 from cvqa.pipeline.user_files import set_aside
 from cvqa.storage import layout
-from cvqa.storage.files import FORMAT_VERSION, remove
+from cvqa.storage.files import FORMAT_VERSION, copy, remove
 from cvqa.storage.layout import MAIN_BACKBONE
 from cvqa.storage.parquet import read_notes, read_table, write_table
 from cvqa.storage.pruning import keep_only

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from timing.command import announce
 
 from cvqa.backbones import untrained
 from cvqa.backbones.question_encoder import QuestionEncoder
@@ -17,6 +16,7 @@ from cvqa.backbones.shards import shard_rows
 from cvqa.backbones.sources import Source
 from cvqa.core.batching import chunks
 from cvqa.data.rows import read_task
+from cvqa.pipeline.estimate import announce
 from cvqa.pipeline.experts import due_experts
 from cvqa.pipeline.project import Project
 from cvqa.pipeline.readability import refuse_tasks

@@ -1,8 +1,7 @@
 """`cvqa status` and `cvqa retrain`, in the project that is the working directory."""
 
-import datetime
 import tempfile
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cvqa.core.errors import CvqaError

@@ -1,6 +1,5 @@
 """The `stream` stage: rows from the user's files, or from the archives of retired tasks."""
 
-import copy
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -20,7 +19,7 @@ from cvqa.metrics.params import task_choice
 from cvqa.pipeline.params import Params
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive
-from cvqa.storage.files import read_record, write_record
+from cvqa.storage.files import copy, read_record, write_record
 from cvqa.storage.parquet import read_table, write_table
 
 

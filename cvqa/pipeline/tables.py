@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from timing.command import announce
-
 from cvqa.core.batching import chunks
 from cvqa.experts.cells import compute_cells
 from cvqa.experts.expert import class_digest, load_expert
 from cvqa.experts.task import task_digest
+from cvqa.pipeline.estimate import announce
 from cvqa.pipeline.project import Project
 from cvqa.pipeline.workers import Workers
 from cvqa.storage import kinds, layout

@@ -130,7 +130,7 @@ def scale_expert(tables: Tables, expert: str, kind: ScalingKind) -> Scaling:
     targets = np.zeros(opinion.logits.shape)
     listed = np.zeros(len(rows), bool) if opinion.listed is None else opinion.listed
     size = len(vocabulary)
-    most_slots = max((len(opinion.slots[at]) for at in np.flatnonzero(~listed)), default=0)
+    most_slots = max((len(opinion.slots[at]) for at in np.flatnonzero(~listed).tolist()), default=0)
     for at, (target, references) in enumerate(
         zip(targets, task.column("answers", rows), strict=True)
     ):
@@ -179,7 +179,7 @@ def _calibrate_step(
         found = choose_threshold(*sample, risk, abstain.delta, ~withheld[routed])
         if found.value is not None:
             return found
-        estimate = estimate_threshold(*(v[routed & ~withheld] for v in (confidence, score)), risk)
+        estimate = estimate_threshold(confidence[given := routed & ~withheld], score[given], risk)
         advice = advise_uncertified(estimate, reserved, routing, any(t.retired for t, _ in parts))
         return replace(found, reason=f"{found.reason} {advice}", estimate=estimate)
 

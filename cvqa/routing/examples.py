@@ -41,4 +41,4 @@ class RouterExamples:
     @property
     def digest(self) -> str:
         arrays = (np.ascontiguousarray(own) for own in (self.task, self.inputs, self.utilities))
-        return digest(self.seen, list(self.widths), [hashlib.sha256(a).hexdigest() for a in arrays])
+        return digest(self.seen, list(self.widths), [hashlib.sha256(a.data).hexdigest() for a in arrays])

@@ -25,9 +25,8 @@ from cvqa.serving.gate import DOCS_FILES, Gate, refusal
 from cvqa.serving.limits import Limits
 from cvqa.serving.model import Model
 from cvqa.serving.monitoring import Monitor, Stopwatch
-from cvqa.serving.requests import ASK_SCHEMA, read_asked
+from cvqa.serving.requests import ASK_SCHEMA, read_asked, read_json
 from cvqa.serving.traffic_log import TrafficLog
-from cvqa.storage.files import read_json
 
 _PAGE = Path(__file__).parent / "page"
 

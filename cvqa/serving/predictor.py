@@ -22,16 +22,15 @@ from cvqa.backbones.trunk import encode_images
 from cvqa.core.batching import chunks
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import load_image
-from cvqa.routing.familiarity import recognise
 from cvqa.experts.expert import ask, load_expert
 from cvqa.experts.options import OPTION_RULE
 from cvqa.experts.questions import LiveEncoding, Question
-from cvqa.routing.tables import Floats
-from cvqa.routing.mixture import Vote
+from cvqa.routing.familiarity import recognise
 from cvqa.routing.judging import Judge, Judgement
-from cvqa.routing.mixture import pool_votes
+from cvqa.routing.mixture import Vote, pool_votes
 from cvqa.routing.pooling import AnswerSpace, keep_top, pooling_rule
 from cvqa.routing.router import Router
+from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
     NEW_IMAGE,
     NEW_QUESTION,
@@ -209,7 +208,7 @@ class Predictor:
         chosen = {e: np.flatnonzero(own) for e, own in enumerate(weights.T) if own.any()}
         configs, steps = list(self.manifest.experts.values()), list(self.judge.steps.values())
         shares = [
-            (self._experts[expert], [seen[configs[expert].backbone][row] for row in rows])
+            (self._experts[expert], [seen[configs[expert].backbone][row] for row in rows.tolist()])
             for expert, rows in chosen.items()
         ]
         return {
@@ -221,7 +220,7 @@ class Predictor:
         found = {}
         for expert in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
             rows, opinion, _ = votes[expert]
-            gates = opinion.gates and opinion.gates[np.searchsorted(rows, row)]
+            gates = opinion.gates and opinion.gates[int(np.searchsorted(rows, row))]
             for name, share in (gates or {self._tasks[expert]: 1.0}).items():
                 found[name] = share * float(weights[expert])
         return found

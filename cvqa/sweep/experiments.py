@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from cvqa.backbones.sources import is_folder
-from cvqa.baselines.planning import plan_baseline
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
 from cvqa.core.plugins import project_files
 from cvqa.pipeline.checks import check_backbones
-from cvqa.pipeline.inputs import stage_inputs
+from cvqa.pipeline.inputs import row_files, stage_inputs
 from cvqa.pipeline.own_code import own_classes, own_data_files
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.params_file import updated_params

@@ -12,7 +12,7 @@ def test_a_plain_loop_agrees_unless_its_recipe_differs(smoke_project, monkeypatc
     from timing.stock import StockBlip, load_blip
     from timing.workload import Stream
 
-    from cvqa.pipeline.project.params_file import updated_params
+    from cvqa.pipeline.params_file import updated_params
 
     def agrees(overlay):
         params = updated_params(smoke_project / "params.yaml", overlay)

@@ -11,13 +11,13 @@ import pytest
 
 from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.pipeline.project.create import WORKFLOW, create_project
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.sections import read_yaml
-from cvqa.pipeline.project.stages import TEMPLATE
+from cvqa.pipeline.create import WORKFLOW, create_project
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.sections import read_yaml
 from cvqa.storage import layout
 from cvqa.storage.files import remove
+from cvqa.storage.fingerprint import TEMPLATE
 from tests.extending.support import copy_files, settings
 from tests.pipeline.support import Project
 

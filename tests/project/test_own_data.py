@@ -6,7 +6,7 @@ import pytest
 
 from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
-from cvqa.pipeline.project.sections import read_yaml
+from cvqa.pipeline.sections import read_yaml
 from tests.pipeline.support import Project
 
 

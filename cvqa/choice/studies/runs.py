@@ -86,7 +86,8 @@ class MixtureRuns:
         backbone, rows = self._cache.backbone, self._rows.to_pydict()
         grey = encode_images(backbone, [Image.new("RGB", (32, 32), "grey")])
         longest = min(max(backbone.reader.lengths(rows["question"])), backbone.max_tokens)
-        size, fused, likelihoods = rows_in_a_pass(self._cache.question_batch, longest), [], []
+        size = rows_in_a_pass(self._cache.question_batch, longest)
+        fused, likelihoods = [], list[Any]()
         for part in track(
             list(option_batches(backbone, rows["options"], size)), "No image", "batch"
         ):

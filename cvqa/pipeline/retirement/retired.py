@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from cvqa.migrations.tables import read_cell, upgrade_features
 from cvqa.pipeline.params import Params
 from cvqa.storage import layout
 from cvqa.storage.archive import Archive
+from cvqa.storage.files import copy
 from cvqa.storage.parquet import read_notes, read_table, write_table
 
 if TYPE_CHECKING:

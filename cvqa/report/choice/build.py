@@ -22,12 +22,12 @@ _ANSWERS = {"good": "Yes", "unclear": "Not measurably", "bad": "No, it hurt"}
 
 def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
     metrics = read_json(root / layout.CHOICE_METRICS)
-    data = read_record(root / layout.CHOICE_SUMMARY)
+    data = read_record(root / layout.SUMMARY)
     predictions = read_table(root / layout.CHOICE_PREDICTIONS)
     results = ChoiceResults.read(root / layout.CHOICE_STUDIES)
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
-    of_reading = reading_warnings(root, layout.CHOICE_SUMMARY)
+    of_reading = reading_warnings(root, layout.SUMMARY)
     with drawing.style():
         report = Report(
             f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
