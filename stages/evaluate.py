@@ -1,7 +1,6 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
-from cvqa.analysis.evaluation.plots import write_plots
-from cvqa.analysis.evaluation.results import evaluate_stream
+from cvqa.analysis.evaluation.results import evaluate_stream, write_plots
 from cvqa.pipeline.project.label_changes import warn_of_changed_labels
 from cvqa.pipeline.project.sections import read_section, read_tasks
 from cvqa.routing.judging import Judge

@@ -9,17 +9,14 @@ from cvqa.report.chapters import (
     baselines,
     confidence,
     examples,
-    familiarity,
     long_tail,
     record,
     routing,
     studies,
-    withholding,
 )
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
-from cvqa.report.parts import Report
-from cvqa.report.publishing import TEMPLATES, publish
+from cvqa.report.publishing import TEMPLATES, Report, publish
 from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings, reading_warnings
 from cvqa.storage import layout
@@ -36,8 +33,8 @@ _CHAPTERS = (
     long_tail.chapter,
     confidence.chapter,
     routing.chapter,
-    familiarity.chapter,
-    withholding.chapter,
+    routing.familiarity_chapter,
+    confidence.withholding_chapter,
     studies.chapter,
     examples.chapter,
     record.chapter,

@@ -4,9 +4,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cvqa.analysis.comparison.results import DETAILS_FILE, Details
+from cvqa.analysis.comparison.results import DETAILS_FILE, Comparison
 from cvqa.analysis.measures import measure
-from cvqa.analysis.studies.results import STUDIES_FILE, Results
+from cvqa.analysis.studies.results import STUDIES_FILE, StudyResults
 from cvqa.metrics.bootstrap import Bootstrap, Estimate, estimate
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.rules import describe_rules, rule_named
@@ -27,8 +27,10 @@ class Evidence:
         self.tasks: list[str] = list(self.metrics["tasks"])
         self.predictions = read_table(root / layout.PREDICTIONS)
         self.stream = read_record(root / layout.STREAM / "summary.json")
-        self.studies = Results.read(root / STUDIES_FILE) if params.studies.chosen else Results()
-        self.comparison = Details.read(root / DETAILS_FILE)
+        self.studies = (
+            StudyResults.read(root / STUDIES_FILE) if params.studies.chosen else StudyResults()
+        )
+        self.comparison = Comparison.read(root / DETAILS_FILE)
         self.judge = Judge.read(root / layout.CALIBRATION)
         self.calibration_rows = self.judge.last.rows if params.aggregate.calibrate else 0
         self._images = self.column("image")

@@ -1,16 +1,17 @@
-"""Writing a report: the page, its figures and tables as files, and the short form."""
+"""What any report is made of, and writing it: the page, its figures and tables, the short form."""
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cvqa.core.escaping import markdown_text, printable
 from cvqa.report.drawing import Chart
 from cvqa.report.formats import FORMATS, markdown
-from cvqa.report.parts import Report
-from cvqa.report.table import Table
+from cvqa.report.table import Table, Tone
 from cvqa.storage import layout
 from cvqa.storage.files import atomic, write_text
 
@@ -18,6 +19,34 @@ TEMPLATES = Path(__file__).with_name("templates")
 PAGE = layout.REPORTS / "index.html"
 FIGURES = layout.REPORTS / "figures"
 TABLES = layout.REPORTS / "tables"
+
+Part = Table | Chart
+
+
+@dataclass(frozen=True)
+class Verdict:
+    question: str
+    answer: str
+    tone: Tone
+    reasons: str
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """An empty one is left out of the page."""
+
+    title: str
+    parts: Sequence[Part] = ()
+    examples: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    subject: str
+    """The model and the data, in one sentence."""
+    verdicts: Sequence[Verdict]
+    warnings: Sequence[str]
+    chapters: Sequence[Chapter]
 
 
 def publish(

@@ -5,7 +5,7 @@ from typing import Any
 
 from cvqa.analysis.comparison.results import Baseline
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Verdict
+from cvqa.report.publishing import Verdict
 from cvqa.report.table import Number, lead_over_blind, tone_of, with_interval
 from cvqa.report.warnings import not_above_blind
 

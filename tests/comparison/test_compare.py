@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 import pytest
 from safetensors.numpy import load_file
 
-from cvqa.analysis.comparison.compare import our_spending
-from cvqa.analysis.comparison.results import DETAILS_FILE, HEADLINE, Details
-from cvqa.analysis.comparison.scorer import Scorer
+from cvqa.analysis.comparison.compare import PairedBootstrap, our_spending
+from cvqa.analysis.comparison.results import DETAILS_FILE, HEADLINE, Comparison
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.core.errors import CvqaError
@@ -41,7 +40,7 @@ def project(smoke_project, tmp_path):
 def compared(project, **overlay):
     update_params(project / "params.yaml", overlay)
     run_pipeline(project, "compare", "compare")
-    return Details.read(project / DETAILS_FILE)
+    return Comparison.read(project / DETAILS_FILE)
 
 
 def load(path):
@@ -112,7 +111,7 @@ def test_long_tail_figures_equal_a_plain_count(project):
 
 
 def test_what_is_undefined_is_null(smoke_project):
-    details = Details.read(smoke_project / DETAILS_FILE)
+    details = Comparison.read(smoke_project / DETAILS_FILE)
     assert details.ours.metrics["head_accuracy"] is None
     assert details.answers["color"].groups["head"].accuracy is None
     untrained = details.untrained.metrics
@@ -128,7 +127,7 @@ def test_the_interval_of_per_answer_accuracy_is_centred_though_rare_answers_drop
     columns |= dict.fromkeys(("score", "probability", "confidence"), score)
     columns |= dict.fromkeys(("step_scores", "weights"), matrix_column(score[:, None]))
     rows = pa.table(columns)
-    scorer = Scorer(rows, ["a"], {"per_answer_accuracy": per_answer_weights(answers)})
+    scorer = PairedBootstrap(rows, ["a"], {"per_answer_accuracy": per_answer_weights(answers)})
     found = scorer.score(rows).metrics["per_answer_accuracy"]
     assert found.value == pytest.approx(34)
     assert (found.low + found.high) / 2 == pytest.approx(34, abs=1)

@@ -1,8 +1,7 @@
 import pytest
 
 from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.comparison.results import BaselineRecord
-from cvqa.analysis.comparison.sweeps import Sweep, arrange
+from cvqa.analysis.comparison.results import BaselineRecord, Sweep, arrange
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 

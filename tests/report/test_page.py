@@ -17,8 +17,8 @@ from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.sections import read_yaml
 from cvqa.pipeline.project.stages import run_pipeline
 from cvqa.report.chapters import accuracy, confidence
+from cvqa.report.chapters.confidence import abstention
 from cvqa.report.chapters.examples import find_examples
-from cvqa.report.chapters.withholding import abstention
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES

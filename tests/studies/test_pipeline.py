@@ -14,9 +14,9 @@ import pytest
 from cvqa.analysis.studies import runs
 from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.plans import PLANS
-from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, Results
+from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, StudyResults
+from cvqa.analysis.studies.runs import RouterVariant
 from cvqa.analysis.studies.suite import run_studies
-from cvqa.analysis.studies.variants import RouterVariant
 from cvqa.pipeline.project.params_file import update_params
 from cvqa.pipeline.project.presets import resolve
 from cvqa.pipeline.project.stages import run_pipeline
@@ -50,7 +50,7 @@ def studied(smoke_project, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(studied):
-    return Results.read(studied / STUDIES_FILE)
+    return StudyResults.read(studied / STUDIES_FILE)
 
 
 def read_metrics(project):
@@ -73,7 +73,7 @@ def test_all_studies_reach_the_report_without_a_backbone(studied, results):
 
 
 def test_studies_are_off_by_default(smoke_project):
-    assert Results.read(smoke_project / STUDIES_FILE) == Results()
+    assert StudyResults.read(smoke_project / STUDIES_FILE) == StudyResults()
 
 
 def test_the_projects_row_is_the_pipelines_result(studied, results):

@@ -4,9 +4,8 @@ import pytest
 from cvqa.analysis.studies.claims import Criterion
 from cvqa.analysis.studies.overlap import contest
 from cvqa.analysis.studies.params import StudyParams
-from cvqa.analysis.studies.results import Results
-from cvqa.analysis.studies.runs import task_orders
-from cvqa.analysis.studies.variants import PAPER_ROUTING, RouterVariant
+from cvqa.analysis.studies.results import StudyResults
+from cvqa.analysis.studies.runs import PAPER_ROUTING, RouterVariant, task_orders
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 from cvqa.metrics.bootstrap import Estimate
@@ -67,7 +66,7 @@ def test_an_unknown_study_is_refused_with_the_choices():
 def test_a_newer_or_damaged_results_file_is_named(tmp_path, text, cause):
     (path := tmp_path / "studies.json").write_text(text)
     with pytest.raises(CvqaError, match=rf"studies\.json.*{cause}"):
-        Results.read(path)
+        StudyResults.read(path)
 
 
 def test_the_studies_and_the_preset_mean_the_same_by_the_paper():

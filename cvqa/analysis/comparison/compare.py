@@ -1,17 +1,27 @@
 """Our model, the untrained backbone and each baseline, measured on the same test rows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from safetensors import SafetensorError, safe_open
 
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.rarity import Rarity
-from cvqa.analysis.comparison.results import Baseline, BaselineRecord, Details, Spending
-from cvqa.analysis.comparison.scorer import Scorer
+from cvqa.analysis.comparison.results import (
+    HEADLINE,
+    Baseline,
+    BaselineRecord,
+    Comparison,
+    Scores,
+    Spending,
+)
+from cvqa.analysis.measures import Measures, measure
 from cvqa.core.errors import CvqaError
+from cvqa.metrics.bootstrap import Bootstrap, estimate, ratio
+from cvqa.metrics.columns import Floats
 from cvqa.routing.buffer import calibration_rows
 from cvqa.routing.calibration import fit_calibrator
 from cvqa.routing.calibrator import Calibrator
@@ -20,7 +30,9 @@ from cvqa.routing.tables import Tables
 from cvqa.storage import layout
 from cvqa.storage.costs import Cost, expert_cost
 from cvqa.storage.files import reading
-from cvqa.storage.parquet import read_notes, read_table
+from cvqa.storage.parquet import column_matrix, matrix_column, read_notes, read_table
+
+_NEEDS_TRAINING = ("forgetting", "ece", "ece_before_calibrator")
 
 RowKey = tuple[str, str]
 """A task, and an id that is unique only within it."""
@@ -34,11 +46,11 @@ def compare(
     thresholds: LongTailParams,
     *,
     calibrate: bool,
-) -> Details:
+) -> Comparison:
     """Only `names` are read: DVC leaves the folder of a removed baseline where it was."""
     ours, tables = read_table(root / layout.PREDICTIONS), Tables(root)
     rarity = Rarity(root, tasks, ours, thresholds)
-    scorer, tested = Scorer(ours, tasks, rarity.weights()), questions(ours)
+    scorer, tested = PairedBootstrap(ours, tasks, rarity.weights()), questions(ours)
 
     def baseline(name: str) -> Baseline:
         output = BaselineOutput(root, name, tasks)
@@ -48,7 +60,7 @@ def compare(
         scores = scorer.score(rows.append_column("confidence", [confidence]))
         return Baseline(**dict(scores), run=output.run, calibration_rows=used)
 
-    return Details(
+    return Comparison(
         thresholds=thresholds,
         answers={task: rarity.describe(task) for task in tasks},
         ours=scorer.score(ours),
@@ -111,3 +123,56 @@ class BaselineOutput:
 
 def questions(table: pa.Table) -> list[RowKey]:
     return list(zip(table["task"].to_pylist(), table["id"].to_pylist(), strict=True))
+
+
+class PairedBootstrap:
+    """Each method's metrics on the same resamples of our test rows, so that any two are paired."""
+
+    def __init__(
+        self, ours: pa.Table, tasks: Sequence[str], long_tail: Mapping[str, Floats]
+    ) -> None:
+        """`long_tail` holds each row's weight in each long-tail metric.
+
+        The weights stay as they are on every resample. Found anew, they would drop a third of the
+        answers that occur once, and the interval of per-answer accuracy would miss its estimate.
+        """
+        self._ours, self._tasks, self._long_tail = ours, tasks, list(long_tail)
+        self._images = ours["image"].to_numpy()
+        self._bootstrap = Bootstrap(self._images)
+        self._weights = np.column_stack(list(long_tail.values()))
+        self._total_weights = self._bootstrap.totals(self._weights, self._images)
+
+    def score(self, rows: pa.Table) -> Scores:
+        """`rows` has step_scores, probability and confidence, for our test rows in our order."""
+        final = column_matrix(rows["step_scores"])[:, -1]
+        found = self._measure(rows, "confidence")
+        samples = {key: found[None][key] for key in HEADLINE}
+        samples["ece_before_calibrator"] = self._measure(rows, "probability")[None]["ece"]
+        totals = self._bootstrap.totals(self._weights * final[:, None], self._images)
+        samples.update(
+            zip(self._long_tail, 100 * ratio(totals, self._total_weights).T, strict=True)
+        )
+        lead = self._ours["score"].to_numpy() - final
+        samples["lead_of_cvqa"] = 100 * self._bootstrap.mean(lead, self._images)
+        return Scores(
+            metrics={key: estimate([values]) for key, values in samples.items()},
+            tasks={task: round(found[task]["micro_accuracy"][0], 4) for task in self._tasks},
+        )
+
+    def score_untrained(self) -> Scores | None:
+        if (column := self._ours["untrained_score"]).null_count:
+            return None
+        steps = matrix_column(np.tile(column.to_numpy()[:, None], len(self._tasks)))
+        found = self.score(
+            pa.table({"step_scores": steps, "probability": column, "confidence": column})
+        )
+        return Scores(metrics=found.metrics | dict.fromkeys(_NEEDS_TRAINING), tasks=found.tasks)
+
+    def _measure(self, rows: pa.Table, confidence: str) -> Measures:
+        columns = {
+            # `measure` also describes the router. Ours stands in, and those figures are dropped.
+            **{name: self._ours[name] for name in ("task", "image", "weights")},
+            "step_scores": rows["step_scores"],
+            "confidence": rows[confidence],
+        }
+        return measure(pa.table(columns), self._tasks, self._bootstrap)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.comparison.results import Group, TaskAnswers
+from cvqa.analysis.comparison.results import AnswerGroup, TaskAnswers
 from cvqa.metrics import long_tail
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.rules import ScoringRule, rule_named
@@ -46,7 +46,7 @@ class Rarity:
         for name, answers in long_tail.group_members(counts, *self._limits).items():
             rows = own & self._members[name]
             accuracy = long_tail.weighted_accuracy(self._scores, rows)
-            groups[name] = Group(
+            groups[name] = AnswerGroup(
                 answers=int(answers.sum()),
                 questions=int(rows.sum()),
                 accuracy=None if accuracy is None else round(100 * accuracy, 4),

@@ -1,5 +1,8 @@
 """What the comparison found, as reports/comparison_details.json holds it."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -48,7 +51,7 @@ class Baseline(Scores):
     calibration_rows: int
 
 
-class Group(BaseModel):
+class AnswerGroup(BaseModel):
     answers: int
     """Distinct training answers."""
     questions: int
@@ -60,12 +63,12 @@ class Group(BaseModel):
 class TaskAnswers(BaseModel):
     counts: list[int]
     """The training rows of each distinct answer, largest first."""
-    groups: dict[str, Group]
+    groups: dict[str, AnswerGroup]
     unseen: int
     """Test questions whose answer no training row has. They are in the tail."""
 
 
-class Details(JsonFile):
+class Comparison(JsonFile):
     thresholds: LongTailParams
     answers: dict[str, TaskAnswers]
     ours: Scores
@@ -80,3 +83,39 @@ class Details(JsonFile):
             name: {key: found.value if (found := row.metrics[key]) else None for key in HEADLINE}
             for name, row in self.baselines.items()
         }
+
+
+@dataclass(frozen=True)
+class Sweep:
+    method: str
+    setting: str
+    points: dict[float, str]
+    """The baseline that has each value, from the least value to the greatest."""
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    plain: list[str]
+    sweeps: list[Sweep]
+    variants: list[str]
+    """Those that are in no sweep."""
+
+
+def arrange(runs: Mapping[str, BaselineRecord]) -> Arrangement:
+    """Sort the baselines into plain methods, sweeps of one setting, and other variants."""
+    plain = [name for name, run in runs.items() if name == run.method]
+    found: dict[tuple[str, str], dict[float, str]] = defaultdict(dict)
+    for name, run in runs.items():
+        match list(run.changed.items()):
+            case [(setting, value)] if type(value) in (int, float):
+                found[run.method, setting].setdefault(value, name)
+
+    sweeps = []
+    for (method, setting), points in found.items():
+        if method in plain:
+            own = runs[method].settings | {"memory": runs[method].memory}
+            points.setdefault(own[setting], method)
+        if len(points) > 1:
+            sweeps.append(Sweep(method, setting, dict(sorted(points.items()))))
+    shown = {*plain, *(name for sweep in sweeps for name in sweep.points.values())}
+    return Arrangement(plain, sweeps, [name for name in runs if name not in shown])

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from cvqa.analysis.measures import difference, level
 from cvqa.analysis.studies.overlap import find_overlap
 from cvqa.analysis.studies.results import Claim, ClaimStatus
-from cvqa.analysis.studies.runs import RouterRuns
-from cvqa.analysis.studies.variants import RouterVariant
+from cvqa.analysis.studies.runs import RouterRuns, RouterVariant
 from cvqa.metrics.bootstrap import Estimate
 
 _SMALL_BUFFER, _LARGE_BUFFER = 200, 10_000

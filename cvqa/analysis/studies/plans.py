@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from cvqa.analysis.studies.results import PROJECT
-from cvqa.analysis.studies.runs import RouterRuns
-from cvqa.analysis.studies.variants import PAPER_ENTROPY, PAPER_TOP_K, RouterVariant
+from cvqa.analysis.studies.runs import PAPER_ENTROPY, PAPER_TOP_K, RouterRuns, RouterVariant
 
 _EVERY_K_UP_TO = 10
 

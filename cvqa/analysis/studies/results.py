@@ -53,7 +53,7 @@ class Claim(BaseModel):
     detail: str
 
 
-class Results(JsonFile):
+class StudyResults(JsonFile):
     """A study that was not run leaves its part empty."""
 
     seeds: list[int] = Field(default_factory=list)

@@ -7,9 +7,8 @@ from cvqa.analysis.studies.claims import judge_claims
 from cvqa.analysis.studies.overlap import find_overlap
 from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.plans import PLANS, StudyPlan
-from cvqa.analysis.studies.results import PROJECT, Results, Study, StudyRow
-from cvqa.analysis.studies.runs import RouterRuns
-from cvqa.analysis.studies.variants import RouterVariant
+from cvqa.analysis.studies.results import PROJECT, Study, StudyResults, StudyRow
+from cvqa.analysis.studies.runs import RouterRuns, RouterVariant
 from cvqa.core.progress import track
 from cvqa.routing.tables import Tables
 
@@ -19,9 +18,9 @@ _METRICS = ("macro_accuracy", *_TASK_METRICS)
 
 def run_studies(
     tables: Tables, tasks: Sequence[str], project: RouterVariant, params: StudyParams
-) -> Results:
+) -> StudyResults:
     runs, chosen = RouterRuns(tables, tasks, project, params), params.chosen
-    return Results(
+    return StudyResults(
         seeds=runs.seeds,
         orders=runs.orders if "orders" in chosen else [runs.tasks],
         comparisons={name: _carry_out(PLANS[name](runs), runs) for name in chosen if name in PLANS},

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cvqa.analysis.evaluation.summary import accuracy_matrix
 from cvqa.report.drawing import Chart, heat_map
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Chapter, Part
+from cvqa.report.publishing import Chapter, Part
 from cvqa.report.table import (
     CALIBRATED_ECE,
     METRIC_NAMES,

@@ -6,12 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from cvqa.analysis.comparison.results import HEADLINE, BaselineRecord, Details, Scores, Spending
-from cvqa.analysis.comparison.sweeps import Sweep, arrange
+from cvqa.analysis.comparison.results import (
+    HEADLINE,
+    BaselineRecord,
+    Comparison,
+    Scores,
+    Spending,
+    Sweep,
+    arrange,
+)
 from cvqa.metrics.columns import Floats
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, panels, shortened
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Chapter, Part
+from cvqa.report.publishing import Chapter, Part
 from cvqa.report.table import (
     CALIBRATED_ECE,
     METRIC_NAMES,
@@ -56,7 +63,7 @@ def chapter(evidence: Evidence) -> Chapter:
     return Chapter("Baselines", parts)
 
 
-def _comparison_table(details: Details, names: Sequence[str], size: str) -> Table:
+def _comparison_table(details: Comparison, names: Sequence[str], size: str) -> Table:
     rows = [[label, *cells(found, _SHOWN)] for label, found in labelled(details, names)]
     rows[0][-1] = None
     caption = (
@@ -69,7 +76,7 @@ def _comparison_table(details: Details, names: Sequence[str], size: str) -> Tabl
     return Table("comparison", "Baselines", caption, ["Method", *headers(_SHOWN)], rows)
 
 
-def _comparison_chart(details: Details, names: Sequence[str]) -> Chart:
+def _comparison_chart(details: Comparison, names: Sequence[str]) -> Chart:
     rows = labelled(details, names)
     rivals = {name for name in names if details.baselines[name].run.continual}
     rows.sort(key=lambda row: -_ends([row[1]], "micro_accuracy")[0, 0])
@@ -100,7 +107,7 @@ def _comparison_chart(details: Details, names: Sequence[str]) -> Chart:
     return Chart("comparison", caption, figure)
 
 
-def _tasks(details: Details) -> Table:
+def _tasks(details: Comparison) -> Table:
     rows: list[list[Cell]] = [
         [label, *map(number, found.tasks.values())]
         for label, found in labelled(details, list(details.baselines))
@@ -109,7 +116,7 @@ def _tasks(details: Details) -> Table:
     return Table("comparison_tasks", "Baselines by task", caption, columns, rows, folded=True)
 
 
-def _calibration(details: Details, our_rows: int) -> Table:
+def _calibration(details: Comparison, our_rows: int) -> Table:
     keys = ("ece_before_calibrator", "ece")
     rows: list[list[Cell]] = [[_OURS, number(our_rows, "count"), *cells(details.ours, keys)]]
     rows += [
@@ -131,7 +138,7 @@ def _calibration(details: Details, our_rows: int) -> Table:
     )
 
 
-def _variants(details: Details, names: Sequence[str]) -> Table:
+def _variants(details: Comparison, names: Sequence[str]) -> Table:
     rows: list[list[Cell]] = [
         [_label_of(details, name), _changes(found.run), *cells(found, _SHOWN)]
         for name in names
@@ -142,7 +149,7 @@ def _variants(details: Details, names: Sequence[str]) -> Table:
     return Table("comparison_variants", "Variants", caption, columns, rows)
 
 
-def _sweep_table(details: Details, swept: Sweep) -> Table:
+def _sweep_table(details: Comparison, swept: Sweep) -> Table:
     rows: list[list[Cell]] = [
         [_value_text(value), _label_of(details, name), *cells(details.baselines[name], _SHOWN)]
         for value, name in swept.points.items()
@@ -152,7 +159,7 @@ def _sweep_table(details: Details, swept: Sweep) -> Table:
     return Table(_file_stem(swept), title, caption, [swept.setting, "Name", *headers(_SHOWN)], rows)
 
 
-def _sweep_chart(details: Details, swept: Sweep) -> Chart:
+def _sweep_chart(details: Comparison, swept: Sweep) -> Chart:
     found = [details.baselines[name] for name in swept.points.values()]
     metrics, places = _defined(details), np.arange(len(found))
     figure, row = panels(len(metrics), 2.4, 2.6)
@@ -172,7 +179,7 @@ def _sweep_chart(details: Details, swept: Sweep) -> Chart:
     return Chart(_file_stem(swept), caption, figure)
 
 
-def _cost(details: Details, ours: Spending, head: str, memory: int) -> Table:
+def _cost(details: Comparison, ours: Spending, head: str, memory: int) -> Table:
     rows: list[list[Cell]] = [
         [_OURS, "adapters", head, "yes", number(memory, "count"), *_spent(ours)]
     ]
@@ -194,7 +201,7 @@ def _cost(details: Details, ours: Spending, head: str, memory: int) -> Table:
     return Table("comparison_cost", "Cost", caption, columns, rows)
 
 
-def labelled(details: Details, names: Sequence[str]) -> list[tuple[str, Scores]]:
+def labelled(details: Comparison, names: Sequence[str]) -> list[tuple[str, Scores]]:
     """Our model, the untrained backbone if it gives answers, and these baselines."""
     untrained = [("Untrained backbone", details.untrained)] if details.untrained else []
     named = [(_label_of(details, name), details.baselines[name]) for name in names]
@@ -214,11 +221,11 @@ def _cell(found: Scores, key: str) -> Number | None:
     return with_interval(found.metrics[key], kind, signed=key == "lead_of_cvqa")
 
 
-def _label_of(details: Details, name: str) -> str:
+def _label_of(details: Comparison, name: str) -> str:
     return name if details.baselines[name].run.continual else f"{name} (not continual)"
 
 
-def _notes(details: Details) -> str:
+def _notes(details: Comparison) -> str:
     methods = (details.ours, *details.baselines.values())
     raw = all(found.metrics["ece"] == found.metrics["ece_before_calibrator"] for found in methods)
     return (
@@ -252,7 +259,7 @@ def _spent(spending: Spending) -> list[Cell]:
     ]
 
 
-def _defined(details: Details) -> list[str]:
+def _defined(details: Comparison) -> list[str]:
     return [metric for metric in _DRAWN if details.ours.metrics[metric]]
 
 

@@ -13,7 +13,7 @@ from cvqa.core.hashing import fraction
 from cvqa.data.images import thumbnail
 from cvqa.data.rows import read_image_paths
 from cvqa.report.evidence import RIGHT, Evidence
-from cvqa.report.parts import Chapter
+from cvqa.report.publishing import Chapter
 from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -22,7 +22,7 @@ _THUMBNAIL = 360
 
 
 @dataclass(frozen=True)
-class Vote:
+class ExpertVote:
     expert: str
     answer: str
     weight: float
@@ -34,7 +34,7 @@ class Example:
     row: dict[str, Any]
     """Its row of data/predictions.parquet."""
     jpeg: bytes | None
-    votes: list[Vote]
+    votes: list[ExpertVote]
 
     @property
     def right(self) -> bool:
@@ -77,13 +77,13 @@ def choose(
     return chosen
 
 
-def _votes(evidence: Evidence, tables: Tables, row: dict[str, Any]) -> list[Vote]:
+def _votes(evidence: Evidence, tables: Tables, row: dict[str, Any]) -> list[ExpertVote]:
     [kept] = keep_top(np.array([row["weights"]]), evidence.params.aggregate.top_k)
     place = tables[row["task"]].ids.index(row["id"])
     votes = []
     for expert, weight, share in zip(evidence.tasks, row["weights"], kept, strict=True):
         answers = tables.read_cell(expert, row["task"], ["top_answer"])["top_answer"]
-        votes.append(Vote(expert, answers[place].as_py(), weight, bool(share)))
+        votes.append(ExpertVote(expert, answers[place].as_py(), weight, bool(share)))
     return sorted(votes, key=lambda vote: -vote.weight)
 
 

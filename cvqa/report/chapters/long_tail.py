@@ -10,12 +10,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
 
 from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.comparison.results import Details
+from cvqa.analysis.comparison.results import Comparison
 from cvqa.metrics.long_tail import GROUPS, group_members
 from cvqa.report.chapters.baselines import cells, headers, labelled
 from cvqa.report.drawing import BLUE, ORANGE, Chart, shortened
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Chapter
+from cvqa.report.publishing import Chapter
 from cvqa.report.table import Cell, Table, number
 
 _FILLS = dict(zip(GROUPS, (BLUE, "#BBBBBB", ORANGE), strict=True))
@@ -27,7 +27,7 @@ def chapter(evidence: Evidence) -> Chapter:
     return Chapter("Long tail", [_accuracy(details), _distribution(details), _tasks(details)])
 
 
-def _accuracy(details: Details) -> Table:
+def _accuracy(details: Comparison) -> Table:
     keys = [*(f"{group}_accuracy" for group in GROUPS), "per_answer_accuracy"]
     rows = [
         [label, *cells(found, keys)] for label, found in labelled(details, list(details.baselines))
@@ -44,7 +44,7 @@ def _accuracy(details: Details) -> Table:
     return Table("long_tail", "Long tail", caption, ["Method", *headers(keys)], rows)
 
 
-def _tasks(details: Details) -> Table:
+def _tasks(details: Comparison) -> Table:
     kinds = {"answers": "count", "questions": "count", "accuracy": "percent"}
     shown = [(part, group) for part in kinds for group in GROUPS]
     rows: list[list[Cell]] = [
@@ -59,7 +59,7 @@ def _tasks(details: Details) -> Table:
     return Table("long_tail_tasks", "Long tail by task", caption, columns, rows, folded=True)
 
 
-def _distribution(details: Details) -> Chart:
+def _distribution(details: Comparison) -> Chart:
     limits, count = details.thresholds, len(details.answers)
     lines = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / lines)

@@ -8,7 +8,7 @@ from typing import Any
 
 from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Chapter
+from cvqa.report.publishing import Chapter
 from cvqa.report.table import Cell, Table, number
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes

@@ -7,10 +7,10 @@ from itertools import groupby
 
 from matplotlib.ticker import MaxNLocator
 
-from cvqa.analysis.studies.results import PROJECT, Claim, Overlap, Results, Study, StudyRow
+from cvqa.analysis.studies.results import PROJECT, Claim, Overlap, Study, StudyResults, StudyRow
 from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
 from cvqa.report.evidence import Evidence
-from cvqa.report.parts import Chapter, Part
+from cvqa.report.publishing import Chapter, Part
 from cvqa.report.table import METRIC_NAMES, RAW_ECE, Cell, Table, number, with_interval, with_spread
 
 _NAMES = METRIC_NAMES | {"ece": RAW_ECE}
@@ -173,7 +173,7 @@ def _shared_answers(overlap: Overlap, tasks: Sequence[str]) -> Iterator[Part]:
     yield Table("answer_overlap", "Answer overlap", caption, ["Task", *tasks], rows, folded=True)
 
 
-def _settings(results: Results) -> Table:
+def _settings(results: StudyResults) -> Table:
     rows = {
         (study.title, row.label): " ".join(["dvc exp run", *map(_option, row.settings.items())])
         for study in results.comparisons.values()

@@ -8,8 +8,7 @@ from cvqa.report import drawing
 from cvqa.report.choice.chapters import Found, chapters, gain
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
-from cvqa.report.parts import Report, Verdict
-from cvqa.report.publishing import publish
+from cvqa.report.publishing import Report, Verdict, publish
 from cvqa.report.table import Number, tone_of
 from cvqa.report.warnings import reading_warnings
 from cvqa.storage import layout

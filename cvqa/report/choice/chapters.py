@@ -10,7 +10,7 @@ from cvqa.choice.summary import parts_by, selection
 from cvqa.data.parsing.records import count
 from cvqa.data.tasks.labels import task_id
 from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
-from cvqa.report.parts import Chapter
+from cvqa.report.publishing import Chapter
 from cvqa.report.table import Cell, Number, Table, number, with_interval
 from cvqa.storage.parquet import column_matrix
 
