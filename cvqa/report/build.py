@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from cvqa.data.parsing.records import count
-from cvqa.report import drawing
 from cvqa.report.chapters import (
     accuracy,
     baselines,
@@ -51,14 +50,13 @@ def write_report(root: Path, params: ReportedParams) -> None:
         *find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
         *reading_warnings(root, layout.STREAM / "summary.json"),
     ]
-    with drawing.style():
-        report = Report(
-            f"{params.backbone.name} on {count(len(evidence.tasks), 'task')}; {evidence.size}.",
-            find_verdicts(evidence),
-            warnings,
-            [chapter(evidence) for chapter in _CHAPTERS],
-        )
-        publish(root, report, params.report.figure_formats, _is_short)
+    report = Report(
+        f"{params.backbone.name} on {count(len(evidence.tasks), 'task')}; {evidence.size}.",
+        find_verdicts(evidence),
+        warnings,
+        [chapter(evidence) for chapter in _CHAPTERS],
+    )
+    publish(root, report, params.report.figure_formats, _is_short)
     write_text(root / PLOT_TEMPLATE, (TEMPLATES / PLOT_TEMPLATE.name).read_text(encoding="utf-8"))
 
 

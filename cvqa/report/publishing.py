@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cvqa.core.escaping import markdown_text, printable
-from cvqa.report.drawing import Chart
+from cvqa.report.drawing import Chart, FigureFiles
 from cvqa.report.formats import FORMATS, markdown
 from cvqa.report.table import Table, Tone
 from cvqa.storage import layout
@@ -52,26 +52,25 @@ class Report:
 def publish(
     root: Path, report: Report, formats: Sequence[str], is_short: Callable[[str], bool]
 ) -> None:
-    """Call it inside `drawing.style()`. `is_short` picks the short form's tables by name."""
+    """`is_short` picks the short form's tables by name."""
     parts = [part for chapter in report.chapters for part in chapter.parts]
     figures = {part.name: part.render(formats) for part in parts if isinstance(part, Chart)}
     tables = [part for part in parts if isinstance(part, Table)]
     _write_folder(
         root / FIGURES,
-        {f"{name}.{kind}": files[kind] for name, files in figures.items() for kind in formats},
+        {f"{name}.{kind}": own.files[kind] for name, own in figures.items() for kind in formats},
     )
     _write_folder(
         root / TABLES,
         {f"{t.name}.{kind}": write(t).encode() for t in tables for kind, write in FORMATS.items()},
     )
     write_text(root / layout.RESULTS, _short_form(report, [t for t in tables if is_short(t.name)]))
-    write_text(root / PAGE, _page(report, {name: files["svg"] for name, files in figures.items()}))
+    write_text(root / PAGE, _page(report, figures))
 
 
-def _page(report: Report, images: Mapping[str, bytes]) -> str:
-    """`images` holds each chart's SVG, by its name."""
+def _page(report: Report, figures: Mapping[str, FigureFiles]) -> str:
     chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
-    return render_page("page.html", **vars(report) | {"chapters": chapters}, images=images)
+    return render_page("page.html", **vars(report) | {"chapters": chapters}, figures=figures)
 
 
 def render_page(template: str, **values: object) -> str:

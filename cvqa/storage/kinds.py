@@ -28,6 +28,7 @@ BASELINE_ANSWERS = Kind("baselines' answers", "tables", ".parquet")
 ROUTERS = Kind("routers", "routers", ".safetensors")
 BLIND_ANSWERS = Kind("blind answers", "tables", ".parquet")
 REGIONS = Kind("familiar regions", "tables", ".parquet")
+FIGURES = Kind("figures", "tables", ".parquet")
 CHOICE_STUDIES = Kind("choice studies", "tables", ".parquet")
 SOUND_IMAGES = Kind("sound images", "sound-images", ".sqlite")
 

@@ -1,12 +1,9 @@
 import csv
 import io
-import os
-from unittest.mock import patch
 
 import pytest
 
 from cvqa.core.escaping import markdown_text
-from cvqa.report import drawing
 from cvqa.report.formats import comma_separated, latex, markdown
 from cvqa.report.table import Number, Table
 
@@ -58,15 +55,3 @@ def test_latex_escapes_text_and_sets_numbers_as_mathematics():
         r"$1{,}234.6 \pm 0.2$ &  \\",
         r"=SUM(A1) & $0.0$ & $-2.0\ [-3.0, +0.5]$ \\",
     ]
-
-
-def draw(label, day):
-    with patch.dict(os.environ, SOURCE_DATE_EPOCH=str(day * 86400)), drawing.style():
-        figure = drawing.heat_map([[5]], [label], rows="", columns="", scale="")
-        return drawing.Chart("", "", figure).render(["pdf", "png"])
-
-
-def test_figures_hold_no_date_and_take_labels_literally():
-    files = draw(r"$\nonsense{$", day=1)  # As mathtext, this would raise.
-    assert list(files) == ["svg", "pdf", "png"]
-    assert files == draw(r"$\nonsense{$", day=2)

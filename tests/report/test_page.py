@@ -84,12 +84,13 @@ def test_the_page_stands_alone_and_leads_with_verdicts_and_warnings(smoke_projec
     assert f"It scores {metrics['micro_accuracy']:.1f} (" in page.text
 
 
-def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_path):
+def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_path, monkeypatch):
     def files(root):
         found = (path for path in (root / layout.REPORTS).rglob("*") if path.is_file())
         return {path.relative_to(root): path.read_bytes() for path in found}
 
     copy = shutil.copytree(smoke_project, tmp_path / "elsewhere")
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))  # So every figure is drawn again.
     (copy / FIGURES / "left_over.svg").touch()
     run_pipeline(copy, "report", "report")
     assert files(copy) == files(smoke_project)
@@ -117,12 +118,12 @@ def test_raw_ece_stands_beside_raw_and_calibrated_ece_is_labelled(smoke_project)
     diagrams, histograms, _ = confidence.chapter(
         Evidence(smoke_project, validate(Params, values))
     ).parts
-    assert [axes.get_title() for axes in diagrams.figure.axes][1:] == [
+    assert [axes.get_title() for axes in diagrams.draw().axes][1:] == [
         f"Hard routing, raw\nECE {metrics['hard']['ece']:.3f}",
         f"cvqa, raw\nECE {raw:.3f}",
         f"cvqa, calibrated\nECE {metrics['ece']:.3f}",
     ]
-    titles = [axes.get_title() for axes in histograms.figure.axes]
+    titles = [axes.get_title() for axes in histograms.draw().axes]
     assert titles == ["Hard routing, raw", "cvqa, raw", "cvqa, calibrated"]
 
     values["aggregate"]["calibrate"] = False

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from cvqa.analysis.comparison.results import (
     HEADLINE,
@@ -16,7 +16,7 @@ from cvqa.analysis.comparison.results import (
     arrange,
 )
 from cvqa.metrics.columns import Floats
-from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, panels, shortened
+from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, deferred, panels, shortened
 from cvqa.report.evidence import Evidence
 from cvqa.report.publishing import Chapter, Part
 from cvqa.report.table import (
@@ -29,6 +29,9 @@ from cvqa.report.table import (
     number,
     with_interval,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _OURS = "cvqa"
 SWEEP_STEM = "comparison_sweep"
@@ -77,6 +80,16 @@ def _comparison_table(details: Comparison, names: Sequence[str], size: str) -> T
 
 
 def _comparison_chart(details: Comparison, names: Sequence[str]) -> Chart:
+    caption = (
+        "Each method with its 95% interval, by accuracy. The dashed line is cvqa; open dots are "
+        "not continual learners. Intervals may overlap where the paired lead is clear. "
+        f"{_notes(details)}"
+    )
+    return Chart("comparison", caption, _draw_comparison(details, names))
+
+
+@deferred
+def _draw_comparison(details: Comparison, names: Sequence[str]) -> "Figure":
     rows = labelled(details, names)
     rivals = {name for name in names if details.baselines[name].run.continual}
     rows.sort(key=lambda row: -_ends([row[1]], "micro_accuracy")[0, 0])
@@ -93,18 +106,13 @@ def _comparison_chart(details: Comparison, names: Sequence[str]) -> Chart:
         axes.scatter(value, places, 22, fills, edgecolors=inks, zorder=3)
         axes.axvline(value[inks.index(ORANGE)], color=ORANGE, linestyle="--", linewidth=0.8)
         axes.set_title(_COLUMN_NAMES[metric])
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.locator_params("x", nbins=4, steps=None)
         axes.grid(axis="y", color="0.92")
         axes.set_axisbelow(True)
         axes.tick_params(axis="y", length=0)
     row[0].set_yticks(places, [shortened(label, 32) for label, _ in rows])
     row[0].set_ylim(len(rows) - 0.5, -0.5)
-    caption = (
-        "Each method with its 95% interval, by accuracy. The dashed line is cvqa; open dots are "
-        "not continual learners. Intervals may overlap where the paired lead is clear. "
-        f"{_notes(details)}"
-    )
-    return Chart("comparison", caption, figure)
+    return figure
 
 
 def _tasks(details: Comparison) -> Table:
@@ -160,6 +168,15 @@ def _sweep_table(details: Comparison, swept: Sweep) -> Table:
 
 
 def _sweep_chart(details: Comparison, swept: Sweep) -> Chart:
+    caption = (
+        f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Values are drawn at even "
+        f"steps, and cvqa keeps its own settings. {_notes(details)}"
+    )
+    return Chart(_file_stem(swept), caption, _draw_sweep(details, swept))
+
+
+@deferred
+def _draw_sweep(details: Comparison, swept: Sweep) -> "Figure":
     found = [details.baselines[name] for name in swept.points.values()]
     metrics, places = _defined(details), np.arange(len(found))
     figure, row = panels(len(metrics), 2.4, 2.6)
@@ -170,13 +187,9 @@ def _sweep_chart(details: Comparison, swept: Sweep) -> Chart:
         axes.axhline(_ends([details.ours], metric)[0, 0], color=ORANGE, linestyle="--", label=_OURS)
         axes.set_xticks(places, [*map(_value_text, swept.points)], size=8 if len(found) < 7 else 6)
         axes.set(title=_COLUMN_NAMES[metric], xlabel=swept.setting)
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.locator_params("y", nbins=5, steps=None)
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    caption = (
-        f"Sweep of {swept.method}.{swept.setting}, with 95% intervals. Values are drawn at even "
-        f"steps, and cvqa keeps its own settings. {_notes(details)}"
-    )
-    return Chart(_file_stem(swept), caption, figure)
+    return figure
 
 
 def _cost(details: Comparison, ours: Spending, head: str, memory: int) -> Table:

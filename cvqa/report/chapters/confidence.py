@@ -1,13 +1,27 @@
 """How well confidence tells right answers from wrong ones, and which answers are withheld."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cvqa.metrics import selective
-from cvqa.metrics.columns import Floats
-from cvqa.report.drawing import BLUE, GREY, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
+from cvqa.metrics.columns import Floats, Indices
+from cvqa.report.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    UNIT_BINS,
+    Chart,
+    deferred,
+    fixed_panels,
+    reliability_diagrams,
+)
 from cvqa.report.evidence import RIGHT, Evidence
 from cvqa.report.publishing import Chapter
 from cvqa.report.table import CALIBRATED_ECE, RAW_ECE, Cell, Table, number, with_interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _CALIBRATED = "cvqa, calibrated"
 _CURVE_POINTS = 300
@@ -20,16 +34,29 @@ def chapter(evidence: Evidence) -> Chapter:
 
 def _right_and_wrong(evidence: Evidence) -> Chart:
     _, *shown = _confidences(evidence).items()  # All but the oracle.
-    figure, row = panels(len(shown), 8 / len(shown), 2.6, sharey=True)
-    for axes, (name, (confidence, score)) in zip(row, shown, strict=True):
-        right, wrong = confidence[score >= RIGHT], confidence[score < RIGHT]
-        axes.hist(right, UNIT_BINS, histtype="stepfilled", color=BLUE, alpha=0.45, label="Right")
-        axes.hist(wrong, UNIT_BINS, histtype="step", color=ORANGE, linewidth=1.8, label="Wrong")
+    counts = {
+        name: [
+            np.histogram(confidence[rows], UNIT_BINS)[0] for rows in (score >= RIGHT, score < RIGHT)
+        ]
+        for name, (confidence, score) in shown
+    }
+    caption = f"The confidence of right answers (a score of {RIGHT} or more) and wrong ones."
+    return Chart("confidence", caption, _draw_right_and_wrong(counts))
+
+
+@deferred
+def _draw_right_and_wrong(counts: dict[str, list[Indices]]) -> "Figure":
+    digits = max(len(str(np.max([*counts.values()]))), 2) + 1
+    figure, row = fixed_panels(
+        len(counts), 8 / len(counts), 2.6, digits=digits, top=0.32, right=0.9
+    )
+    for axes, (name, (right, wrong)) in zip(row, counts.items(), strict=True):
+        axes.stairs(right, UNIT_BINS, fill=True, color=BLUE, alpha=0.45, label="Right")
+        axes.stairs(wrong, UNIT_BINS, color=ORANGE, linewidth=1.8, label="Wrong")
         axes.set(title=name, xlabel="Confidence", xlim=(0, 1))
     row[0].set_ylabel("Questions")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
-    caption = f"The confidence of right answers (a score of {RIGHT} or more) and wrong ones."
-    return Chart("confidence", caption, figure)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="center right")
+    return figure
 
 
 def _measures(evidence: Evidence) -> Table:
@@ -103,17 +130,28 @@ def _risk_coverage(evidence: Evidence) -> Chart:
     }
     if not evidence.params.aggregate.calibrate:
         del curves["cvqa, calibrated"]
-    figure, [axes] = panels(1, 5, 3.4)
     last = len(evidence.predictions) - 1
     points = np.unique(np.linspace(0, last, _CURVE_POINTS).round().astype(int))
+    lines = {}
     for name, (confidence, score, colour, dash) in curves.items():
         curve = selective.risk_coverage(evidence.column(confidence), evidence.column(score))
-        coverage, risk = (100 * values[points] for values in curve)
-        axes.plot(coverage, risk, color=colour, linestyle=dash, label=name, clip_on=False)
+        lines[name] = 100 * np.array(curve)[:, points], colour, dash
     reached = evidence.metrics.get("abstention", {})
-    if reached.get("risk") is not None:
-        axes.plot(reached["coverage"], reached["risk"], "kD", label="As it abstains")
-    axes.set(xlabel="Coverage (% answered)", ylabel="Risk (% error)", xlim=(0, 100), ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=2)
+    figure = _draw_risk_coverage(lines, reached.get("coverage"), reached.get("risk"))
     caption = "The error rate if only the most confident questions are answered."
     return Chart("risk_coverage", caption, figure)
+
+
+@deferred
+def _draw_risk_coverage(
+    lines: dict[str, tuple[Floats, str, str]], coverage: float, risk: float | None
+) -> "Figure":
+    legend = 0.15 + 0.19 * ((len(lines) + (risk is not None) + 1) // 2)
+    figure, [axes] = fixed_panels(1, 5, 3.4, digits=4, top=legend)
+    for name, (curve, colour, dash) in lines.items():
+        axes.plot(*curve, color=colour, linestyle=dash, label=name, clip_on=False)
+    if risk is not None:
+        axes.plot(coverage, risk, "kD", label="As it abstains")
+    axes.set(xlabel="Coverage (% answered)", ylabel="Risk (% error)", xlim=(0, 100), ylim=(0, None))
+    figure.legend(loc="upper center", ncols=2)
+    return figure

@@ -1,22 +1,23 @@
 """The tables and the figure of common and rare answers. They show counts, never an answer."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import NullLocator
 
 from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import Comparison
 from cvqa.metrics.long_tail import GROUPS, group_members
 from cvqa.report.chapters.baselines import cells, headers, labelled
-from cvqa.report.drawing import BLUE, ORANGE, Chart, shortened
+from cvqa.report.drawing import BLUE, ORANGE, Chart, deferred, shortened
 from cvqa.report.evidence import Evidence
 from cvqa.report.publishing import Chapter
 from cvqa.report.table import Cell, Table, number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 _FILLS = dict(zip(GROUPS, (BLUE, "#BBBBBB", ORANGE), strict=True))
 _MOST_COLUMNS, _FLOOR = 5, 0.6  # A bar of one row must rise above the floor of a log axis.
@@ -60,17 +61,27 @@ def _tasks(details: Comparison) -> Table:
 
 
 def _distribution(details: Comparison) -> Chart:
-    limits, count = details.thresholds, len(details.answers)
+    counts = {task: found.counts for task, found in details.answers.items()}
+    caption = "The training rows of each answer, on log axes. Dashed lines are the thresholds."
+    return Chart("answer_distribution", caption, _draw_distribution(counts, details.thresholds))
+
+
+@deferred
+def _draw_distribution(by_task: dict[str, list[int]], limits: LongTailParams) -> "Figure":
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    count = len(by_task)
     lines = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / lines)
-    top = 1.5 * max(limits.head_above, *(n for t in details.answers.values() for n in t.counts[:1]))
+    top = 1.5 * max(limits.head_above, *(n for counts in by_task.values() for n in counts[:1]))
     figure = Figure((max(0.6 + 1.8 * columns, 4.6), 0.6 + 1.6 * lines), layout="constrained")
-    for place, (task, found) in enumerate(details.answers.items()):
+    for place, (task, counts) in enumerate(by_task.items()):
         axes = figure.add_subplot(lines, columns, place + 1, xscale="log", yscale="log")
-        _draw_counts(axes, found.counts, limits)
+        _draw_counts(axes, counts, limits)
         axes.set_title(shortened(task), size=9, pad=4)
-        axes.set(xlim=(1, len(found.counts) + 1), ylim=(_FLOOR, top))
-        _mark_decades(axes.xaxis, len(found.counts) + 1)
+        axes.set(xlim=(1, len(counts) + 1), ylim=(_FLOOR, top))
+        _mark_decades(axes.xaxis, len(counts) + 1)
         _mark_decades(axes.yaxis, top)
         axes.tick_params(labelleft=place % columns == 0)
     figure.supxlabel("Answers, by rank", size=9)
@@ -82,11 +93,10 @@ def _distribution(details: Comparison) -> Chart:
     )
     keys = [Patch(color=fill) for fill in _FILLS.values()]
     figure.legend(keys, names, loc="outside upper center", ncols=3)
-    caption = "The training rows of each answer, on log axes. Dashed lines are the thresholds."
-    return Chart("answer_distribution", caption, figure)
+    return figure
 
 
-def _draw_counts(axes: Axes, counts: list[int], limits: LongTailParams) -> None:
+def _draw_counts(axes: "Axes", counts: list[int], limits: LongTailParams) -> None:
     # One step for each distinct count, as a task can have thousands of answers that occur once.
     heights, widths = (part[::-1] for part in np.unique(counts, return_counts=True))
     edges = 1 + np.concatenate([[0], np.cumsum(widths)])
@@ -98,11 +108,11 @@ def _draw_counts(axes: Axes, counts: list[int], limits: LongTailParams) -> None:
         axes.axhline(threshold, color="black", linestyle="--", linewidth=0.6)
 
 
-def _mark_decades(axis: Axis, top: float) -> None:
+def _mark_decades(axis: "Axis", top: float) -> None:
     """By hand, since a log axis's own labels are mathematics, which the style shows as text."""
     ticks = [10**power for power in range(int(math.log10(top)) + 1)]
     axis.set_ticks(ticks, [f"{tick:,}" for tick in ticks])
-    axis.set_minor_locator(NullLocator())
+    axis.set_ticks([], minor=True)
 
 
 def _rule(limits: LongTailParams) -> str:

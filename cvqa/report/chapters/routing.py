@@ -1,13 +1,19 @@
 """To which experts the router sends questions, and which of them no task finds familiar."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cvqa.analysis.evaluation.summary import unfamiliar_matrix
-from cvqa.report.drawing import BLUE, UNIT_BINS, Chart, heat_map, panels
+from cvqa.metrics.columns import Indices
+from cvqa.report.drawing import BLUE, UNIT_BINS, Chart, deferred, fixed_panels, heat_map
 from cvqa.report.evidence import Evidence
 from cvqa.report.publishing import Chapter
 from cvqa.report.table import Cell, Table, number
 from cvqa.storage.parquet import column_matrix
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _UNFAMILIAR = "Unfamiliar input"
 
@@ -21,13 +27,21 @@ def _router_weights(evidence: Evidence) -> Chart:
     weights = column_matrix(evidence.predictions["weights"])
     own = weights[evidence.column("task")[:, None] == np.array(evidence.tasks)]
     shown = {"Largest weight": weights.max(axis=1), "Weight of the task's own expert": own}
-    figure, row = panels(2, 4, 2.4, sharey=True)
-    for axes, (name, values) in zip(row, shown.items(), strict=True):
-        axes.hist(values, UNIT_BINS, color=BLUE, edgecolor="white")
+    counts = {name: np.histogram(values, UNIT_BINS)[0] for name, values in shown.items()}
+    caption = "The router's weights before the top k are kept. A largest weight of 1 is one-hot."
+    return Chart("router_weights", caption, _draw_weights(counts))
+
+
+@deferred
+def _draw_weights(counts: dict[str, Indices]) -> "Figure":
+    digits = max(len(str(np.max([*counts.values()]))), 2) + 1
+    figure, row = fixed_panels(len(counts), 4, 2.4, digits=digits)
+    for axes, (name, heights) in zip(row, counts.items(), strict=True):
+        axes.stairs(heights, UNIT_BINS, fill=True, color=BLUE)
+        axes.vlines(UNIT_BINS[1:-1], 0, np.maximum(heights[1:], heights[:-1]), "white", linewidth=1)
         axes.set(xlabel=name, xlim=(0, 1))
     row[0].set_ylabel("Questions")
-    caption = "The router's weights before the top k are kept. A largest weight of 1 is one-hot."
-    return Chart("router_weights", caption, figure)
+    return figure
 
 
 def _routes(evidence: Evidence) -> Chart:

@@ -4,14 +4,16 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-
-from matplotlib.ticker import MaxNLocator
+from typing import TYPE_CHECKING
 
 from cvqa.analysis.studies.results import PROJECT, Claim, Overlap, Study, StudyResults, StudyRow
-from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, heat_map, panels
+from cvqa.report.drawing import BLUE, GREY, ORANGE, Chart, deferred, heat_map, panels
 from cvqa.report.evidence import Evidence
 from cvqa.report.publishing import Chapter, Part
 from cvqa.report.table import METRIC_NAMES, RAW_ECE, Cell, Table, number, with_interval, with_spread
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NAMES = METRIC_NAMES | {"ece": RAW_ECE}
 _OUTCOMES = {
@@ -95,6 +97,12 @@ def _levels_by_task(name: str, study: Study) -> Table:
 
 
 def _sweep(name: str, study: Study) -> Chart:
+    caption = f"{study.title}. The axes do not start at 0; the differences have the intervals."
+    return Chart(f"sweep_{name}", caption, _draw_sweep(study))
+
+
+@deferred
+def _draw_sweep(study: Study) -> "Figure":
     rows = {row.label: row for row in study.rows}
     project = rows.pop(PROJECT)
     metrics = [metric for metric in _SWEPT_METRICS if project.metrics[metric]]
@@ -110,11 +118,10 @@ def _sweep(name: str, study: Study) -> Chart:
             axes.axhline(own.value, color=ORANGE, linestyle="--", label=PROJECT)
         axes.set_xticks(range(len(rows)), list(rows), size=8 if len(rows) <= 10 else 6)
         axes.set(title=_NAMES[metric], xlabel=study.swept)
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.locator_params("y", nbins=5, steps=None)
         axes.ticklabel_format(axis="y", useOffset=False, style="plain")
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    caption = f"{study.title}. The axes do not start at 0; the differences have the intervals."
-    return Chart(f"sweep_{name}", caption, figure)
+    return figure
 
 
 def _differences(name: str, study: Study) -> Table:
