@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cvqa.choice.studies.results import PLAIN, ChoiceResults
-from cvqa.report import drawing
 from cvqa.report.choice.chapters import Found, chapters, gain
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
@@ -27,16 +26,13 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
     of_reading = reading_warnings(root, layout.CHOICE_SUMMARY)
-    with drawing.style():
-        report = Report(
-            f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
-            [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
-            [*caveats(data, metrics, backbone), *of_reading, *left_out],
-            chapters(metrics, predictions, results),
-        )
-        publish(
-            root, report, params.figure_formats, lambda name: name.startswith(("sets", "study"))
-        )
+    report = Report(
+        f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
+        [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
+        [*caveats(data, metrics, backbone), *of_reading, *left_out],
+        chapters(metrics, predictions, results),
+    )
+    publish(root, report, params.figure_formats, lambda name: name.startswith(("sets", "study")))
 
 
 def _verdicts(name: str, found: Found, results: ChoiceResults) -> Iterator[Verdict]:
