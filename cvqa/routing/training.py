@@ -50,10 +50,11 @@ def train_perceptron(
     def next_loss() -> Tensor:
         rows = torch.cat([next(fresh), next(replayed)])
         logits = layers(inputs.index_select(0, rows))
-        mistakes = nn.functional.cross_entropy(logits, tasks[rows])
+        mistakes = nn.functional.cross_entropy(logits, tasks.index_select(0, rows))
         if params.kind == "task_id":
             return mistakes
-        return utility_loss(logits, utilities[rows], params.entropy) + params.anchor * mistakes
+        earned = utilities.index_select(0, rows)
+        return utility_loss(logits, earned, params.entropy) + params.anchor * mistakes
 
     if earlier:  # With one expert, a softmax has nothing to learn.
         _descend(layers, next_loss, int(is_new.sum()), params)
@@ -103,35 +104,24 @@ def _descend(
     steps = max(params.min_steps, params.epochs * math.ceil(rows / params.batch_size))
     # The paper's warm-up of at least 100 steps would never end on a small task.
     warm_up = max(min(_WARM_UP, steps // 2), steps // 10)
-    optimizer = _Adam(weights := list(trained.parameters()))
+    weights = list(trained.parameters())
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    counts = [torch.zeros(()) for _ in weights]
     for done in range(steps):
-        trained.zero_grad()
-        next_loss().backward()
-        torch.nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM, foreach=True)
+        gradients = list(torch.autograd.grad(next_loss(), weights))
+        norm = torch.linalg.vector_norm(torch.stack([*map(torch.linalg.vector_norm, gradients)]))
+        if (shrink := _MAX_GRADIENT_NORM / (norm + 1e-6)) < 1:
+            gradients = [gradient.mul_(shrink) for gradient in gradients]
         pace = min((done + 1) / (warm_up + 1), (steps - done) / (steps - warm_up))
-        optimizer.step(params.learning_rate * pace)
+        with torch.no_grad():  # The class of Adam imports the compiler, which outlasts a step.
+            adam(
+                weights, gradients, means, squares, [], counts,
+                fused=True, lr=params.learning_rate * pace, beta1=0.9, beta2=0.999, eps=1e-8,
+                weight_decay=0, amsgrad=False, maximize=False,
+            )  # fmt: skip
 
 
 def _batches(marked: Tensor, size: int) -> Iterator[Tensor]:
     rows = marked.nonzero()[:, 0]
     while True:
         yield from rows[torch.randperm(len(rows))].split(size)
-
-
-class _Adam:
-    """torch's functional Adam. Its class imports the compiler, which outlasts a whole step."""
-
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        self._weights = list(weights)
-        self._means = [torch.zeros_like(weight) for weight in weights]
-        self._squares = [torch.zeros_like(weight) for weight in weights]
-        self._counts = [torch.zeros(()) for _ in weights]
-
-    @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-        adam(
-            self._weights, gradients, self._means, self._squares, [], self._counts,
-            fused=True, lr=learning_rate, beta1=0.9, beta2=0.999, eps=1e-8,
-            weight_decay=0, amsgrad=False, maximize=False,
-        )  # fmt: skip
