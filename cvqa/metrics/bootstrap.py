@@ -38,7 +38,10 @@ class Estimate(BaseModel):
 def draw_images(count: int, resamples: int, seed: int) -> Iterator[Indices]:
     """Each resample's images, [count], drawn with replacement from those numbered below `count`."""
     random = np.random.default_rng(seed)
-    return (random.integers(count, size=count, dtype=np.intp) for _ in range(resamples))
+    for start in range(0, resamples, _BLOCK):  # A call costs more than a few hundred draws.
+        yield from random.integers(
+            count, size=(min(_BLOCK, resamples - start), count), dtype=np.intp
+        )
 
 
 def percentile_bounds(
