@@ -5,16 +5,19 @@ docs/choice-data.md compares the rules that were tried.
 
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from torch import Tensor
+if TYPE_CHECKING:  # Stages that only read tables need the rule's name, and must not wait for torch.
+    from torch import Tensor
 
 OptionRule = Literal["per_token", "sum"]
 """`sum` favours short options. It remains for the experts that were trained or calibrated by it."""
 OPTION_RULE: OptionRule = "per_token"
 
 
-def option_logits(log_probs: Tensor, tokens: Tensor, rule: OptionRule = OPTION_RULE) -> Tensor:
+def option_logits(
+    log_probs: "Tensor", tokens: "Tensor", rule: OptionRule = OPTION_RULE
+) -> "Tensor":
     """log p(o) * mean(n) / n(o), for one question's options o of n(o) tokens, end mark included.
 
     This ranks options by their mean log-probability for each token. The factor mean(n) leaves
@@ -23,7 +26,7 @@ def option_logits(log_probs: Tensor, tokens: Tensor, rule: OptionRule = OPTION_R
     return log_probs if rule == "sum" else log_probs * (tokens.float().mean() / tokens)
 
 
-def stand_in(known: Tensor, offered: Iterable[int]) -> Tensor:
+def stand_in(known: "Tensor", offered: Iterable[int]) -> "Tensor":
     """The logit for an option that a head's vocabulary lacks, from those of the vocabulary.
 
     It is as likely as the average answer that is not on offer, or with none as the least likely.
