@@ -67,7 +67,7 @@ class TaskResults(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class GateResult:
     failures: list[dict[str, str]] = field(default_factory=list)
     """The `task`, `cause` and `detail` of each."""
     worse: list[str] = field(default_factory=list)
@@ -81,10 +81,10 @@ def judge(
     criteria: Criteria,
     new_tasks: Sequence[str] = (),
     old_tasks: Sequence[str] = (),
-) -> Verdict:
+) -> GateResult:
     """`results` are of the data's tasks, which need not be those that the models learned."""
     clear = NormalDist().inv_cdf(1 - _CHANCE / (_TESTS * len(results)))  # Bonferroni
-    verdict = Verdict()
+    verdict = GateResult()
     for task in dict.fromkeys([*results, *new_tasks, *old_tasks]):
         found, losses = results.get(task), list[Cause]()
         if task in old_tasks and task not in new_tasks:
