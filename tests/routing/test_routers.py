@@ -6,7 +6,7 @@ from scipy.special import softmax
 from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router, train_router
-from cvqa.routing.training import _Adam, perceptron, utility_loss
+from cvqa.routing.training import _descend, perceptron, utility_loss
 
 KINDS = ["utility", "task_id", "autoencoder"]
 EXPERTS = ["a", "b", "c"]
@@ -64,14 +64,24 @@ def test_every_router_is_seeded_saves_and_ignores_batch_mates(kind, tmp_path):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_the_optimiser_equals_torchs_adam():
-    ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
-    adam, reference = _Adam([ours]), torch.optim.Adam([theirs], lr=0.1)
-    for _ in range(5):
-        ours.grad, theirs.grad = ours.detach() ** 3, theirs.detach() ** 3
-        adam.step(0.1)
+@pytest.mark.parametrize("scale", [0.01, 1.0], ids=["unclipped", "clipped"])
+def test_the_optimiser_equals_torchs_adam_with_clipping(scale):
+    ours, theirs = (
+        torch.nn.ParameterList([torch.tensor([1.0, -2.0]), torch.tensor([0.5])]) for _ in range(2)
+    )
+
+    def loss(weights):
+        return scale * sum((weight**4).sum() for weight in weights)
+
+    _descend(ours, lambda: loss(ours), 1, RouterParams(min_steps=5, learning_rate=0.3))
+    reference = torch.optim.Adam(theirs.parameters())
+    for rate in (0.1, 0.2, 0.3, 0.2, 0.1):
+        reference.zero_grad()
+        loss(theirs).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        reference.param_groups[0]["lr"] = rate
         reference.step()
-    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(list(ours), list(theirs))
 
 
 def test_prototypes_by_hand(tmp_path):
