@@ -221,12 +221,12 @@ def test_a_threshold_is_shown_as_a_confidence_and_doubted_if_images_are_shared(p
 
 
 def test_a_small_task_that_is_sure_and_wrong_spoils_the_verdict_on_confidence(project):
+    abstained = read_table(project / layout.PREDICTIONS)["task"].to_numpy() == "count"
+    confidence, score = np.full((2, len(abstained)), 0.9)
+    small = np.flatnonzero(abstained)[:11]
+    abstained[small], score[small] = False, [0.0] * 8 + [1.0] * 3
+    replace_columns(project, confidence=confidence, score=score, abstained=abstained)
     evidence = Evidence(project, validate(Params, read_yaml(project / "params.yaml")))
-    rows = evidence.predictions.to_pandas()
-    rows["confidence"], rows["score"], rows["abstained"] = 0.9, 0.9, rows["task"] == "count"
-    small = rows[rows["task"] == "count"].index[:11]
-    rows.loc[small, "abstained"], rows.loc[small, "score"] = False, [0.0] * 8 + [1.0] * 3
-    evidence.predictions = pa.Table.from_pandas(rows, evidence.predictions.schema)
     assert find_verdicts(evidence)[-1].answer == "Not on count"
     assert abstention(evidence).rows[2][3].value == pytest.approx(100 * 8 / 11, abs=1e-3)
 
