@@ -265,6 +265,7 @@ stages:
       - studies
       - baselines
       - long_tail
+      - cogr
       - report
     outs:
       - reports/index.html

@@ -67,9 +67,9 @@ def generate(root: Path, scale: float, count: int, settings: list[str]) -> None:
         for expert, known in zip(names, rankings, strict=True):
             found = _cell(splits[listed], candidates[listed], known, expert == task, random)
             table = pa.table({"id": ids.filter(listed), **found})
-            answers = WORDS[known[:ANSWERS]].tolist()
+            notes = Vocabulary(WORDS[known[:ANSWERS]].tolist(), OFFICIAL).to_record()
             write_table(
-                root / layout.cell_file(expert, task), table, expert=expert, answers=answers
+                root / layout.cell_file(expert, task), table, expert=expert, **notes
             )
     _write_summary(root, sizes)
 
@@ -109,10 +109,10 @@ def _write_task(
         return matrix_column(matrix.astype(np.float16))
 
     proposals = [[{"text": text} for text in row] for row in WORDS[candidates].tolist()]
-    features = {"id": ids, "fused": vectors("fused"), "proposals": proposals}
+    features = {"id": ids, "flaw": pa.nulls(rows, pa.string()), "fused": vectors("fused"), "proposals": proposals}
     features |= {"pooled_image": vectors("pooled_image"), "truncated": np.zeros(rows, bool)}
     write_table(root / layout.features_file(task), pa.table(features), revision="generated")
-    embeddings = {"id": ids, "question": vectors("question")}
+    embeddings = {"id": ids, "flaw": features["flaw"], "question": vectors("question")}
     write_table(root / layout.embeddings_file(task), pa.table(embeddings), revision="generated")
     return ids
 
@@ -133,22 +133,29 @@ def _cell(
     logits[:, ANSWERS:][columns != ANSWERS + np.arange(PROPOSALS)] = -np.inf
     rows, tail = np.arange(len(asked)), np.log(np.exp(logits).sum(axis=1))
     logits[rows, columns[rows, favoured[held_out]]] = tail + lead[held_out]
-    logits -= logits.max(axis=1, keepdims=True)
+    opinion = Opinion.of_logits(logits, WORDS[asked].tolist())
     return {
         "split": splits,
         "expected_score": (right * expit(lead)).astype(np.float32),
         "top_score": right.astype(np.float32),
         "top_answer": WORDS[candidates[np.arange(len(splits)), favoured]],
-        "logits": matrix_column(logits.astype(np.float16), held_out),
+        **_spread(opinion.to_table(ANSWERS), held_out),
     }
+
+
+def _spread(said: pa.Table, held_out: Array) -> dict[str, Any]:
+    """Its columns, with a null for each training row."""
+    taken = said.take(pa.array(held_out.cumsum() - 1, mask=~held_out))
+    return dict(zip(taken.column_names, taken.columns, strict=True))
 
 
 def cut(whole: Path, root: Path, tasks: list[str], count: int) -> None:
     for path in (layout.cell_file(expert, task) for expert in tasks for task in tasks):
         cell, notes = read_table(whole / path), read_notes(whole / path)
-        training = cell["logits"].is_null().to_numpy()
-        opinion = Opinion.from_table(cell.filter(~training), len(notes["answers"]))
-        write_table(root / path, with_opinion(cell, opinion, len(notes["answers"]), count), **notes)
+        held_out, size = cell["logits"].is_valid().to_numpy(), len(notes["answers"])
+        said = Opinion.from_table(cell.filter(held_out), size).to_table(size, count)
+        kept = {name: cell[name] for name in cell.column_names} | _spread(said, held_out)
+        write_table(root / path, pa.table(kept), **notes)
 
 
 def error(whole: Path, root: Path) -> dict[str, float]:
@@ -211,7 +218,6 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> dict[str, dict[str,
         apart(generate, whole, arguments.scale, arguments.tasks, arguments.set)
     tasks = read_yaml(whole / PARAMS_FILE)["stream"]["tasks"]
     stages = {
-        "steps": run(whole, ["steps"]),
         "router": run(whole, ["router"]),
         "calibrate": run(whole, ["calibrate"]),
         "evaluate": run(whole, ["evaluate"]),

@@ -20,7 +20,7 @@ def private_store(tmp_path_factory):
 def no_tokenizer_from_the_hub(request):
     """`cvqa check` would fetch one, and the quick tests are offline."""
     from cvqa.backbones.sources import TINY_MODELS, is_folder
-    from cvqa.pipeline.project import readability
+    from cvqa.pipeline import readability
 
     def is_local(name, revision):
         return name in TINY_MODELS or is_folder(name)

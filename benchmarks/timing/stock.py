@@ -28,7 +28,7 @@ _MAX_ANSWER_TOKENS = 20
 class StockBlip:
     """Another copy of `backbone`'s weights, at its resolution and precision."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Any) -> None:
         self.backbone, self.device = backbone, backbone.device
         self.model, self.tokenizer = load_frozen(backbone.model_class, backbone.source)
         self.model.to(self.device, backbone.precision)

@@ -1,25 +1,21 @@
-"""The report of a continual project."""
+"""The report: which chapters it has, and in what order."""
 
 from pathlib import Path
 
 from cvqa.data.parsing.records import count
-from cvqa.report import drawing
 from cvqa.report.chapters import (
     accuracy,
     baselines,
     confidence,
     examples,
-    familiarity,
     long_tail,
     record,
     routing,
     studies,
-    withholding,
 )
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
-from cvqa.report.parts import Report
-from cvqa.report.publishing import TEMPLATES, publish
+from cvqa.report.publishing import TEMPLATES, Report, publish
 from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings, reading_warnings
 from cvqa.storage import layout
@@ -36,12 +32,14 @@ _CHAPTERS = (
     long_tail.chapter,
     confidence.chapter,
     routing.chapter,
-    familiarity.chapter,
-    withholding.chapter,
+    routing.familiarity_chapter,
+    confidence.withholding_chapter,
     studies.chapter,
     examples.chapter,
     record.chapter,
 )
+_BESIDE_COGR = (baselines.chapter, confidence.withholding_chapter, record.chapter)
+_OF_COGR = ("sets", *(f"study_{name}_" for name in get_args(ChoiceStudyName)))
 _SHORT_FORM = (
     *("methods", "tasks", "comparison", "comparison_variants"),
     *("long_tail", "familiarity", "abstention", "claims"),
@@ -50,20 +48,21 @@ _SHORT_FORM = (
 
 def write_report(root: Path, params: ReportedParams) -> None:
     evidence = Evidence(root, params)
-    warnings = [
-        *find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer),
-        *reading_warnings(root, layout.STREAM / "summary.json"),
-    ]
-    with drawing.style():
+    if params.cogr:  # With one task, there is no forgetting and no routing among tasks to show.
+        report = choice_report(root, params.backbone.name)
+        report.verdicts.append(find_verdicts(evidence)[-1])
+        report.chapters.extend(chapter(evidence) for chapter in _BESIDE_COGR)
+    else:
+        warnings = find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer)
         report = Report(
             f"{params.backbone.name} on {count(len(evidence.tasks), 'task')}; {evidence.size}.",
             find_verdicts(evidence),
-            warnings,
+            [*warnings, *reading_warnings(root, layout.SUMMARY)],
             [chapter(evidence) for chapter in _CHAPTERS],
         )
-        publish(root, report, params.report.figure_formats, _is_short)
+    publish(root, report, params.report.figure_formats, _is_short)
     write_text(root / PLOT_TEMPLATE, (TEMPLATES / PLOT_TEMPLATE.name).read_text(encoding="utf-8"))
 
 
 def _is_short(table: str) -> bool:
-    return table in _SHORT_FORM or table.startswith(baselines.SWEEP_STEM)
+    return table in _SHORT_FORM or table.startswith((baselines.SWEEP_STEM, *_OF_COGR))

@@ -38,4 +38,5 @@ class ReportedParams(Section):
     studies: StudyParams
     baselines: BaselineParams
     long_tail: LongTailParams
+    cogr: list[str]
     report: ReportParams

@@ -1,16 +1,17 @@
-"""Writing a report: the page, its figures and tables as files, and the short form."""
+"""What any report is made of, and writing it: the page, its figures and tables, the short form."""
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from cvqa.core.escaping import markdown_text, printable
-from cvqa.report.drawing import Chart
+from cvqa.report.drawing import Chart, FigureFiles
 from cvqa.report.formats import FORMATS, markdown
-from cvqa.report.parts import Report
-from cvqa.report.table import Table
+from cvqa.report.table import Table, Tone
 from cvqa.storage import layout
 from cvqa.storage.files import atomic, write_text
 
@@ -19,30 +20,57 @@ PAGE = layout.REPORTS / "index.html"
 FIGURES = layout.REPORTS / "figures"
 TABLES = layout.REPORTS / "tables"
 
+Part = Table | Chart
+
+
+@dataclass(frozen=True)
+class Verdict:
+    question: str
+    answer: str
+    tone: Tone
+    reasons: str
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """An empty one is left out of the page."""
+
+    title: str
+    parts: Sequence[Part] = ()
+    examples: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    subject: str
+    """The model and the data, in one sentence."""
+    verdicts: Sequence[Verdict]
+    warnings: Sequence[str]
+    chapters: Sequence[Chapter]
+
 
 def publish(
     root: Path, report: Report, formats: Sequence[str], is_short: Callable[[str], bool]
 ) -> None:
-    """Call it inside `drawing.style()`. `is_short` picks the short form's tables by name."""
+    """`is_short` picks the short form's tables by name."""
     parts = [part for chapter in report.chapters for part in chapter.parts]
     figures = {part.name: part.render(formats) for part in parts if isinstance(part, Chart)}
     tables = [part for part in parts if isinstance(part, Table)]
     _write_folder(
         root / FIGURES,
-        {f"{name}.{kind}": files[kind] for name, files in figures.items() for kind in formats},
+        {f"{name}.{kind}": own.files[kind] for name, own in figures.items() for kind in formats},
     )
     _write_folder(
         root / TABLES,
         {f"{t.name}.{kind}": write(t).encode() for t in tables for kind, write in FORMATS.items()},
     )
     write_text(root / layout.RESULTS, _short_form(report, [t for t in tables if is_short(t.name)]))
-    write_text(root / PAGE, _page(report, {name: files["svg"] for name, files in figures.items()}))
+    write_text(root / PAGE, _page(report, figures))
 
 
-def _page(report: Report, images: Mapping[str, bytes]) -> str:
-    """`images` holds each chart's SVG, by its name."""
+def _page(report: Report, figures: Mapping[str, FigureFiles]) -> str:
     chapters = [chapter for chapter in report.chapters if chapter.parts or chapter.examples]
-    return render_page("page.html", **vars(report) | {"chapters": chapters}, images=images)
+    return render_page("page.html", **vars(report) | {"chapters": chapters}, figures=figures)
 
 
 def render_page(template: str, **values: object) -> str:

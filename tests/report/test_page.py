@@ -17,8 +17,8 @@ from cvqa.pipeline.params import Params
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.sections import read_yaml
 from cvqa.report.chapters import accuracy, confidence
+from cvqa.report.chapters.confidence import abstention
 from cvqa.report.chapters.examples import find_examples
-from cvqa.report.chapters.withholding import abstention
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
@@ -84,12 +84,13 @@ def test_the_page_stands_alone_and_leads_with_verdicts_and_warnings(smoke_projec
     assert f"It scores {metrics['micro_accuracy']:.1f} (" in page.text
 
 
-def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_path):
+def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_path, monkeypatch):
     def files(root):
         found = (path for path in (root / layout.REPORTS).rglob("*") if path.is_file())
         return {path.relative_to(root): path.read_bytes() for path in found}
 
     copy = shutil.copytree(smoke_project, tmp_path / "elsewhere")
+    monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))  # So every figure is drawn again.
     (copy / FIGURES / "left_over.svg").touch()
     run_pipeline(copy, "report", "report")
     assert files(copy) == files(smoke_project)
@@ -117,12 +118,12 @@ def test_raw_ece_stands_beside_raw_and_calibrated_ece_is_labelled(smoke_project)
     diagrams, histograms, _ = confidence.chapter(
         Evidence(smoke_project, validate(Params, values))
     ).parts
-    assert [axes.get_title() for axes in diagrams.figure.axes][1:] == [
+    assert [axes.get_title() for axes in diagrams.draw().axes][1:] == [
         f"Hard routing, raw\nECE {metrics['hard']['ece']:.3f}",
         f"cvqa, raw\nECE {raw:.3f}",
         f"cvqa, calibrated\nECE {metrics['ece']:.3f}",
     ]
-    titles = [axes.get_title() for axes in histograms.figure.axes]
+    titles = [axes.get_title() for axes in histograms.draw().axes]
     assert titles == ["Hard routing, raw", "cvqa, raw", "cvqa, calibrated"]
 
     values["aggregate"]["calibrate"] = False
@@ -220,12 +221,12 @@ def test_a_threshold_is_shown_as_a_confidence_and_doubted_if_images_are_shared(p
 
 
 def test_a_small_task_that_is_sure_and_wrong_spoils_the_verdict_on_confidence(project):
+    abstained = read_table(project / layout.PREDICTIONS)["task"].to_numpy() == "count"
+    confidence, score = np.full((2, len(abstained)), 0.9)
+    small = np.flatnonzero(abstained)[:11]
+    abstained[small], score[small] = False, [0.0] * 8 + [1.0] * 3
+    replace_columns(project, confidence=confidence, score=score, abstained=abstained)
     evidence = Evidence(project, validate(Params, read_yaml(project / "params.yaml")))
-    rows = evidence.predictions.to_pandas()
-    rows["confidence"], rows["score"], rows["abstained"] = 0.9, 0.9, rows["task"] == "count"
-    small = rows[rows["task"] == "count"].index[:11]
-    rows.loc[small, "abstained"], rows.loc[small, "score"] = False, [0.0] * 8 + [1.0] * 3
-    evidence.predictions = pa.Table.from_pandas(rows, evidence.predictions.schema)
     assert find_verdicts(evidence)[-1].answer == "Not on count"
     assert abstention(evidence).rows[2][3].value == pytest.approx(100 * 8 / 11, abs=1e-3)
 

@@ -1,12 +1,30 @@
-"""How well confidence tells right answers from wrong ones."""
+"""How well confidence tells right answers from wrong ones, and which answers are withheld."""
 
-from cvqa.metrics.columns import Floats
-from cvqa.report.drawing import BLUE, ORANGE, UNIT_BINS, Chart, panels, reliability_diagrams
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvqa.metrics import selective
+from cvqa.metrics.columns import Floats, Indices
+from cvqa.report.drawing import (
+    BLUE,
+    GREY,
+    ORANGE,
+    UNIT_BINS,
+    Chart,
+    deferred,
+    fixed_panels,
+    reliability_diagrams,
+)
 from cvqa.report.evidence import RIGHT, Evidence
-from cvqa.report.parts import Chapter
-from cvqa.report.table import CALIBRATED_ECE, RAW_ECE, Cell, Table, number
+from cvqa.report.publishing import Chapter
+from cvqa.report.table import CALIBRATED_ECE, RAW_ECE, Cell, Table, number, with_interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _CALIBRATED = "cvqa, calibrated"
+_CURVE_POINTS = 300
 
 
 def chapter(evidence: Evidence) -> Chapter:
@@ -16,16 +34,29 @@ def chapter(evidence: Evidence) -> Chapter:
 
 def _right_and_wrong(evidence: Evidence) -> Chart:
     _, *shown = _confidences(evidence).items()  # All but the oracle.
-    figure, row = panels(len(shown), 8 / len(shown), 2.6, sharey=True)
-    for axes, (name, (confidence, score)) in zip(row, shown, strict=True):
-        right, wrong = confidence[score >= RIGHT], confidence[score < RIGHT]
-        axes.hist(right, UNIT_BINS, histtype="stepfilled", color=BLUE, alpha=0.45, label="Right")
-        axes.hist(wrong, UNIT_BINS, histtype="step", color=ORANGE, linewidth=1.8, label="Wrong")
+    counts = {
+        name: [
+            np.histogram(confidence[rows], UNIT_BINS)[0] for rows in (score >= RIGHT, score < RIGHT)
+        ]
+        for name, (confidence, score) in shown
+    }
+    caption = f"The confidence of right answers (a score of {RIGHT} or more) and wrong ones."
+    return Chart("confidence", caption, _draw_right_and_wrong(counts))
+
+
+@deferred
+def _draw_right_and_wrong(counts: dict[str, list[Indices]]) -> "Figure":
+    digits = max(len(str(np.max([*counts.values()]))), 2) + 1
+    figure, row = fixed_panels(
+        len(counts), 8 / len(counts), 2.6, digits=digits, top=0.32, right=0.9
+    )
+    for axes, (name, (right, wrong)) in zip(row, counts.items(), strict=True):
+        axes.stairs(right, UNIT_BINS, fill=True, color=BLUE, alpha=0.45, label="Right")
+        axes.stairs(wrong, UNIT_BINS, color=ORANGE, linewidth=1.8, label="Wrong")
         axes.set(title=name, xlabel="Confidence", xlim=(0, 1))
     row[0].set_ylabel("Questions")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
-    caption = f"The confidence of right answers (a score of {RIGHT} or more) and wrong ones."
-    return Chart("confidence", caption, figure)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="center right")
+    return figure
 
 
 def _measures(evidence: Evidence) -> Table:
@@ -62,3 +93,65 @@ def _confidences(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     if not evidence.params.aggregate.calibrate:
         del columns[_CALIBRATED]
     return {name: (evidence.column(c), evidence.column(s)) for name, (c, s) in columns.items()}
+
+
+def withholding_chapter(evidence: Evidence) -> Chapter:
+    return Chapter("Withholding answers", [abstention(evidence), _risk_coverage(evidence)])
+
+
+def abstention(evidence: Evidence) -> Table:
+    judge = evidence.judge
+
+    def reached(task: str | None) -> list[Cell]:
+        return [number(evidence.coverage(task)), with_interval(evidence.risk(task))]
+
+    rows: list[list[Cell]] = [
+        [task, cutoff.describe(), *reached(task)] for task, cutoff in judge.cutoffs.items()
+    ]
+    notes = [
+        "Coverage is the share of a task's test questions that are answered, and risk is the error "
+        "rate among those, with its 95% interval. A question needs the threshold of the task that "
+        "the router chooses first.",
+        *judge.promises(),
+    ]
+    if judge.abstain.unfamiliar and (found := evidence.metrics.get("familiarity")):
+        notes.append(f"{found['false_alarms']:.1f}% of the questions are withheld as unfamiliar.")
+    columns = ["Task", "Threshold", "Coverage (%)", "Risk (%)"]
+    rows.append(["All tasks", "", *reached(None)])
+    return Table("abstention", "Abstention", " ".join(notes), columns, rows)
+
+
+def _risk_coverage(evidence: Evidence) -> Chart:
+    curves = {
+        "cvqa, calibrated": ("confidence", "score", BLUE, "-"),
+        "cvqa, raw": ("probability", "score", BLUE, "--"),
+        "Hard routing, raw": ("hard_probability", "hard_score", ORANGE, "--"),
+        "cvqa, sorted by its true score": ("score", "score", GREY, ":"),
+    }
+    if not evidence.params.aggregate.calibrate:
+        del curves["cvqa, calibrated"]
+    last = len(evidence.predictions) - 1
+    points = np.unique(np.linspace(0, last, _CURVE_POINTS).round().astype(int))
+    lines = {}
+    for name, (confidence, score, colour, dash) in curves.items():
+        curve = selective.risk_coverage(evidence.column(confidence), evidence.column(score))
+        lines[name] = 100 * np.array(curve)[:, points], colour, dash
+    reached = evidence.metrics.get("abstention", {})
+    figure = _draw_risk_coverage(lines, reached.get("coverage"), reached.get("risk"))
+    caption = "The error rate if only the most confident questions are answered."
+    return Chart("risk_coverage", caption, figure)
+
+
+@deferred
+def _draw_risk_coverage(
+    lines: dict[str, tuple[Floats, str, str]], coverage: float, risk: float | None
+) -> "Figure":
+    legend = 0.15 + 0.19 * ((len(lines) + (risk is not None) + 1) // 2)
+    figure, [axes] = fixed_panels(1, 5, 3.4, digits=4, top=legend)
+    for name, (curve, colour, dash) in lines.items():
+        axes.plot(*curve, color=colour, linestyle=dash, label=name, clip_on=False)
+    if risk is not None:
+        axes.plot(coverage, risk, "kD", label="As it abstains")
+    axes.set(xlabel="Coverage (% answered)", ylabel="Risk (% error)", xlim=(0, 100), ylim=(0, None))
+    figure.legend(loc="upper center", ncols=2)
+    return figure

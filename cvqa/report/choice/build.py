@@ -1,15 +1,13 @@
-"""What the report of a multiple-choice project says."""
+"""What the report says of CoGR-MoE, by set and category."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from cvqa.choice.studies.results import PLAIN, ChoiceResults
-from cvqa.report import drawing
 from cvqa.report.choice.chapters import Found, chapters, gain
 from cvqa.report.choice.warnings import caveats
 from cvqa.report.params import ReportParams
-from cvqa.report.parts import Report, Verdict
-from cvqa.report.publishing import publish
+from cvqa.report.publishing import Report, Verdict, publish
 from cvqa.report.table import Number, tone_of
 from cvqa.report.warnings import reading_warnings
 from cvqa.storage import layout
@@ -20,7 +18,7 @@ _RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "co
 _ANSWERS = {"good": "Yes", "unclear": "Not measurably", "bad": "No, it hurt"}
 
 
-def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None:
+def choice_report(root: Path, backbone: str) -> Report:
     metrics = read_json(root / layout.CHOICE_METRICS)
     data = read_record(root / layout.SUMMARY)
     predictions = read_table(root / layout.CHOICE_PREDICTIONS)
@@ -28,16 +26,12 @@ def write_choice_report(root: Path, backbone: str, params: ReportParams) -> None
     author, sets = metrics["cues"]["author"], metrics["sets"]
     left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
     of_reading = reading_warnings(root, layout.SUMMARY)
-    with drawing.style():
-        report = Report(
-            f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
-            [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
-            [*caveats(data, metrics, backbone), *of_reading, *left_out],
-            chapters(metrics, predictions, results),
-        )
-        publish(
-            root, report, params.figure_formats, lambda name: name.startswith(("sets", "study"))
-        )
+    return Report(
+        f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
+        [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
+        [*caveats(data, metrics, backbone), *of_reading, *left_out],
+        chapters(metrics, predictions, results),
+    )
 
 
 def _verdicts(name: str, found: Found, results: ChoiceResults) -> Iterator[Verdict]:
