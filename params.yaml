@@ -85,7 +85,7 @@ studies:
 
 # Other methods to compare with
 baselines:
-  # the blocks below, and variants, to compare with
+  # such as er and ewc, and variants, to compare with
   methods: []
   # a name for a method with other settings: {er_50: {method: er, memory: 50}}
   variants: {}

@@ -18,7 +18,7 @@ import typer
 from cvqa.baselines.params import METHODS, BaselineParams
 from cvqa.baselines.planning import plan_baseline
 from cvqa.pipeline.params import read_params
-from cvqa.pipeline.run import open_run
+from cvqa.pipeline.project import Project
 from cvqa.storage.files import write_text
 
 TASKS = 3

@@ -16,23 +16,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import typer
-from cvqa.experts.runner import ExpertRunner
-from cvqa.pipeline.jobs.work import open_workbench
 from PIL import Image
 from timing.clock import Ledger, hardware
 from timing.stock_generative import StockExperts
 
 import cvqa
 from cvqa.backbones import trunk
-from cvqa.backbones.base import Backbone
 from cvqa.data.images import load_image
 from cvqa.data.rows import read_image_paths
 from cvqa.experts.expert import load_expert
+from cvqa.experts.questions import LiveEncoding, Question
 from cvqa.pipeline.params import read_params
+from cvqa.pipeline.project import Project
 from cvqa.routing.pooling import keep_top
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
-from cvqa.storage.parquet import read_notes, read_table
+from cvqa.storage.parquet import read_table
 
 TOLERANCE = 0.05  # of a log-probability, as in the contract tests: cvqa keeps states in float16
 QUESTIONS_AN_IMAGE = 4
@@ -52,13 +51,18 @@ class Finished:
         self.tasks = self.params.stream.tasks
         self.cache = Project(self.params).cache()
         self.backbone = self.cache.backbone
-        self.experts = [load_expert(layout.EXPERTS / task, self.params.expert_config(task), self.backbone) for task in self.tasks]
+        self.experts = [
+            load_expert(layout.EXPERTS / task, self.params.expert_config(task), self.backbone)
+            for task in self.tasks
+        ]
         self.rows: list[Row] = read_table(layout.PREDICTIONS).to_pylist()
         random.Random(0).shuffle(self.rows)
 
     def questions(self, images: list[torch.Tensor], texts: list[str]) -> list[Question]:
         encoding = LiveEncoding(self.backbone, lambda: images, texts, (), 0)
-        return [Question(text, (), None, Image.Image, encoding, at) for at, text in enumerate(texts)]
+        return [
+            Question(text, (), None, Image.Image, encoding, at) for at, text in enumerate(texts)
+        ]
 
     def sample(self, count: int) -> list[Shown]:
         """Images of the tasks in turn, each with a few of its test questions."""

@@ -16,8 +16,6 @@ from typing import Any
 
 import torch
 import typer
-from cvqa.experts.runner import ExpertRunner
-from cvqa.pipeline.jobs.work import open_workbench
 from peft import get_peft_model
 from PIL import Image
 from timing import command
@@ -36,13 +34,15 @@ from cvqa.backbones.untrained import describe
 from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.adapters import fresh_lora
 from cvqa.experts.cells import compute_cells
-from cvqa.experts.expert import load_expert, train_expert
-from cvqa.experts.params import ExpertParams
+from cvqa.experts.expert import train_expert
+from cvqa.experts.lora import LoraExpert
+from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.experts.task import TASK_COLUMNS, Task
 from cvqa.pipeline.create import create_project
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.project import Project
 from cvqa.storage import layout
 
 MOST_ERROR = {"float32": 0.01, "bfloat16": 0.15}
@@ -130,7 +130,9 @@ def stage_rates(project: Path, overlay: dict[str, Any]) -> dict[str, dict[str, f
         features, rule = features.add_column(0, "id", rows["id"]), read_rule(layout.task_file(TASK))
         task = Task(TASK, rows, features, states, params.expert, rule, {})
         with stage("training", params.expert.epochs * len(task.rows("train"))):
-            train_expert(expert := LoraExpert(backbone, params.expert_config(TASK)), task, project / "expert")
+            train_expert(
+                expert := LoraExpert(backbone, params.expert_config(TASK)), task, project / "expert"
+            )
         expert.load(project / "expert")
         expert.adapts = True  # One that learned nothing would be spared its passes.
         with stage("tables", EXPERTS * len(rows)):

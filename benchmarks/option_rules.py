@@ -8,18 +8,23 @@ in place of running the model, so that further rules cost nothing.
 """
 
 import argparse
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
-from cvqa.choice.features import read_options
+import torch
 from markdown_table import markdown
 from PIL import Image
+from torch import Tensor
 
+from cvqa.backbones.base import Backbone
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
-from cvqa.backbones.trunk import encode_images
+from cvqa.backbones.trunk import collate, encode_images, encode_questions
+from cvqa.backbones.untrained import option_batches
 from cvqa.choice.data_params import ChoiceDataParams
 from cvqa.choice.questions import build_questions
 from cvqa.core.batching import chunks
@@ -41,7 +46,9 @@ RULES: dict[str, Callable[[Any], Any]] = {
 def read_questions(data: str, images: int, most: int) -> pd.DataFrame:
     """The rows of the first images by hash, which is a sample that nothing else decides."""
     with TemporaryDirectory() as scratch:
-        build_questions(StreamParams(data=data), ChoiceDataParams(), "all", folder := Path(scratch) / "q")
+        build_questions(
+            StreamParams(data=data), ChoiceDataParams(), "all", folder := Path(scratch) / "q"
+        )
         rows, paths = pd.read_parquet(folder / "questions.parquet"), read_image_paths(folder)
     rows = rows[rows.split != "test"]
     rows = rows[rows.image.isin(sorted(set(rows.image))[:images])].groupby("image").head(most)
@@ -52,7 +59,9 @@ def read_questions(data: str, images: int, most: int) -> pd.DataFrame:
 def score(backbone: Backbone, rows: pd.DataFrame, spell: Callable[[str], str]) -> pd.DataFrame:
     """A line for each wording of each option, with its log-probability in three contexts."""
 
-    def likelihoods(image: Tensor, questions: list[str], options: Sequence[Sequence[str]]) -> list[float]:
+    def likelihoods(
+        image: Tensor, questions: list[str], options: Sequence[Sequence[str]]
+    ) -> list[float]:
         found = []
         for part in option_batches(backbone, options):
             encoded = encode_questions(backbone, [image] * len(questions[part]), questions[part])

@@ -33,7 +33,7 @@ from cvqa.data.rows import read_rule
 from cvqa.metrics.bootstrap import mean_interval
 from cvqa.metrics.calibration import expected_calibration_error
 from cvqa.pipeline.params import read_params
-from cvqa.serving.exporting import export_model
+from cvqa.serving.saving import export_model
 from cvqa.storage import layout
 
 CLIENTS, STOCK_BATCH = 16, 8

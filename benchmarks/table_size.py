@@ -19,12 +19,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from cvqa.routing.top_logits import keep_top_logits
 from numpy.typing import NDArray
 from scipy.special import expit
 
 from cvqa.core.hashing import digest
 from cvqa.data.rows import TASK_SCHEMA
+from cvqa.experts.opinion import Opinion
+from cvqa.experts.vocabulary import Vocabulary
+from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
@@ -68,9 +70,7 @@ def generate(root: Path, scale: float, count: int, settings: list[str]) -> None:
             found = _cell(splits[listed], candidates[listed], known, expert == task, random)
             table = pa.table({"id": ids.filter(listed), **found})
             notes = Vocabulary(WORDS[known[:ANSWERS]].tolist(), OFFICIAL).to_record()
-            write_table(
-                root / layout.cell_file(expert, task), table, expert=expert, **notes
-            )
+            write_table(root / layout.cell_file(expert, task), table, expert=expert, **notes)
     _write_summary(root, sizes)
 
 
@@ -109,7 +109,12 @@ def _write_task(
         return matrix_column(matrix.astype(np.float16))
 
     proposals = [[{"text": text} for text in row] for row in WORDS[candidates].tolist()]
-    features = {"id": ids, "flaw": pa.nulls(rows, pa.string()), "fused": vectors("fused"), "proposals": proposals}
+    features = {
+        "id": ids,
+        "flaw": pa.nulls(rows, pa.string()),
+        "fused": vectors("fused"),
+        "proposals": proposals,
+    }
     features |= {"pooled_image": vectors("pooled_image"), "truncated": np.zeros(rows, bool)}
     write_table(root / layout.features_file(task), pa.table(features), revision="generated")
     embeddings = {"id": ids, "flaw": features["flaw"], "question": vectors("question")}

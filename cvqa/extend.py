@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cvqa.experts.expert import Expert
 from cvqa.experts.opinion import Opinion
 from cvqa.metrics.own_rules import Scorer
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.interfaces import PoolingRule, RouterMethod, State
 from cvqa.routing.params import RouterParams
 

@@ -19,7 +19,7 @@ from cvqa.core.plugins import code_from
 from cvqa.core.section import validate
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN, choose_rule
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.pooling import AnswerSpace, pooling_rule
 from cvqa.routing.router import Router, train_router

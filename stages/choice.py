@@ -1,11 +1,10 @@
 """For CoGR-MoE: its metrics by set and category, and the studies in `choice_studies.run`."""
 
 from cvqa.choice.answering import predictions_table, score_options
-from cvqa.choice.examples import EmbeddedQuestions, Words, in_split
+from cvqa.choice.examples import EmbeddedQuestions, WordEmbedder, in_split
 from cvqa.choice.expert import features_table
 from cvqa.choice.mixture import TrainedMixture
-from cvqa.choice.studies.plans import plan_studies
-from cvqa.choice.studies.results import ChoiceResults
+from cvqa.choice.studies.plans import ChoiceResults, plan_studies
 from cvqa.choice.studies.runs import MixtureRuns
 from cvqa.choice.studies.suite import run_studies
 from cvqa.choice.summary import summarize
@@ -18,7 +17,7 @@ from cvqa.storage.parquet import read_notes, read_table, write_table
 
 def main(task: str) -> None:
     params, cache = (project := Project()).params, project.cache()
-    rows, words = read_table(layout.CHOICE_QUESTIONS), Words(cache.backbone)
+    rows, words = read_table(layout.CHOICE_QUESTIONS), WordEmbedder(cache.backbone)
     features = features_table(rows, project.task(task), cache.backbone)
     tested = in_split("test", rows, features)
     trained = TrainedMixture.load(layout.EXPERTS / task / layout.MIXTURE)

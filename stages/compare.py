@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from cvqa.analysis.comparison.compare import compare
-from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import DETAILS_FILE
+from cvqa.analysis.params import LongTailParams
 from cvqa.baselines.params import BaselineParams
 from cvqa.pipeline.sections import read_section, read_tasks
 from cvqa.routing.params import AggregateParams, RouterParams

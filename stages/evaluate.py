@@ -1,8 +1,8 @@
 """Answer the test rows at every step, and write the metrics and their plots."""
 
 from cvqa.analysis.evaluation.results import evaluate_stream, write_plots
-from cvqa.pipeline.project.label_changes import warn_of_changed_labels
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.checks import warn_of_changed_labels
+from cvqa.pipeline.sections import read_section, read_tasks
 from cvqa.routing.judging import Judge
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.router import Router

@@ -5,7 +5,7 @@ from contextlib import suppress
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest, file_digest
 from cvqa.pipeline.sections import read_section, read_tasks
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router, router_digest, train_router
 from cvqa.routing.tables import Tables

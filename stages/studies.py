@@ -1,8 +1,8 @@
 """Run the studies that `studies.run` names, from the tables alone."""
 
-from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.params import StudyParams
 from cvqa.analysis.studies.results import STUDIES_FILE, StudyResults
-from cvqa.pipeline.project.sections import read_section, read_tasks
+from cvqa.pipeline.sections import read_section, read_tasks
 
 
 def main() -> None:

@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
-from cvqa.routing.examples import RouterExamples
+from cvqa.pipeline.params import read_params
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.router import Router
-from cvqa.routing.tables import Floats
+from cvqa.routing.tables import Floats, Tables
 from cvqa.storage import layout
 from timing.plain_loop import PlainLoop
 
@@ -34,10 +35,7 @@ def agrees(project: Path, loop: PlainLoop, precision: torch.dtype) -> bool:
         stored = np.hstack([np.stack(rows[column]) for column in ("logits", "log_probs")])
         gaps[f"expert {expert}"] = _distance(stored, logits)
     tables, routing = Tables(project), read_params(project).router
-    pairs = [
-        (RouterExamples.gather(tables, step.seen, routing), step)
-        for step in loop.steps
-    ]
+    pairs = [(RouterExamples.gather(tables, step.seen, routing), step) for step in loop.steps]
     gaps["router inputs"] = max(_gap(a.inputs, b.inputs) for a, b in pairs)
     gaps["utilities"] = max(_gap(a.utilities, b.utilities) for a, b in pairs)
     gaps["probability"] = _gap(ours["probability"].to_numpy(), plain.probability)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from cvqa.experts.optimizing import expert_optimization
 from peft import get_peft_model
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from cvqa.backbones.base import Proposal
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.checkpoint import BestEpoch
 from cvqa.experts.heads import Head, new_head
+from cvqa.experts.loop import expert_optimization
 from cvqa.experts.losses import softmax_loss, validation
 from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import learn_vocabulary

@@ -9,7 +9,7 @@ import torch
 from cvqa.backbones.pretrained import load_frozen
 from cvqa.backbones.sources import pin
 from cvqa.pipeline.params import Params
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.pooling import AnswerSpace, keep_top, probabilities_of
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Floats

@@ -9,7 +9,7 @@ import transformers
 from peft import LoraConfig
 from torch import Tensor
 
-from cvqa.backbones.base import Backbone, Proposal
+from cvqa.backbones.base import Proposal
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.pretrained import load_frozen, read_config
 from cvqa.backbones.registry import load_backbone

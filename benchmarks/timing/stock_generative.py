@@ -8,7 +8,6 @@ from peft import PeftModel
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from cvqa.backbones.base import Backbone
 from cvqa.backbones.params import QUESTION
 from cvqa.backbones.pretrained import load_image_text_processor, local_folder
 from cvqa.storage import layout

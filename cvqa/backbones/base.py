@@ -44,7 +44,7 @@ class Proposal:
 Proposals = Sequence[Sequence[Proposal]]
 
 
-class Scored(NamedTuple):
+class Likelihoods(NamedTuple):
     """What a model makes of the answers that it was given for one question."""
 
     log_probs: Tensor

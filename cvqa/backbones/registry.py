@@ -3,14 +3,13 @@
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.blip import Blip
 from cvqa.backbones.device import choose_device
-from cvqa.backbones.flava import Flava
+from cvqa.backbones.fusion import Flava, Vilt
 from cvqa.backbones.generative.backbone import Generator
 from cvqa.backbones.generative.families import FAMILIES
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import int8_folder, read_config
 from cvqa.backbones.sources import Source
 from cvqa.backbones.support import supported_type
-from cvqa.backbones.vilt import Vilt
 
 BACKBONES: dict[str, type[Backbone]] = {
     "blip": Blip,

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from cvqa.backbones.base import Backbone
 from cvqa.backbones.device import moved
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch, Example

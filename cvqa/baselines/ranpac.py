@@ -13,7 +13,7 @@ from torch.nn.functional import normalize, pad
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
 from cvqa.baselines.method import PASS_ROWS, Method
-from cvqa.experts.proposed import Proposed
+from cvqa.experts.head_parts import Proposed
 
 _PENALTIES = torch.logspace(-4, 4, 17, dtype=torch.float64)
 _LOGITS_PER_SCORE = 10.0

@@ -16,10 +16,15 @@ from cvqa.backbones.generative.backbone import Generator
 from cvqa.backbones.reading import answer_limit
 from cvqa.baselines import batch as batches
 from cvqa.baselines.batch import Batch
-from cvqa.baselines.checkpoint import Notes, load_checkpoint, read_checkpoint_notes, save_checkpoint
 from cvqa.baselines.method import PASS_ROWS, Method, Step
 from cvqa.baselines.plan import Plan
-from cvqa.baselines.training import learn
+from cvqa.baselines.training import (
+    Notes,
+    learn,
+    load_checkpoint,
+    read_checkpoint_notes,
+    save_checkpoint,
+)
 from cvqa.core.hashing import derive_seed, digest, file_digest, memory_priority
 from cvqa.data.rows import read_rule, read_task
 from cvqa.experts.adapters import add_lora

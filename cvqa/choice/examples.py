@@ -13,13 +13,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cvqa.backbones.base import Backbone
 from cvqa.backbones.device import moved
-from cvqa.choice.losses import Targets
-from cvqa.choice.mixture import Inputs
+from cvqa.choice.mixture import Inputs, Targets
 from cvqa.core.errors import CvqaError
 from cvqa.storage.parquet import column_matrix
 
 
-class Words:
+class WordEmbedder:
     """Texts as vectors: the mean of the backbone's own embeddings of their tokens.
 
     It is a table look-up, so that prediction needs no text model besides the backbone.
@@ -54,7 +53,7 @@ class EmbeddedQuestions:
         features: Tensor,
         options: Sequence[Sequence[str]],
         likelihoods: Sequence[Sequence[float] | None],
-        words: Words,
+        words: WordEmbedder,
     ) -> None:
         self.features, self.options = features.float(), options
         self.vectors = words.embed(texts := [text for own in options for text in own])
@@ -66,7 +65,7 @@ class EmbeddedQuestions:
         self._places = torch.arange(len(self.vectors)).split(list(map(len, options)))
 
     @classmethod
-    def of(cls, rows: pa.Table, features: pa.Table, words: Words) -> Self:
+    def of(cls, rows: pa.Table, features: pa.Table, words: WordEmbedder) -> Self:
         if not rows["id"].equals(features["id"]):
             raise CvqaError("the features belong to other questions. Run `dvc repro`.")
         fused = torch.tensor(column_matrix(features["fused"]))
@@ -87,11 +86,11 @@ class EmbeddedQuestions:
         return Inputs(*(moved(part, device) for part in parts))
 
 
-class Lessons:
+class CuedQuestions:
     """What only training and the studies read: the answers to `questions`, and their cues."""
 
     def __init__(
-        self, questions: EmbeddedQuestions, rows: pa.Table, cues: pa.Table, words: Words
+        self, questions: EmbeddedQuestions, rows: pa.Table, cues: pa.Table, words: WordEmbedder
     ) -> None:
         self.questions, self._cues = questions, cues
         self._answers = torch.tensor(rows["answer"].to_numpy()).long()
@@ -126,7 +125,7 @@ def in_split(split: str, rows: pa.Table, features: pa.Table) -> tuple[pa.Table, 
     return rows.filter(chosen), features.filter(chosen)
 
 
-def _mean_vectors(column: pa.ChunkedArray, words: Words) -> Tensor:
+def _mean_vectors(column: pa.ChunkedArray, words: WordEmbedder) -> Tensor:
     """The mean embedding of each option's cues, in their first wording; zeros if it has none."""
     cues = column.to_pylist()
     vectors = words.embed([wordings[0] for own in cues for wordings in own])

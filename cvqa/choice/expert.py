@@ -13,7 +13,7 @@ from torch import Tensor
 from cvqa.backbones.base import Backbone, Proposal
 from cvqa.backbones.untrained import Option
 from cvqa.choice.answering import score_options
-from cvqa.choice.examples import EmbeddedQuestions, Words
+from cvqa.choice.examples import EmbeddedQuestions, WordEmbedder
 from cvqa.choice.mixture import TrainedMixture
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.training import Trainer
@@ -33,7 +33,7 @@ class CogrExpert(Expert):
     needs_options = True
 
     def __init__(self, backbone: Backbone, config: ExpertConfig) -> None:
-        self._backbone, self._config, self._words = backbone, config, Words(backbone)
+        self._backbone, self._config, self._words = backbone, config, WordEmbedder(backbone)
 
     def train(self, task: Task, folder: Path) -> None:
         rows, cues = read_table(layout.CHOICE_QUESTIONS), read_table(layout.TRAINING_CUES)

@@ -12,9 +12,8 @@ from scipy.special import log_softmax
 
 from cvqa.backbones.device import moved
 from cvqa.choice.answering import score_options
-from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
-from cvqa.choice.losses import total_loss
-from cvqa.choice.mixture import Guidance, Mixture, TrainedMixture
+from cvqa.choice.examples import CuedQuestions, EmbeddedQuestions, WordEmbedder, in_split
+from cvqa.choice.mixture import Guidance, Mixture, TrainedMixture, total_loss
 from cvqa.choice.params import MixtureParams
 from cvqa.core.hashing import derive_seed
 from cvqa.experts.loop import Learner, Optimization, fit
@@ -28,9 +27,11 @@ _PRIOR_RATE = 100
 class Trainer:
     """Holds the training and validation rows, and no test row."""
 
-    def __init__(self, rows: pa.Table, features: pa.Table, cues: pa.Table, words: Words) -> None:
+    def __init__(
+        self, rows: pa.Table, features: pa.Table, cues: pa.Table, words: WordEmbedder
+    ) -> None:
         train, val = (in_split(split, rows, features) for split in ("train", "val"))
-        self._lessons = Lessons(EmbeddedQuestions.of(*train, words), train[0], cues, words)
+        self._lessons = CuedQuestions(EmbeddedQuestions.of(*train, words), train[0], cues, words)
         self._val = EmbeddedQuestions.of(*val, words)
         self._val_answers = val[0]["answer"].to_numpy()
         self._device = words.device
@@ -55,7 +56,7 @@ class _MixtureLearner(Learner):
     def __init__(
         self,
         mixture: Mixture,
-        lessons: Lessons,
+        lessons: CuedQuestions,
         val: EmbeddedQuestions,
         val_answers: NDArray[np.integer],
     ) -> None:

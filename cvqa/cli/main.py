@@ -7,14 +7,12 @@ from typing import Annotated
 import typer
 
 import cvqa
-from cvqa.cli.cache import cache
 from cvqa.cli.check import check
-from cvqa.cli.download import download
+from cvqa.cli.disk import cache, download
 from cvqa.cli.evaluate import evaluate
-from cvqa.cli.experts import retrain, status
 from cvqa.cli.feedback import add, triage
 from cvqa.cli.model import export, predict, serve
-from cvqa.cli.project import init, preset, retire, upgrade
+from cvqa.cli.project import init, preset, retire, retrain, status, upgrade
 from cvqa.cli.score import score
 from cvqa.cli.sweep import sweep
 from cvqa.core.errors import CvqaError

@@ -219,8 +219,8 @@ def export(
     question_encoder: MovedOption = None,
 ) -> None:
     """Check a model and copy it; with --with-backbone, so that it loads with no network."""
-    from cvqa.core.units import show_bytes
-    from cvqa.serving.exporting import ROUNDED, export_model
+    from cvqa.core.progress import show_bytes
+    from cvqa.serving.saving import ROUNDED, export_model
 
     moved: Overrides = {"backbone": backbone, "question_encoder": question_encoder}
     manifest = export_model(model, out, with_backbone, moved, weights, container)

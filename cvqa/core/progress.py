@@ -1,4 +1,4 @@
-"""Progress and time left, on standard error: a bar in a terminal, and a few lines in a log."""
+"""What the user sees of long work: sizes, times, warnings, and a bar or a few lines of a log."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -54,3 +54,16 @@ class _LoggedProgress(tqdm):  # type: ignore[type-arg]
         if self._open.pop(id(self), None) is not None and self._due > _FIRST_LINE:
             print(self, file=sys.stderr, flush=True)
         super().close()
+
+
+def show_bytes(size: float) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+def show_seconds(seconds: float) -> str:
+    if seconds < 90:
+        return "a minute or less"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"

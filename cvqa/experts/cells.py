@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cvqa.backbones.base import Scored
+from cvqa.backbones.base import Likelihoods
 from cvqa.backbones.device import frozen_rows
 from cvqa.core.hashing import fraction
 from cvqa.core.progress import progress_bar
@@ -94,7 +94,7 @@ def _by_opinion(
     return _Utility(min(expected, 1), scores.get(best, 0), vocabulary.text(best, opinion.slots[at]))
 
 
-def _by_references(scores: dict[str, float], scored: Scored) -> _Utility:
+def _by_references(scores: dict[str, float], scored: Likelihoods) -> _Utility:
     """With no generation, the top answer is known only if it is one of the references."""
     utility = float(scored.log_probs.exp().numpy() @ list(scores.values()))
     top = next((text for text, chosen in zip(scores, scored.chosen, strict=True) if chosen), None)

@@ -18,7 +18,7 @@ from cvqa.experts.vocabulary import Vocabulary, read_vocabulary
 from cvqa.storage.files import atomic, write_record
 
 if TYPE_CHECKING:  # Checking a user's class should not wait for torch.
-    from cvqa.backbones.base import Backbone, Scored
+    from cvqa.backbones.base import Backbone, Likelihoods
     from cvqa.experts.questions import Question
     from cvqa.experts.task import Task
 
@@ -62,7 +62,7 @@ class Expert(ABC):
 
     def score(
         self, questions: Sequence[Question], answers: Sequence[Sequence[str]]
-    ) -> list[Scored] | None:
+    ) -> list[Likelihoods] | None:
         """The likelihood of any given answers. None if `answer` lists all that it can say."""
         return None
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvqa.backbones.base import Scored
+from cvqa.backbones.base import Likelihoods
 from cvqa.backbones.device import moved
 from cvqa.backbones.generative.backbone import Generator
 from cvqa.backbones.generative.writing import Generation
@@ -61,7 +61,7 @@ class GenerativeExpert(AdapterExpert):
 
     def score(
         self, questions: Sequence[Question], answers: Sequence[Sequence[str]]
-    ) -> list[Scored]:
+    ) -> list[Likelihoods]:
         return _score([(self, questions)], answers)
 
     @classmethod
@@ -83,7 +83,9 @@ class GenerativeExpert(AdapterExpert):
             for own, _, at in by_share(shares)
         ]
 
-    def _among_options(self, questions: Sequence[Question], scored: Sequence[Scored]) -> Opinion:
+    def _among_options(
+        self, questions: Sequence[Question], scored: Sequence[Likelihoods]
+    ) -> Opinion:
         rows = []
         for question, own in zip(questions, scored, strict=True):
             logits = option_logits(own.log_probs, own.tokens, self.vocabulary.option_rule)
@@ -91,10 +93,10 @@ class GenerativeExpert(AdapterExpert):
         return Opinion.of_lists(rows)
 
 
-def _score(shares: Shares, answers: Sequence[Sequence[str]]) -> list[Scored]:
+def _score(shares: Shares, answers: Sequence[Sequence[str]]) -> list[Likelihoods]:
     generation = _generation(shares)
     with adapting(shares):
-        return [Scored(*(part.cpu() for part in row)) for row in generation.score(answers)]
+        return [Likelihoods(*(part.cpu() for part in row)) for row in generation.score(answers)]
 
 
 def _generation(shares: Shares) -> Generation:
@@ -114,7 +116,7 @@ def merge_spellings(written: Listed, rule: ScoringRule) -> Listed:
     return sorted(merged.values(), key=lambda answer: -answer[1])
 
 
-def log_utility(scored: Scored, scores: Sequence[float], among_options: bool) -> Tensor:
+def log_utility(scored: Likelihoods, scores: Sequence[float], among_options: bool) -> Tensor:
     """log sum_a s_a p(a) over a row's candidates. The probabilities of options sum to 1."""
     log_probs = scored.log_probs
     if among_options:

@@ -14,12 +14,11 @@ from cvqa.backbones.base import Proposal, Proposals
 from cvqa.backbones.device import moved
 from cvqa.backbones.encoder import Encoder
 from cvqa.core.errors import CvqaError
-from cvqa.experts.image_term import ImageTerm
+from cvqa.experts.head_parts import ImageTerm, ProposalMixture, Proposed
 from cvqa.experts.losses import COSINE_SCALE
 from cvqa.experts.opinion import Listed, Opinion
 from cvqa.experts.options import stand_in
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.proposed import ProposalMixture, Proposed
 from cvqa.experts.vocabulary import Vocabulary
 
 

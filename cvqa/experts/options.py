@@ -17,9 +17,7 @@ OptionRule = Literal["per_token", "sum"]
 OPTION_RULE: OptionRule = "per_token"
 
 
-def option_logits(
-    log_probs: Tensor, tokens: Tensor, rule: OptionRule = OPTION_RULE
-) -> Tensor:
+def option_logits(log_probs: Tensor, tokens: Tensor, rule: OptionRule = OPTION_RULE) -> Tensor:
     """log p(o) * mean(n) / n(o), for one question's options o of n(o) tokens, end mark included.
 
     This ranks options by their mean log-probability for each token. The factor mean(n) leaves

@@ -27,7 +27,7 @@ _SAFE_TO_SPLIT = 25
 
 
 @dataclass(frozen=True)
-class Asked:
+class LoggedQuestion:
     row: QuestionRow
     answer: Answer
     image_hash: str
@@ -41,14 +41,14 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedTask:
     """A task that the model lacks."""
 
     name: str
     novelty: str
     questions: int
     images: int
-    chosen: list[Asked]
+    chosen: list[LoggedQuestion]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Triage:
     questions: int
     """Those that differ in their image, their text or their options."""
     unfamiliar: int
-    proposals: list[Proposal]
+    proposals: list[ProposedTask]
     problems: list[str]
 
     @property
@@ -104,7 +104,7 @@ def triage(model: Model, rows: Sequence[QuestionRow], source: Path, budget: int)
     for name, (novelty, group), share in zip(_names(model), groups, shares, strict=False):
         chosen = sorted(group[pick(both[group], confidence[group], share)], key=images.__getitem__)
         sizes = len(group), len(set(images[group]))
-        proposals.append(Proposal(name, novelty, *sizes, [asked[row] for row in chosen]))
+        proposals.append(ProposedTask(name, novelty, *sizes, [asked[row] for row in chosen]))
     return Triage(len(asked), int(unfamiliar.sum()), proposals, problems)
 
 
@@ -130,7 +130,9 @@ def describe_triage(found: Triage) -> str:
     return "\n".join(lines)
 
 
-def _ask(model: Model, rows: Sequence[QuestionRow], source: Path) -> tuple[list[Asked], list[str]]:
+def _ask(
+    model: Model, rows: Sequence[QuestionRow], source: Path
+) -> tuple[list[LoggedQuestion], list[str]]:
     """Each question once, however often it was asked, and what was wrong with any row."""
     distinct = list(
         {(r.image, r.question, r.problem, *(r.options or ())): r for r in rows}.values()
@@ -148,7 +150,9 @@ def _ask(model: Model, rows: Sequence[QuestionRow], source: Path) -> tuple[list[
                 seen[place] = hashlib.sha256(pairs[row][0]).hexdigest(), own
 
     results = answer_rows(model, distinct, source, look)
-    asked = [Asked(row, answer, *seen[at]) for at, (row, answer) in enumerate(results) if answer]
+    asked = [
+        LoggedQuestion(row, answer, *seen[at]) for at, (row, answer) in enumerate(results) if answer
+    ]
     once = {(a.image_hash, a.row.question, *(a.row.options or ())): a for a in asked}
     return [once[key] for key in sorted(once)], [row.problem for row, _ in results if row.problem]
 

@@ -18,7 +18,7 @@ from PIL import Image
 from cvqa.backbones import trunk
 from cvqa.backbones.device import describe_device
 from cvqa.core.errors import CvqaError
-from cvqa.core.units import show_bytes, show_seconds
+from cvqa.core.progress import show_bytes, show_seconds
 from cvqa.experts.params import ExpertParams, TableParams
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.project import Project

@@ -13,8 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.params import LongTailParams, StudyParams
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.backbones.support import preset_model_type
 from cvqa.baselines.params import BaselineParams

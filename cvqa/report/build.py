@@ -1,7 +1,10 @@
 """The report: which chapters it has, and in what order."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
+from cvqa.choice.params import ChoiceStudyName
 from cvqa.data.parsing.records import count
 from cvqa.report.chapters import (
     accuracy,
@@ -13,6 +16,7 @@ from cvqa.report.chapters import (
     routing,
     studies,
 )
+from cvqa.report.cogr import choice_report
 from cvqa.report.evidence import Evidence
 from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import TEMPLATES, Report, publish
@@ -50,8 +54,11 @@ def write_report(root: Path, params: ReportedParams) -> None:
     evidence = Evidence(root, params)
     if params.cogr:  # With one task, there is no forgetting and no routing among tasks to show.
         report = choice_report(root, params.backbone.name)
-        report.verdicts.append(find_verdicts(evidence)[-1])
-        report.chapters.extend(chapter(evidence) for chapter in _BESIDE_COGR)
+        report = replace(
+            report,
+            verdicts=[*report.verdicts, find_verdicts(evidence)[-1]],
+            chapters=[*report.chapters, *(chapter(evidence) for chapter in _BESIDE_COGR)],
+        )
     else:
         warnings = find_warnings(root, evidence.metrics, params.backbone.name, params.router.buffer)
         report = Report(

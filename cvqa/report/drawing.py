@@ -5,14 +5,12 @@ and the library is imported only inside the functions that draw.
 """
 
 import atexit
-import inspect
 import io
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, wraps
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
 
@@ -25,7 +23,7 @@ from cvqa.core.escaping import one_line
 from cvqa.metrics.calibration import expected_calibration_error, reliability_bins
 from cvqa.metrics.columns import rounded
 from cvqa.storage import kinds
-from cvqa.storage.fingerprint import code_key
+from cvqa.storage.fingerprint import package_digest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +53,6 @@ _NO_DATES: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"Creation
 _MOST_ANNOTATED, _LONGEST_LABEL = 14, 20
 _DIGIT, _AXIS, _EDGE = 0.08, 0.34, 0.15  # Inches: a digit; ticks and an axis's name; the paper's.
 _Data = ParamSpec("_Data")
-_installed = cache(version)
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ class Chart:
     def render(self, formats: Iterable[str]) -> FigureFiles:
         """SVG, which the page needs, and the other formats."""
         suffixes, draw = sorted({"svg", *formats}), self.draw
-        code = code_key(inspect.getfile(draw.func)), draw.func.__name__, _installed("matplotlib")
+        code = package_digest(), draw.func.__module__, draw.func.__name__
         data = to_json([draw.args, draw.keywords], fallback=lambda array: array.tolist())
         entry = kinds.FIGURES.entry(code, data.decode(), suffixes)
         [found] = entry.table(lambda: self._saved(suffixes, plain=data.isascii())).to_pylist()

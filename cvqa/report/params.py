@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from cvqa.analysis.comparison.params import LongTailParams
-from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.params import LongTailParams, StudyParams
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.baselines.params import BaselineParams
 from cvqa.core.section import Section

@@ -1,16 +1,20 @@
-"""The rows that a step may remember from earlier tasks.
+"""The rows that a step may remember from earlier tasks, and all that its router may read.
 
 Each row has a fixed random priority, and memory keeps the lowest. That is a uniform sample, and
 as memory is shared among more tasks it only loses rows: none comes back once dropped.
 """
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.hashing import digest
 from cvqa.routing.params import RouterParams
-from cvqa.routing.tables import Rows, Tables, TaskTables
+from cvqa.routing.tables import Floats, Rows, Tables, TaskTables
 
 _SPLITS = {"train": ["train"], "val": ["val"], "both": ["train", "val"]}
 
@@ -47,3 +51,36 @@ def calibration_rows(
     rate = float(ranked[params.calibration_rows]) if len(ranked) > params.calibration_rows else 1.0
     kept = {name: reserved[name][priority < rate] for name, priority in draws.items()}
     return {**reserved, **kept}, rate
+
+
+@dataclass(frozen=True)
+class RouterExamples:
+    seen: list[str]
+    """The tasks so far, which are also the experts. The last is the one being learned."""
+    task: Rows
+    """(rows,): each row's place in `seen`."""
+    inputs: Floats
+    """(rows, width)"""
+    utilities: Floats
+    """(rows, experts)"""
+    widths: Sequence[int] = ()
+    """Of the parts of an input."""
+
+    @classmethod
+    def gather(cls, tables: Tables, seen: Sequence[str], params: RouterParams) -> Self:
+        chosen = [(tables[name], rows) for name, rows in router_rows(tables, seen, params).items()]
+        newest, own = chosen[-1]
+        return cls(
+            list(seen),
+            np.repeat(np.arange(len(seen)), [len(rows) for _, rows in chosen]),
+            np.vstack([task.inputs(params.inputs, rows) for task, rows in chosen]),
+            np.vstack([task.utilities(seen, params.utility)[rows] for task, rows in chosen]),
+            [newest.inputs([name], own[:1]).shape[1] for name in params.inputs],
+        )
+
+    @property
+    def digest(self) -> str:
+        arrays = (np.ascontiguousarray(own) for own in (self.task, self.inputs, self.utilities))
+        return digest(
+            self.seen, list(self.widths), [hashlib.sha256(a.data).hexdigest() for a in arrays]
+        )

@@ -12,7 +12,7 @@ from cvqa.routing.buffer import calibration_rows
 from cvqa.routing.calibrator import Calibrator, Selector
 from cvqa.routing.familiarity import Familiarity, compared_parts, summarize_task
 from cvqa.routing.judging import Calibration, Judge
-from cvqa.routing.mixture import Mixtures, Outcome
+from cvqa.routing.mixture import Outcome, StepModels
 from cvqa.routing.needs import advise_uncertified
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import Router
@@ -35,7 +35,7 @@ def calibrate_stream(
 ) -> Judge:
     tasks, free = routers[-1].experts, free_splits(certifying=abstain.risk is not None)
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
-    mixtures = Mixtures(tables, routers, routing.inputs, scalings, params)
+    mixtures = StepModels(tables, routers, routing.inputs, scalings, params)
     memories = [calibration_rows(tables, router.experts, routing) for router in routers]
     selectors: Sequence[Selector | None] = [None] * len(tasks)
     if params.calibrate and params.selector:
@@ -73,7 +73,7 @@ def free_splits(*, certifying: bool) -> list[str]:
 
 
 def fit_selectors(
-    tables: Tables, mixtures: Mixtures, top_k: int, splits: Sequence[str]
+    tables: Tables, mixtures: StepModels, top_k: int, splits: Sequence[str]
 ) -> list[Selector]:
     """Each task's, from the answers that its own step gives to its held-out rows."""
     selectors: list[Selector] = []
@@ -103,7 +103,7 @@ def summaries_to_keep(
     *_, newest = tasks = routers[-1].experts
     scalings = [scale_expert(tables, expert, params.scaling) for expert in tasks]
     mixtures, parts = (
-        Mixtures(tables, routers, routing.inputs, scalings, params),
+        StepModels(tables, routers, routing.inputs, scalings, params),
         compared_parts(routing.inputs),
     )
     return {

@@ -101,7 +101,7 @@ class Outcome:
         return self.probabilities[:, 0]
 
 
-class Mixtures:
+class StepModels:
     """The model of each step, answering from the tables.
 
     `routers` and `scalings` hold one for each step. Steps are counted from 0.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.interfaces import RouterMethod, State
 from cvqa.routing.params import RouterParams
 from cvqa.routing.tables import Floats

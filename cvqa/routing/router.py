@@ -11,7 +11,7 @@ from scipy.special import softmax
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import derive_seed
 from cvqa.core.plugins import build, code_digest
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.interfaces import RouterMethod, State
 from cvqa.routing.networks import Autoencoders, Perceptron, Prototypes
 from cvqa.routing.params import NETWORK_OF_KIND, RouterParams

@@ -18,13 +18,12 @@ from starlette.exceptions import HTTPException
 from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.routing.judging import Cutoff
+from cvqa.serving.admission import DOCS_FILES, Admission, refusal
 from cvqa.serving.answer import Answer, ChoiceAnswer
+from cvqa.serving.batching import Batcher, Monitor, Stopwatch
 from cvqa.serving.chat import MODEL_NAME, ChatBody, completion, model_entry
-from cvqa.serving.desk import Desk
-from cvqa.serving.gate import DOCS_FILES, Gate, refusal
 from cvqa.serving.limits import Limits
 from cvqa.serving.model import Model
-from cvqa.serving.monitoring import Monitor, Stopwatch
 from cvqa.serving.requests import ASK_SCHEMA, read_asked, read_json
 from cvqa.serving.traffic_log import TrafficLog
 
@@ -75,7 +74,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
         static_url=DOCS_FILES,
     )
     monitor, started = Monitor(), int(time.time())
-    app.add_middleware(Gate, limits=limits, monitor=monitor)
+    app.add_middleware(Admission, limits=limits, monitor=monitor)
     app.add_middleware(Stopwatch, monitor=monitor)
     if limits.origins:  # Outermost, since a browser's preflight carries no token.
         app.add_middleware(
@@ -86,7 +85,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
         )
     # The gate checks the token. This only tells OpenAPI about it.
     secured = [Depends(HTTPBearer(auto_error=False))] if limits.token else []
-    desk = Desk(model, limits, monitor, log)
+    batcher = Batcher(model, limits, monitor, log)
     html, policy = _build_page()
 
     @app.get("/", include_in_schema=False)
@@ -129,7 +128,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     async def ask(request: Request) -> Response:
         """Answer questions about one image. Further questions about a recent image are faster."""
         asked = await read_asked(request)
-        found = list(map(asdict, await desk.ask(asked, request.is_disconnected)))
+        found = list(map(asdict, await batcher.ask(asked, request.is_disconnected)))
         return JSONResponse({"answers": found} if asked.several else found[0])
 
     @app.get("/v1/models", dependencies=secured)
@@ -148,7 +147,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
         An abstention is the message's `refusal`, and has no `content`.
         """
         shape = (body := await read_json(request, ChatBody)).shape()
-        [answer] = await desk.ask(body.asked(shape), request.is_disconnected)
+        [answer] = await batcher.ask(body.asked(shape), request.is_disconnected)
         return completion(answer, shape, bool(body.stream), limits.always_answer)
 
     @app.exception_handler(CvqaError)

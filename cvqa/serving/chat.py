@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from cvqa.core.errors import CvqaError
 from cvqa.serving.answer import Answer
-from cvqa.serving.requests import Asked, from_data_url
+from cvqa.serving.requests import AskRequest, from_data_url
 from cvqa.serving.response_format import ContentShape, ResponseFormat
 
 MODEL_NAME = "cvqa"
@@ -72,7 +72,7 @@ class ChatBody(BaseModel, extra="allow"):
     def shape(self) -> ContentShape:
         return (self.response_format or ResponseFormat()).shape()
 
-    def asked(self, shape: ContentShape) -> Asked:
+    def asked(self, shape: ContentShape) -> AskRequest:
         """The user's last words, about the last image that they sent."""
         self._refuse_unsupported()
         if shape.values and self.options:
@@ -88,7 +88,7 @@ class ChatBody(BaseModel, extra="allow"):
             raise CvqaError(f"Send one image in a message, not {len(shown[-1])}.")
         texts = ("\n".join(p.text for p in turn if p.type == "text") for turn in reversed(turns))
         question = next(filter(None, texts), "")
-        return Asked(from_data_url(shown[-1][0], _NO_ADDRESS), [question], options)
+        return AskRequest(from_data_url(shown[-1][0], _NO_ADDRESS), [question], options)
 
     def _refuse_unsupported(self) -> None:
         unsupported = [

@@ -46,7 +46,7 @@ ASK_SCHEMA: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Asked:
+class AskRequest:
     image: bytes
     questions: list[str]
     options: list[str] | None
@@ -54,7 +54,7 @@ class Asked:
     """Whether the reply is a list, however long."""
 
 
-async def read_asked(request: Request) -> Asked:
+async def read_asked(request: Request) -> AskRequest:
     if request.query_params:
         raise CvqaError(f"`{min(request.query_params)}`: /ask reads its body, and not the URL.")
     if "json" not in request.headers.get("content-type", "").partition(";")[0].lower():
@@ -62,13 +62,13 @@ async def read_asked(request: Request) -> Asked:
     body = await read_json(request, AskBody)
     image = from_data_url(body.image, _NO_ADDRESS)
     if body.questions is not None and body.question is None:
-        return Asked(image, body.questions, body.options, several=True)
+        return AskRequest(image, body.questions, body.options, several=True)
     if body.question is not None and body.questions is None:
-        return Asked(image, [body.question], body.options)
+        return AskRequest(image, [body.question], body.options)
     raise CvqaError("Give either `question` or `questions`.")
 
 
-async def _read_form(request: Request) -> Asked:
+async def _read_form(request: Request) -> AskRequest:
     async with request.form() as form:
         images = form.getlist("image")
         if len(images) > 1:
@@ -88,7 +88,7 @@ async def _read_form(request: Request) -> Asked:
             raise CvqaError("`question` must be some text.")
         # A form sends a box that was left empty.
         options = texts["options"] if any(texts["options"]) else None
-        return Asked(await images[0].read(), questions, options, len(questions) > 1)
+        return AskRequest(await images[0].read(), questions, options, len(questions) > 1)
 
 
 async def read_json(request: Request, kind: type[Body]) -> Body:

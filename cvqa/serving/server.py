@@ -1,5 +1,6 @@
-"""Running the service on a socket."""
+"""Running the service, and closing connections that stall."""
 
+import asyncio
 import ipaddress
 import os
 import re
@@ -9,10 +10,45 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
 from cvqa.core.errors import CvqaError
 from cvqa.serving.limits import Limits
 from cvqa.serving.model import Model
 from cvqa.serving.traffic_log import TrafficLog
+
+_SHUTDOWN_SECONDS = 30
+
+
+def http_server(app: ASGIApp, idle_seconds: float) -> uvicorn.Server:
+    class Impatient(H11Protocol):
+        """uvicorn's own timeout starts only after a reply, and ends at the next byte."""
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self.loop.call_later(idle_seconds, self._look, None)
+
+        def _look(self, finished: object) -> None:
+            """`finished` is the last request, if it was over at the look before."""
+            idle = self.cycle is None or self.cycle.response_complete
+            if idle and self.cycle is finished:
+                self.transport.close()
+            elif not self.transport.is_closing():
+                self.loop.call_later(idle_seconds, self._look, self.cycle if idle else None)
+
+        def shutdown(self) -> None:
+            if self.cycle and self.cycle.more_body:  # Only whole requests are still answered.
+                self.transport.close()
+            else:
+                super().shutdown()
+
+    config = uvicorn.Config(
+        app, http=Impatient, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+    )
+    return uvicorn.Server(config)
+
 
 _EXTRA = ("fastapi", "uvicorn", "python_multipart", "fastapi_offline", "prometheus_client")
 
@@ -33,8 +69,8 @@ def run_server(
             'In your clone of cvqa, run: pip install ".[serve]"'
         )
     from cvqa.serving.app import create_app
-    from cvqa.serving.connections import http_server
-    from cvqa.serving.desk import divide_threads
+    from cvqa.serving.batching import divide_threads
+    from cvqa.serving.server import http_server
 
     token = _read_token()
     with _listen(host, port) as listener:

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cvqa.core.errors import CvqaError
-from cvqa.core.progress import print_warning
-from cvqa.core.units import show_bytes
+from cvqa.core.progress import print_warning, show_bytes
 from cvqa.data.images import content_name
 from cvqa.serving.answer import Answer
 from cvqa.storage.files import FORMAT_VERSION, atomic, clear_abandoned, hide_from_git

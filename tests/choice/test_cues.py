@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cvqa.backbones.sources import pin
-from cvqa.choice.cues.cue import CueRequest, OptionCues
+from cvqa.choice.cues.cue import CueRequest, OptionCues, paraphrased, template_cues
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.cues.parsing import parse_json
 from cvqa.choice.cues.user_file import CueFile
-from cvqa.choice.cues.wordings import paraphrased, template_cues
 from cvqa.choice.cues.writing import Reliability, training_cues
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest

@@ -15,9 +15,8 @@ import pytest
 from PIL import Image
 
 from cvqa.choice.cues.cue import CueRequest, OptionCues
-from cvqa.choice.cues.endpoint import Endpoint
+from cvqa.choice.cues.endpoint import GUIDANCE, Endpoint
 from cvqa.choice.cues.params import EndpointParams
-from cvqa.choice.cues.prompts import GUIDANCE
 from cvqa.choice.cues.replies import Replies
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest

@@ -12,8 +12,7 @@ from pytest import approx  # noqa: PT013
 
 from cvqa.choice import losses, summary
 from cvqa.choice.cues.writing import WITHOUT_CUES, reliability
-from cvqa.choice.losses import Targets
-from cvqa.choice.mixture import Guidance, Inputs, Mixture
+from cvqa.choice.mixture import Guidance, Inputs, Mixture, Targets
 from cvqa.choice.params import MixtureParams
 
 T = torch.tensor

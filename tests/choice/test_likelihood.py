@@ -7,7 +7,7 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.trunk import encode_images
-from cvqa.choice.examples import Words
+from cvqa.choice.examples import WordEmbedder
 
 IMAGE = Image.effect_mandelbrot((32, 32), (-2, -1, 1, 1), 50).convert("RGB")
 QUESTIONS = ["what color is the left shape?", "how many?"]
@@ -46,5 +46,5 @@ def test_a_backbone_that_cannot_generate_gives_features_alone(name):
         backbone, encode_images(backbone, [IMAGE]), ["what?"], [["a", "b " * 99]]
     )
     assert (reading.likelihoods, reading.truncated) == (None, True)
-    lengths = Words(backbone).embed(["red", "red blue", "\N{ZERO WIDTH SPACE}"]).norm(dim=1)
+    lengths = WordEmbedder(backbone).embed(["red", "red blue", "\N{ZERO WIDTH SPACE}"]).norm(dim=1)
     torch.testing.assert_close(lengths, torch.ones(3))

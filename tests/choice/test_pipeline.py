@@ -12,14 +12,14 @@ import pytest
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
-from cvqa.choice.examples import Words
-from cvqa.choice.studies.results import FULL, PLAIN, ChoiceResults
+from cvqa.choice.examples import WordEmbedder
+from cvqa.choice.studies.plans import FULL, PLAIN, ChoiceResults
 from cvqa.core.errors import CvqaError
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.workers import Workers
-from cvqa.report.choice.build import judge
+from cvqa.report.cogr import judge
 from cvqa.report.table import Number
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table, write_table
@@ -149,7 +149,9 @@ def test_the_studies_repeat_the_pipeline_and_pair_their_rows(project):
 def test_a_few_validation_rows_cannot_make_the_model_certain(project):
     rows = read_table(project / layout.CHOICE_QUESTIONS).to_pandas()
     known = pd.read_parquet(project / layout.CHOICE_FEATURES)["likelihoods"]
-    words = Words(load_backbone(pin("tiny-blip", None), BackboneParams(adapted_layers=2), "cpu"))
+    words = WordEmbedder(
+        load_backbone(pin("tiny-blip", None), BackboneParams(adapted_layers=2), "cpu")
+    )
     per_token = (
         p / words.lengths(list(own)).numpy() for p, own in zip(known, rows["options"], strict=True)
     )

@@ -1,7 +1,7 @@
 import pytest
 
-from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import BaselineRecord, Sweep, arrange
+from cvqa.analysis.params import LongTailParams
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
 

@@ -16,7 +16,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from cvqa.cli.download import download
+from cvqa.cli.disk import download
 from cvqa.core.errors import CvqaError
 from cvqa.data.download import archives, transfer
 from cvqa.data.download.archives import unpack_zip

@@ -17,9 +17,9 @@ from torch.optim import optimizer  # noqa: E402
 
 from cvqa.baselines.planning import VERSIONS  # noqa: E402
 from cvqa.experts.loop import Learner  # noqa: E402
-from cvqa.pipeline.create import create_project
-from cvqa.pipeline.dvc_file import run_pipeline
-from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.create import create_project  # noqa: E402
+from cvqa.pipeline.dvc_file import run_pipeline  # noqa: E402
+from cvqa.pipeline.presets import resolve  # noqa: E402
 from cvqa.storage.files import write_json  # noqa: E402
 from tests.baselines.support import make_run  # noqa: E402
 

@@ -9,9 +9,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from cvqa.backbones.base import Proposal
 from cvqa.backbones.encoder import AnswerLayer
-from cvqa.experts.image_term import ImageTerm
+from cvqa.experts.head_parts import ImageTerm, ProposalMixture, Proposed
 from cvqa.experts.params import ExpertParams
-from cvqa.experts.proposed import ProposalMixture, Proposed
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from cvqa.backbones import trunk
-from cvqa.backbones.base import Scored
+from cvqa.backbones.base import Likelihoods
 from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
@@ -86,7 +86,7 @@ def test_a_long_question_keeps_its_end_and_the_rest_of_the_prompt(backbone):
 
 
 def test_utility_is_the_sum_of_score_times_probability():
-    scored = Scored(torch.tensor([0.2, 0.1, 0.1]).log(), torch.zeros(3), torch.ones(3))
+    scored = Likelihoods(torch.tensor([0.2, 0.1, 0.1]).log(), torch.zeros(3), torch.ones(3))
     assert log_utility(scored, [1, 0.3, 0], False).exp() == pytest.approx(0.23)
     assert log_utility(scored, [1, 0.3, 0], True).exp() == pytest.approx(0.23 / 0.4)
 

@@ -9,16 +9,16 @@ import pytest
 import torch
 from cvqa.experts.consulting import WriterConsultation
 
-from cvqa.backbones.base import Proposal, Scored
+from cvqa.backbones.base import Likelihoods, Proposal
 from cvqa.backbones.encoder import AnswerLayer
 from cvqa.backbones.untrained import Option
 from cvqa.experts.expert import Expert
 from cvqa.experts.generative import log_utility
+from cvqa.experts.head_parts import Proposed
 from cvqa.experts.heads import among_options, list_options
 from cvqa.experts.losses import make_loss
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.options import option_logits
-from cvqa.experts.proposed import Proposed
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN
 from cvqa.routing.scaling import Scaling
@@ -40,7 +40,7 @@ def test_options_rank_by_their_mean_and_equal_lengths_keep_their_probabilities()
 
 
 def test_a_writer_trains_and_chooses_by_the_same_rule_unless_it_is_older():
-    scored = Scored(torch.tensor([0.5**2, 0.5**4]).log(), torch.zeros(2), torch.tensor([2, 4]))
+    scored = Likelihoods(torch.tensor([0.5**2, 0.5**4]).log(), torch.zeros(2), torch.tensor([2, 4]))
     assert log_utility(scored, [0, 1], among_options=True).exp() == pytest.approx(0.5)
     writing = SimpleNamespace(score=lambda answers: [scored] * len(answers))
     experts = [(Expert(None, known, {}), 1) for known in (PETS, OLD_PETS)]

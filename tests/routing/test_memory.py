@@ -7,9 +7,8 @@ import pyarrow as pa
 import pytest
 
 from cvqa.core.errors import CvqaError
-from cvqa.routing.buffer import calibration_rows, router_rows
+from cvqa.routing.buffer import RouterExamples, calibration_rows, router_rows
 from cvqa.routing.calibration import calibrate_stream
-from cvqa.routing.examples import RouterExamples
 from cvqa.routing.params import AbstainParams, AggregateParams, RouterParams
 from cvqa.routing.router import train_routers
 from cvqa.routing.tables import Tables

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from cvqa.routing.examples import RouterExamples
+from cvqa.routing.buffer import RouterExamples
 from cvqa.routing.params import RouterParams
 from cvqa.routing.router import Router, train_router
 from cvqa.routing.training import _descend, perceptron, utility_loss

@@ -18,8 +18,8 @@ from cvqa.routing.judging import Calibration, Cutoff, Judge
 from cvqa.routing.needs import advise_uncertified, describe_needs
 from cvqa.routing.params import AbstainParams, RouterParams
 from cvqa.routing.scaling import Scaling
-from cvqa.serving.exporting import export_model
 from cvqa.serving.manifest import read_manifest, seal
+from cvqa.serving.saving import export_model
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table, write_table
 from tests.serving.support import held_out, rerouted

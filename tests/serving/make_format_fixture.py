@@ -13,7 +13,7 @@ import cvqa
 from cvqa.pipeline.create import create_project
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.presets import resolve
-from cvqa.serving.exporting import export_model
+from cvqa.serving.saving import export_model
 from cvqa.storage import layout
 from cvqa.storage.files import FORMAT_VERSION, atomic, copy, write_json, write_text
 from tests.serving.support import held_out

@@ -66,8 +66,8 @@ def assert_alike(answer, expected, tolerance):
 def serving(model, **limits):
     """The URL of a real server on loopback."""
     from cvqa.serving.app import create_app
-    from cvqa.serving.connections import http_server
     from cvqa.serving.limits import Limits
+    from cvqa.serving.server import http_server
 
     server = http_server(create_app(model, own := Limits(**limits)), own.idle_seconds)
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -13,8 +13,8 @@ from torch import nn
 import cvqa
 from cvqa import CvqaError
 from cvqa.backbones import int8
-from cvqa.serving.exporting import export_model
 from cvqa.serving.manifest import read_manifest, seal
+from cvqa.serving.saving import export_model
 from cvqa.storage.files import read_record, write_record
 
 

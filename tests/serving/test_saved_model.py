@@ -18,8 +18,8 @@ from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.dvc_file import run_stage
 from cvqa.routing.judging import Judge
 from cvqa.serving.card import model_card
-from cvqa.serving.exporting import export_model
 from cvqa.serving.manifest import Pretrained, read_manifest, seal
+from cvqa.serving.saving import export_model
 from cvqa.storage import layout
 from tests.serving.support import assert_alike
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from cvqa.backbones.tiny import tiny_folder
-from cvqa.baselines.checkpoint import read_checkpoint_notes
+from cvqa.baselines.training import read_checkpoint_notes
 from cvqa.choice.mixture import Mixture, TrainedMixture
 from cvqa.choice.params import MixtureParams
 from cvqa.core.errors import CvqaError

@@ -11,15 +11,15 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from cvqa.analysis.params import StudyParams
 from cvqa.analysis.studies import runs
-from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.plans import PLANS
 from cvqa.analysis.studies.results import PROJECT, STUDIES_FILE, StudyResults
 from cvqa.analysis.studies.runs import RouterVariant
 from cvqa.analysis.studies.suite import run_studies
-from cvqa.pipeline.project.params_file import update_params
-from cvqa.pipeline.project.presets import resolve
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.presets import resolve
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -30,7 +30,7 @@ METRICS = ("micro_accuracy", "macro_accuracy", "forgetting", "ece", "router_entr
 WITHOUT_BACKBONES = """
 import pathlib, sys
 sys.modules.update(transformers=None, peft=None)
-from cvqa.pipeline.project.stages import run_pipeline
+from cvqa.pipeline.dvc_file import run_pipeline
 run_pipeline(pathlib.Path(), "studies", "report")
 """
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from cvqa.analysis.params import StudyParams
 from cvqa.analysis.studies.claims import Criterion
 from cvqa.analysis.studies.overlap import contest
-from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.results import StudyResults
 from cvqa.analysis.studies.runs import PAPER_ROUTING, RouterVariant, task_orders
 from cvqa.core.errors import CvqaError

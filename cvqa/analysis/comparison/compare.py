@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from safetensors import SafetensorError, safe_open
 
-from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.rarity import Rarity
 from cvqa.analysis.comparison.results import (
     HEADLINE,
@@ -19,6 +18,7 @@ from cvqa.analysis.comparison.results import (
     Spending,
 )
 from cvqa.analysis.measures import Measures, measure
+from cvqa.analysis.params import LongTailParams
 from cvqa.core.errors import CvqaError
 from cvqa.metrics.bootstrap import Bootstrap, estimate, ratio
 from cvqa.metrics.columns import Floats

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import AnswerGroup, TaskAnswers
+from cvqa.analysis.params import LongTailParams
 from cvqa.metrics import long_tail
 from cvqa.metrics.columns import Floats
 from cvqa.metrics.rules import ScoringRule, rule_named

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from cvqa.analysis.comparison.params import LongTailParams
+from cvqa.analysis.params import LongTailParams
 from cvqa.metrics.bootstrap import Estimate
 from cvqa.storage import layout
 from cvqa.storage.files import JsonFile

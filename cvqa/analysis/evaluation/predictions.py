@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cvqa.backbones.reading import Flaw
 from cvqa.routing.judging import Judge
-from cvqa.routing.mixture import Mixtures
+from cvqa.routing.mixture import StepModels
 from cvqa.routing.params import AggregateParams
 from cvqa.routing.router import Router
 from cvqa.routing.tables import Rows, Tables, TaskTables
@@ -27,7 +27,7 @@ def predict_stream(
 ) -> pa.Table:
     """One row a question; docs/tables.md lists the columns."""
     scalings = [step.scaling for step in judge.steps.values()]
-    mixtures = Mixtures(tables, routers, inputs, scalings, pooling)
+    mixtures = StepModels(tables, routers, inputs, scalings, pooling)
     parts = []
     for position, name in enumerate(mixtures.experts):
         task = tables[name]

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvqa.analysis.evaluation.predictions import predict_stream
 from cvqa.analysis.measures import Measures, as_oracle, measure
-from cvqa.analysis.studies.params import StudyParams
+from cvqa.analysis.params import StudyParams
 from cvqa.core.hashing import digest
 from cvqa.core.section import validate
 from cvqa.metrics.bootstrap import Bootstrap

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from cvqa.analysis.measures import difference, level
+from cvqa.analysis.params import StudyParams
 from cvqa.analysis.studies.claims import judge_claims
 from cvqa.analysis.studies.overlap import find_overlap
-from cvqa.analysis.studies.params import StudyParams
 from cvqa.analysis.studies.plans import PLANS, StudyPlan
 from cvqa.analysis.studies.results import PROJECT, Study, StudyResults, StudyRow
 from cvqa.analysis.studies.runs import RouterRuns, RouterVariant

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm
 
-from cvqa.backbones.base import Scored, State
+from cvqa.backbones.base import Likelihoods, State
 from cvqa.backbones.device import moved
 from cvqa.backbones.generative.branches import Token
 from cvqa.backbones.generative.chat import Chat
@@ -60,7 +60,7 @@ class Generation:
         means = torch.stack([self._states[end - size : end].float().mean(0) for end, size in spans])
         return rms_norm(means, means.shape[1:])
 
-    def score(self, answers: Sequence[Sequence[str]]) -> list[Scored]:
+    def score(self, answers: Sequence[Sequence[str]]) -> list[Likelihoods]:
         """log p(answer) = the sum of log p(token | those before), the closing token included."""
         given = [
             (row, (*self._chat.answer(text)[: self._max_given], self._chat.end))
@@ -87,7 +87,7 @@ class Generation:
         totals = torch.stack([own.sum() for own in torch.cat(values)[places].split(by_answer)])
         greedy = torch.stack([own.all() for own in torch.cat(is_best)[places].split(by_answer)])
         parts = totals, greedy, self._moved(by_answer)
-        return list(map(Scored, *(part.split(by_row) for part in parts)))
+        return list(map(Likelihoods, *(part.split(by_row) for part in parts)))
 
     def propose(self, count: int, limits: Sequence[int] = ()) -> list[list[tuple[str, float]]]:
         """Each row's best answers by beam search, with their log-probabilities, the best first.

@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from cvqa.choice.cues.cue import Cue, OptionCues
-from cvqa.choice.cues.wordings import paraphrased
+from cvqa.choice.cues.cue import Cue, OptionCues, paraphrased
 
 _MOST_CUES, _MOST_WORDINGS, _MOST_CHARACTERS = 8, 5, 300
 _MOST_OPENINGS = 200

@@ -9,13 +9,12 @@ import pyarrow as pa
 import torch
 
 from cvqa.backbones.sources import Source
-from cvqa.choice.cues.cue import CueRequest, CueSource
+from cvqa.choice.cues.cue import CueRequest, CueSource, template_cues
 from cvqa.choice.cues.endpoint import Endpoint
 from cvqa.choice.cues.joint_space import JointSpace
 from cvqa.choice.cues.params import CueParams
 from cvqa.choice.cues.replies import Replies, explain_outcomes
 from cvqa.choice.cues.user_file import CueFile
-from cvqa.choice.cues.wordings import template_cues
 from cvqa.choice.cues.writing import measure_cues, training_cues, unlabelled_cues
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import print_warning

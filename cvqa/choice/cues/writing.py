@@ -49,7 +49,7 @@ def reliability(
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenCues:
     table: pa.Table
     counts: dict[str, int]
 
@@ -65,7 +65,7 @@ def training_cues(
     source: CueSource,
     measure: Measure,
     params: CueParams,
-) -> Written:
+) -> WrittenCues:
     """A question keeps the attempt in which its correct option is least uncertain.
 
     All its options take that attempt's cues: one in another style would give the answer away.
@@ -91,13 +91,13 @@ def training_cues(
     values = np.array([value for own in found for value in own], np.float32)
     columns = dict(zip(Reliability._fields, values.T, strict=True))
     numbers = pa.array([number for own in attempts for number in own], pa.int32())
-    return Written(pa.table(_columns(requests, cues) | columns | {"attempt": numbers}), counts)
+    return WrittenCues(pa.table(_columns(requests, cues) | columns | {"attempt": numbers}), counts)
 
 
-def unlabelled_cues(requests: Sequence[CueRequest], source: CueSource) -> Written:
+def unlabelled_cues(requests: Sequence[CueRequest], source: CueSource) -> WrittenCues:
     """For test rows, where asking again for the correct option alone would give it away."""
     cues = source(requests, 0)
-    return Written(pa.table(_columns(requests, cues)), _count(cues))
+    return WrittenCues(pa.table(_columns(requests, cues)), _count(cues))
 
 
 def measure_cues(

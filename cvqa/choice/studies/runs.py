@@ -3,6 +3,7 @@
 import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from cvqa.backbones.reading import rows_in_a_pass
 from cvqa.backbones.trunk import collate, encode_images, encode_questions
 from cvqa.backbones.untrained import option_batches
 from cvqa.choice.answering import predictions_table, score_options
-from cvqa.choice.examples import EmbeddedQuestions, Lessons, Words, in_split
+from cvqa.choice.examples import CuedQuestions, EmbeddedQuestions, WordEmbedder, in_split
 from cvqa.choice.params import MixtureParams
 from cvqa.choice.studies.plans import MixtureVariant
 from cvqa.choice.summary import similarity
@@ -33,7 +34,7 @@ class MixtureRuns:
         self, params: MixtureParams, cache: FeatureCache, features: pa.Table, identity: object
     ) -> None:
         self.params, self._rows = params, read_table(layout.CHOICE_QUESTIONS)
-        self._cache, self._features, self._words = cache, features, Words(cache.backbone)
+        self._cache, self._features, self._words = cache, features, WordEmbedder(cache.backbone)
         self._test_cues = read_table(layout.TEST_CUES) if layout.TEST_CUES.exists() else None
         self._trainers: dict[tuple[bool, Path], Trainer] = {}
         self._data = [identity, file_digest(layout.CHOICE_QUESTIONS)]
@@ -59,7 +60,7 @@ class MixtureRuns:
         trained = self._trainers[given].fit(params)
         rows, features = in_split("test", self._rows, features)
         questions = EmbeddedQuestions.of(rows, features, self._words)
-        lessons = self._test_cues and Lessons(questions, rows, self._test_cues, self._words)
+        lessons = self._test_cues and CuedQuestions(questions, rows, self._test_cues, self._words)
         if variant.cues_at_inference:
             assert lessons
             questions = copy.copy(questions)

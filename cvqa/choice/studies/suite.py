@@ -5,8 +5,7 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from cvqa.choice.studies.plans import ChoicePlan
-from cvqa.choice.studies.results import FULL, ChoiceResults, ChoiceRow, ChoiceStudy
+from cvqa.choice.studies.plans import FULL, ChoicePlan, ChoiceResults, ChoiceRow, ChoiceStudy
 from cvqa.choice.studies.runs import MixtureRuns
 from cvqa.choice.summary import parts_by, routing
 from cvqa.core.progress import track

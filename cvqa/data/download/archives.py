@@ -7,8 +7,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 
 from cvqa.core.errors import CvqaError
-from cvqa.core.progress import track
-from cvqa.core.units import show_bytes
+from cvqa.core.progress import show_bytes, track
 from cvqa.storage.files import atomic
 
 MAX_ENTRIES = 1_000_000

@@ -10,8 +10,7 @@ from pathlib import Path
 import httpx2
 
 from cvqa.core.errors import CvqaError
-from cvqa.core.progress import progress_bar
-from cvqa.core.units import show_bytes
+from cvqa.core.progress import progress_bar, show_bytes
 from cvqa.data.download.archives import require_space
 from cvqa.storage.files import write_json
 

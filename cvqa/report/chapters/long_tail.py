@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvqa.analysis.comparison.params import LongTailParams
 from cvqa.analysis.comparison.results import Comparison
+from cvqa.analysis.params import LongTailParams
 from cvqa.metrics.long_tail import GROUPS, group_members
 from cvqa.report.chapters.baselines import cells, headers, labelled
 from cvqa.report.drawing import BLUE, ORANGE, Chart, deferred, shortened

@@ -1,8 +1,8 @@
-"""The `studies` block of params.yaml."""
+"""Parameters of the studies, and of the measures on rare answers."""
 
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from cvqa.core.section import Section
 
@@ -36,3 +36,18 @@ class StudyParams(Section):
     @property
     def chosen(self) -> list[StudyName]:
         return [name for name in get_args(StudyName) if self.run == "all" or name in self.run]
+
+
+class LongTailParams(Section):
+    head_above: PositiveInt = Field(
+        100, description="a head answer has more training rows in its task than this"
+    )
+    tail_below: PositiveInt = Field(20, description="a tail answer has fewer; the rest are middle")
+
+    @model_validator(mode="after")
+    def _groups_do_not_overlap(self) -> Self:
+        if self.tail_below > self.head_above:
+            raise ValueError(
+                f"tail_below ({self.tail_below}) cannot exceed head_above ({self.head_above})"
+            )
+        return self

@@ -1,18 +1,30 @@
-"""The tables and figures of a multiple-choice report."""
+"""What the report says of CoGR-MoE, by set and category. None of it quotes the user's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from cvqa.choice.studies.results import ChoiceResults, ChoiceRow, ChoiceStudy
+from cvqa.backbones.sources import TINY_MODELS
+from cvqa.choice.studies.plans import PLAIN, ChoiceResults, ChoiceRow, ChoiceStudy
 from cvqa.choice.summary import parts_by, selection
 from cvqa.data.parsing.records import count
 from cvqa.data.tasks.labels import task_id
 from cvqa.report.drawing import Chart, heat_map, reliability_diagrams
-from cvqa.report.publishing import Chapter
-from cvqa.report.table import Cell, Number, Table, number, with_interval
-from cvqa.storage.parquet import column_matrix
+from cvqa.report.publishing import Chapter, Report, Verdict
+from cvqa.report.table import Cell, Number, Table, number, tone_of, with_interval
+from cvqa.report.warnings import (
+    SMALL_TEST_SET,
+    TINY_BACKBONE,
+    reading_warnings,
+    saw_the_data,
+    trained_on,
+    unrecognised_training_data,
+)
+from cvqa.storage import layout
+from cvqa.storage.files import read_json, read_record
+from cvqa.storage.parquet import column_matrix, read_table
 
 Found = Mapping[str, Any]
 """One level of reports/choice.json."""
@@ -170,3 +182,81 @@ def reliability(predictions: pa.Table) -> Chart:
     return reliability_diagrams(
         {name: (t["confidence"].to_numpy(), t["score"].to_numpy()) for name, t in shown.items()}
     )
+
+
+def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) -> Iterator[str]:
+    if backbone in TINY_MODELS:
+        yield TINY_BACKBONE
+    model, _ = trained_on(backbone)
+    yield from unrecognised_training_data(backbone)
+    for name, found in data["sets"].items():
+        if found["generated"]:
+            yield f"The questions of {name} are generated."
+        if found["derived"]:
+            yield (
+                f"Options in {name} are derived from its other answers, so its figures cannot be "
+                "compared with published ones."
+            )
+        if saw_the_data(found, backbone):
+            yield f"{model} was trained on VQA v2, so figures on {name} are optimistic."
+        if 0 < found["test"] < SMALL_TEST_SET:
+            yield f"{name} has {found['test']} test questions: only large differences count."
+        if found["test"] and not found["val"]:
+            yield f"Confidence was calibrated on other sets than {name}, and may not hold there."
+    if (rows := sum(found["val"] for found in data["sets"].values())) < SMALL_TEST_SET:
+        yield f"Only {rows} validation questions chose the epoch and calibrated the probabilities."
+    if data["shared_images"]:
+        yield "The splits share images, so the figures are optimistic."
+    if failed := (cues := metrics["cues"])["failed_sides"]:
+        yield (
+            f"Of {cues['sides']:,} positive and negative sides of options, {failed:,} "
+            f"({failed / cues['sides']:.1%}) got no usable cue at the first attempt."
+        )
+    if not metrics["best_epoch"]:
+        yield "No epoch improved on the validation rows, so the model is the untrained one."
+    if metrics["truncated"]:
+        yield f"Test questions or options cut to the token limit: {metrics['truncated']:,}."
+
+
+_RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "cosine": "cosine"}
+_ANSWERS = {"good": "Yes", "unclear": "Not measurably", "bad": "No, it hurt"}
+
+
+def choice_report(root: Path, backbone: str) -> Report:
+    metrics = read_json(root / layout.CHOICE_METRICS)
+    data = read_record(root / layout.SUMMARY)
+    predictions = read_table(root / layout.CHOICE_PREDICTIONS)
+    results = ChoiceResults.read(root / layout.CHOICE_STUDIES)
+    author, sets = metrics["cues"]["author"], metrics["sets"]
+    left_out = [f"Left out: {count:,} ({reason})." for reason, count in data["left_out"].items()]
+    of_reading = reading_warnings(root, layout.SUMMARY)
+    return Report(
+        f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
+        [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
+        [*caveats(data, metrics, backbone), *of_reading, *left_out],
+        chapters(metrics, predictions, results),
+    )
+
+
+def _verdicts(name: str, found: Found, results: ChoiceResults) -> Iterator[Verdict]:
+    leads = {key: lead for key in _RANKINGS if (lead := gain(found, key))}
+    if leads:
+        untrained = ", ".join(
+            f"{found[f'{key}_accuracy']:.1f}% by {words}" for key, words in _RANKINGS.items()
+        )
+        smallest = min(leads.values(), key=lambda lead: lead.value)
+        reasons = (
+            f"It gets {found['accuracy']:.1f}% right. The untrained backbone gets {untrained}. "
+            f"Against the best of those, the difference is {smallest.prose}."
+        )
+        yield judge(f"Did training help on {name}?", smallest, reasons)
+    rows = (row for study in results.studies.values() for row in study.sets[name])
+    if gap := next((row.difference for row in rows if row.label == PLAIN), None):
+        lead = Number(-gap.value, 1, True, low=gap.high and -gap.high, high=gap.low and -gap.low)
+        reasons = f"Against the same mixture trained without cues, the difference is {lead.prose}."
+        yield judge(f"Did concept guidance help on {name}?", lead, reasons)
+
+
+def judge(question: str, lead: Number, reasons: str) -> Verdict:
+    tone = tone_of(lead)
+    return Verdict(question, _ANSWERS[tone], tone, reasons)

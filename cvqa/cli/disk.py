@@ -1,12 +1,33 @@
-"""`cvqa cache`."""
+"""`cvqa download` and `cvqa cache`."""
 
 import json
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cvqa.core.errors import CvqaError
+from cvqa.core.escaping import printable
+
+
+def download(
+    name: Annotated[
+        str, typer.Argument(help="vqa-v2, vqa-v2-test, coco, coco-test, tdiuc or vqa-rad.")
+    ],
+    to: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to unpack into. By default it is NAME."),
+    ] = None,
+    mirror: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Fetch the same archives from here, not the publisher."),
+    ] = None,
+) -> None:
+    """Download a published data set. Run it again to carry on after an interruption."""
+    from cvqa.data.download.fetch import download_data_set
+
+    download_data_set(name, to or Path(name), lambda line: typer.echo(printable(line)), mirror)
 
 
 def cache(
@@ -20,7 +41,7 @@ def cache(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the size of the store, or prune it. What is deleted is computed again if needed."""
-    from cvqa.core.units import show_bytes
+    from cvqa.core.progress import show_bytes
     from cvqa.storage.pruning import FOLDERS, entries, prune
     from cvqa.storage.store import store_path
 

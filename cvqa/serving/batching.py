@@ -1,22 +1,79 @@
-"""Where the service's requests wait for the model, alone or in batches."""
+"""Answering waiting questions in batches, and counting what happens for /metrics."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from anyio import CapacityLimiter, to_thread
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cvqa.core.errors import CvqaError
 from cvqa.data.images import decoded_size
 from cvqa.serving.answer import Answer
 from cvqa.serving.limits import Limits
 from cvqa.serving.model import BATCH_SIZE, Model, answer_prepared, prepare
-from cvqa.serving.monitoring import Monitor
 from cvqa.serving.predictor import Prepared
-from cvqa.serving.requests import Asked
+from cvqa.serving.requests import AskRequest
 from cvqa.serving.traffic_log import TrafficLog
+
+_TIMED = ("/ask", "/v1/chat/completions")
+_SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self.registry = own = CollectorRegistry()
+        ProcessCollector(registry=own)
+        self.queue = Gauge("cvqa_queue", "Requests uploading, waiting or running.", registry=own)
+        self.seconds = Histogram(
+            "cvqa_request_seconds",
+            "From a request's headers to its reply.",
+            ["route", "status"],
+            buckets=_SECONDS,
+            registry=own,
+        )
+        self._answers = Counter("cvqa_answers", "Questions answered.", registry=own)
+        self._abstained = Counter("cvqa_abstained", "Answers that abstained.", registry=own)
+        self._unfamiliar = Counter("cvqa_unfamiliar", "Answers on unfamiliar input.", registry=own)
+
+    def count(self, answers: Iterable[Answer]) -> None:
+        for answer in answers:
+            self._answers.inc()
+            self._abstained.inc(answer.abstained)
+            self._unfamiliar.inc(answer.familiar is False)
+
+
+class Stopwatch:
+    """ASGI middleware. It lies outside the gate, so that refusals are counted too."""
+
+    def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
+        self._app, self._seconds = app, monitor.seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, replied = time.perf_counter(), False
+
+        def observe(status: int) -> None:
+            if scope.get("path") in _TIMED:
+                self._seconds.labels(scope["path"], status).observe(time.perf_counter() - started)
+
+        async def watched(message: Message) -> None:
+            nonlocal replied
+            if message["type"] == "http.response.start":
+                replied = True
+                observe(message["status"])
+            await send(message)
+
+        try:
+            await self._app(scope, receive, watched)
+        except Exception:
+            if not replied:
+                observe(500)
+            raise
+
 
 # A second pass keeps a slow one from blocking the rest, and fills the gaps between small products.
 _THREADS = 2
@@ -30,7 +87,7 @@ def divide_threads() -> None:
     torch.set_num_threads(max(torch.get_num_threads() // _THREADS, 1))
 
 
-class Desk:
+class Batcher:
     """Unless `limits.batch` allows it, not even an answer's rounding depends on other callers."""
 
     def __init__(
@@ -43,7 +100,9 @@ class Desk:
         self._large = CapacityLimiter(1)
         self._waiting: deque[tuple[list[Prepared], asyncio.Future[Sequence[Answer]]]] = deque()
 
-    async def ask(self, asked: Asked, is_gone: Callable[[], Awaitable[bool]]) -> Sequence[Answer]:
+    async def ask(
+        self, asked: AskRequest, is_gone: Callable[[], Awaitable[bool]]
+    ) -> Sequence[Answer]:
         if not 0 < len(asked.questions) <= BATCH_SIZE:
             raise CvqaError(f"Ask from 1 to {BATCH_SIZE} questions, not {len(asked.questions)}.")
         pairs = [(asked.image, question, asked.options or None) for question in asked.questions]

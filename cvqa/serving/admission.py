@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cvqa.serving.batching import Monitor
 from cvqa.serving.limits import Limits
-from cvqa.serving.monitoring import Monitor
 
 DOCS_FILES = "/static-offline-docs"
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
@@ -27,7 +27,7 @@ def refusal(
     return JSONResponse({"error": error}, 400 if status == 422 else status, headers)
 
 
-class Gate:
+class Admission:
     """ASGI middleware, since FastAPI reads a whole upload before it runs a route's own checks."""
 
     def __init__(self, app: ASGIApp, limits: Limits, monitor: Monitor) -> None:
