@@ -67,7 +67,7 @@ def upgrade_expert_settings(settings: dict[str, Any]) -> dict[str, Any]:
     if "expert.kind" in settings:
         return settings
     backbone = {k: v for k, v in DEFAULTS["backbone"].items() if k not in _NOT_OF_TRAINING}
-    expert = upgrade_expert(DEFAULTS["expert"] | _block("expert", settings)) | {"settings": {}}
+    expert = upgrade_expert(DEFAULTS["expert"] | _block("expert", settings) | {"settings": {}})
     return _flat("backbone", backbone) | settings | _flat("expert", expert)
 
 

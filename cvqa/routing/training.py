@@ -104,7 +104,7 @@ def _descend(
     steps = max(params.min_steps, params.epochs * math.ceil(rows / params.batch_size))
     # The paper's warm-up of at least 100 steps would never end on a small task.
     warm_up = max(min(_WARM_UP, steps // 2), steps // 10)
-    weights = list(trained.parameters())
+    weights: list[Tensor] = list(trained.parameters())
     means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
     counts = [torch.zeros(()) for _ in weights]
     for done in range(steps):

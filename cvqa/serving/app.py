@@ -4,6 +4,7 @@ import base64
 import hashlib
 import time
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.routing.judging import Cutoff
 from cvqa.serving.admission import DOCS_FILES, Admission, refusal
@@ -69,7 +69,7 @@ def create_app(model: Model, limits: Limits, log: TrafficLog | None = None) -> F
     app = FastAPIOffline(
         title="cvqa",
         summary="Answers questions about images, and says how sure it is.",
-        version=__version__,
+        version=version("cvqa"),
         redoc_url=None,
         static_url=DOCS_FILES,
     )

@@ -6,7 +6,6 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import Manifest
 from cvqa.storage.files import write_text
@@ -61,8 +60,8 @@ def write_container(folder: Path, manifest: Manifest) -> None:
     write_text(folder / "Dockerfile", dockerfile)
     unused = shutil.ignore_patterns("__pycache__", "template")
     shutil.copytree(Path(__file__).parents[1], folder / "cvqa", ignore=unused)
-    metadata = f"Metadata-Version: 2.1\nName: cvqa\nVersion: {__version__}\n"
-    write_text(folder / f"cvqa-{__version__}.dist-info" / "METADATA", metadata)
+    metadata = f"Metadata-Version: 2.1\nName: cvqa\nVersion: {version('cvqa')}\n"
+    write_text(folder / f"cvqa-{version('cvqa')}.dist-info" / "METADATA", metadata)
     # safetensors leaves its files to their owner alone, and the service runs as another user.
     for path in folder.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)

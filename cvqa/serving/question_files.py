@@ -4,9 +4,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
-from cvqa import __version__
 from cvqa.core.errors import CvqaError
 from cvqa.core.progress import progress_bar
 from cvqa.data.params import Columns
@@ -56,7 +56,7 @@ def answer_file(
         raise CvqaError(f"no row can be answered. The first: {questions[0].problem}")
     with journal_for(output) as journal:
         model = load_model()
-        journal.settings = [model.digest, threshold, __version__]
+        journal.settings = [model.digest, threshold, version("cvqa")]
         results = answer_rows(model, questions, source, journal=journal)
         with (
             atomic(output) as scratch,

@@ -103,7 +103,7 @@ class RowReader:
 
     def warnings(self, file: str) -> list[str]:
         """What was done to the answers read so far that their writer may not expect."""
-        found = []
+        found: list[str] = []
         single, several = self._seen["answer"], self._seen["answers"]
         written = single | several
         if retyped := [t for t in written if self.untyped and _RETYPED.fullmatch(t.strip())]:
