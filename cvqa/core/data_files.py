@@ -22,6 +22,7 @@ _OTHER_READERS = ("cvqa.", "importlib._bootstrap", "importlib.metadata")
 _FOLDER_NAME = re.compile(r"[\w-]+")
 _LOADING = ContextVar("loading", default=False)
 _RECORD = ContextVar[dict[str, Path] | None]("record", default=None)
+_SAVED = ContextVar[Path | None]("saved", default=None)
 _roots: dict[str, Path] = {}
 """The project of each of the user's source files."""
 _counted: set[Path] = set()
@@ -50,6 +51,16 @@ def recording() -> Iterator[dict[str, Path]]:
         yield found
     finally:
         _RECORD.reset(token)
+
+
+@contextmanager
+def reading_saved(folder: Path) -> Iterator[None]:
+    """What the user's expert saved in `folder` is its own result, and no data file."""
+    token = _SAVED.set(folder.absolute())
+    try:
+        yield
+    finally:
+        _SAVED.reset(token)
 
 
 def read_so_far(root: Path) -> list[Path]:
@@ -86,7 +97,7 @@ def _on_read(root: Path, given: Path) -> None:
             f"your class opens {given} from the working directory, but it is in {root}. "
             "Read it in __post_init__, or find it from Path(__file__).parent."
         )
-    if not _is_data(path, root):
+    if not _is_data(path, root) or _SAVED.get() in path.parents:
         return
     name = path.relative_to(root)
     if _LOADING.get():

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from cvqa.core.data_files import reading_saved
 from cvqa.core.plugins import build, code_digest
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.params import KINDS, ExpertConfig
@@ -116,5 +117,6 @@ def train_expert(expert: Expert, task: Task, folder: Path) -> None:
 def load_expert(folder: Path, config: ExpertConfig, backbone: Backbone) -> Expert:
     expert = new_expert(config, backbone)
     expert.vocabulary = read_vocabulary(folder)
-    expert.load(folder)
+    with reading_saved(folder):
+        expert.load(folder)
     return expert
