@@ -10,7 +10,6 @@ MIN_WEIGHTS = 2**16  # below this, calling oneDNN costs more than it saves
 _LARGE_PRODUCT = 2**22  # the same, in multiplications, for weights that are not laid out
 _TYPICAL_ROWS = 128
 _MIN_ROWS = 4  # the kernels for fewer rows read the weights more slowly
-_POINTWISE = [0, 0], [1, 1], [1, 1], 1  # padding, stride, dilation and groups
 
 
 class FrozenLinear(nn.Linear):
@@ -95,29 +94,10 @@ class _Copies:
         flat = rows.reshape(-1, rows.shape[-1])
         if (count := len(flat)) < _MIN_ROWS:
             flat = nn.functional.pad(flat, (0, 0, 0, _MIN_ROWS - count))
-        # With AVX2, oneDNN's kernel for a 1 x 1 convolution is the faster one for the same product.
-        plain = self.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() != "AVX2"
-        found = self._as_linear(flat) if plain else self._as_convolution(flat)
-        return found[:count].view(*rows.shape[:-1], -1)
-
-    def _as_linear(self, rows: Tensor) -> Tensor:
         if self._packed is None:
             weight = self._weight.to(self.dtype)
             self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        return _linear(rows, self._packed, self._bias)
-
-    def _as_convolution(self, rows: Tensor) -> Tensor:
-        if self._packed is None:
-            typical = [1, rows.shape[1], 1, _TYPICAL_ROWS]
-            kernel = self._weight[:, :, None, None]
-            self._packed = torch.ops.mkldnn._reorder_convolution_weight(
-                kernel, *_POINTWISE, typical
-            )
-        strip = rows.contiguous().view(1, 1, *rows.shape).permute(0, 3, 1, 2)
-        found = torch.ops.mkldnn._convolution_pointwise(
-            strip, self._packed, self._bias, *_POINTWISE, "none", [], ""
-        )
-        return found[0, :, 0].T
+        return _linear(flat, self._packed, self._bias)[:count].view(*rows.shape[:-1], -1)
 
 
 class _Product(torch.autograd.Function):
@@ -146,7 +126,6 @@ def _stamp(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[obj
 def _has_kernels(dtype: torch.dtype) -> bool:
     """These operators are what `torch.compile` emits. They are private, so they may go."""
     names = ["_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported"]
-    names += ["_convolution_pointwise", "_reorder_convolution_weight"]
     on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     if not on_x86 or not all(hasattr(torch.ops.mkldnn, name) for name in names):
         return False

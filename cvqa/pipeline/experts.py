@@ -141,6 +141,8 @@ def _train(project: Project, name: str) -> None:
     wanted = decide(project, name).wanted
     assert wanted
     task = project.task(name, config.backbone, params.for_task(name).expert)
+    for row in (*task.rows("reserved"), *task.rows("test")):
+        task.references[row] = []  # No expert, of whatever class, can then learn from them.
     saved = kinds.CHECKPOINTS.entry(wanted.entry.key).path
     task.checkpoint = Checkpoint(saved, params.compute.checkpoint_seconds)
     with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch:

@@ -8,6 +8,7 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.sources import Source, is_folder, pin
 from cvqa.core.errors import CvqaError
 from cvqa.serving.manifest import PRETRAINED, Manifest, Pretrained
+from cvqa.storage.layout import MAIN_BACKBONE
 from cvqa.storage.parquet import read_notes
 
 Overrides = Mapping[str, str | Path | None]
@@ -70,6 +71,8 @@ def _matching(candidates: list[Path], role: str, weights: Pretrained) -> Source:
             return found
     option = role.replace("_", "-")
     advice = f"Give its folder with --{option}, or in Python with {role}=."
+    if role not in (MAIN_BACKBONE, "question_encoder"):
+        advice = "Put it back, or use a copy of the model from `cvqa export --with-backbone`."
     raise CvqaError("\n".join([f"the {_words(role)} was not found:", *faults, advice]))
 
 

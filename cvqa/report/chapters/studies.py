@@ -211,4 +211,4 @@ def _option(setting: tuple[str, object]) -> str:
     key, value = setting
     # Text values are all plain words, which need no quotes.
     text = json.dumps(value, separators=(",", ":")).replace('"', "")
-    return "-S " + shlex.quote(f"{key}={text}")
+    return "-S " + shlex.quote(f"++{key}={text}")  # params.yaml may not have the key.
