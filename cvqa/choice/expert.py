@@ -52,8 +52,8 @@ class CogrExpert(Expert):
             torch.stack([encoding.features[question.row] for question in questions]).half().float()
         )
         proposals = [encoding.proposals[question.row] for question in questions]
-        likelihoods = list(map(partial(_likelihoods, self._backbone), features, proposals, options))
-        batch = EmbeddedQuestions(features.cpu(), options, likelihoods, self._words)
+        known = list(map(partial(likelihoods, self._backbone), features, proposals, options))
+        batch = EmbeddedQuestions(features.cpu(), options, known, self._words)
         scored = score_options(self._trained.mixture, batch)
         lines = log_softmax(scored.logits / self._trained.temperature, axis=1).tolist()
         listed = [
@@ -68,17 +68,21 @@ class CogrExpert(Expert):
 
 def features_table(rows: pa.Table, task: Task, backbone: Backbone) -> pa.Table:
     """For `rows` of questions.parquet, which are the task's with their options as given."""
-    table = read_table(layout.features_file(task.name), ["id", "fused", "truncated", "proposals"])
+    table = read_table(layout.features_file(task.name), ["id", "fused", "proposals"])
     proposals = ([Option(**own) for own in row] for row in table["proposals"].to_pylist())
-    features = task.unadapted(range(len(rows)))
-    found = map(partial(_likelihoods, backbone), features, proposals, rows["options"].to_pylist())
-    return table.drop_columns("proposals").append_column(
-        "likelihoods", pa.array(found, pa.list_(pa.float32()))
+    features, options = task.unadapted(range(len(rows))), rows["options"].to_pylist()
+    found = map(partial(likelihoods, backbone), features, proposals, options)
+    texts = zip(rows["question"].to_pylist(), options, strict=True)
+    cut = [any(backbone.tokenize([question, *own])[1]) for question, own in texts]
+    return (
+        table.drop_columns("proposals")
+        .append_column("likelihoods", pa.array(found, pa.list_(pa.float32())))
+        .append_column("truncated", pa.array(cut, pa.bool_()))
     )
 
 
 @torch.no_grad()
-def _likelihoods(
+def likelihoods(
     backbone: Backbone, feature: Tensor, ranked: Sequence[Proposal], options: Sequence[str]
 ) -> list[float] | None:
     """The log-probability of generating each option. None if the backbone cannot generate."""

@@ -53,8 +53,9 @@ def build_questions(
             raise CvqaError("\n".join(reasons))
         for warning in log.warnings:
             print_warning(warning)
-        rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
+        # Before the rows are made, which gives options to those that had none.
         described = {found.name: found.describe() for found in sets}
+        rows = [row for found in sets for row in _rows(found, distractors[found.name], params)]
         sizes = {split: sum(own[split] for own in described.values()) for split in SPLITS}
         counts = {
             "images": len({row["image"] for row in rows}),
@@ -71,13 +72,13 @@ def build_questions(
             **for_summary(log.warnings),
         }
         write_table(draft / "questions.parquet", pa.Table.from_pylist(rows, QUESTION_SCHEMA))
-        as_task = pa.Table.from_pylist(list(map(_task_row, rows)), TASK_SCHEMA)
+        as_task = pa.Table.from_pylist(list(map(task_row, rows)), TASK_SCHEMA)
         write_table(layout.task_file(task, draft), as_task, **task_notes(EXACT, uses_options=True))
         write_images((record for found in sets for record in found.records), draft)
         write_record(draft / "summary.json", summary)
 
 
-def _task_row(row: dict[str, Any]) -> dict[str, Any]:
+def task_row(row: dict[str, Any]) -> dict[str, Any]:
     answers, options = [row["options"][row["answer"]]], sorted(row["options"])
     return row | {"image_name": "", "answers": answers, "options": options, "novel": False}
 
