@@ -136,6 +136,30 @@ stages:
       - reports/plots:
           cache: false
 
+  # None without the preset cogr.
+  choice:
+    foreach: ${cogr}
+    do:
+      cmd: python -m cvqa.stage choice "${item}"
+      deps:
+        - data/inputs/code.json
+        - data/inputs/choice.json
+        - data/stream
+        - data/features
+        - data/choice/cues
+        - data/experts/${item}
+      params:
+        - choice_data
+        - cues
+        - mixture
+        - choice_studies
+      outs:
+        - data/choice/predictions.parquet
+        - reports/choice_studies.json
+      metrics:
+        - reports/choice.json:
+            cache: false
+
   model:
     cmd: python -m cvqa.stage model
     deps:
@@ -148,6 +172,7 @@ stages:
       - data/routers
       - data/calibration.json
       - reports/metrics.json
+      - data/choice
     params:
       - stream.tasks
       - backbone
@@ -176,30 +201,6 @@ stages:
       - studies
     outs:
       - reports/studies.json
-
-  # None without the preset cogr.
-  choice:
-    foreach: ${cogr}
-    do:
-      cmd: python -m cvqa.stage choice "${item}"
-      deps:
-        - data/inputs/code.json
-        - data/inputs/choice.json
-        - data/stream
-        - data/features
-        - data/choice/cues
-        - data/experts/${item}
-      params:
-        - choice_data
-        - cues
-        - mixture
-        - choice_studies
-      outs:
-        - data/choice/predictions.parquet
-        - reports/choice_studies.json
-      metrics:
-        - reports/choice.json:
-            cache: false
 
   # None until baselines.methods names some.
   baseline:

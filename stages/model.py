@@ -7,6 +7,7 @@ from cvqa.experts.vocabulary import read_vocabulary
 from cvqa.metrics.own_rules import class_of
 from cvqa.metrics.rules import rule_named
 from cvqa.pipeline.project import Project
+from cvqa.report.cogr import choice_warnings
 from cvqa.report.warnings import find_warnings
 from cvqa.routing.judging import Judge
 from cvqa.serving.card import model_card
@@ -21,13 +22,15 @@ def main() -> None:
     project, stream = Project(), read_record(layout.SUMMARY)
     params, metrics = project.params, read_json(layout.METRICS)
     manifest = describe(project, {task: stream["tasks"][task] for task in params.stream.tasks})
-    caveats = find_warnings(Path(), metrics, params.backbone.name, params.router.buffer)
-    if stream["shared_images"]:
-        caveats.append("The splits share images, so the figures are optimistic.")
+    if choice := read_json(layout.CHOICE_METRICS) if params.cogr else None:
+        caveats = list(choice_warnings(Path(), params.backbone.name))
+    else:
+        caveats = find_warnings(Path(), metrics, params.backbone.name, params.router.buffer)
+        if stream["shared_images"]:
+            caveats.append("The splits share images, so the figures are optimistic.")
     rules = {task: rule_named(found["scoring"]) for task, found in stream["tasks"].items()}
-    save_model(
-        manifest, model_card(manifest, metrics, rules, caveats, Judge.read(layout.CALIBRATION))
-    )
+    judge = Judge.read(layout.CALIBRATION)
+    save_model(manifest, model_card(manifest, metrics, rules, caveats, judge, choice))
 
 
 def describe(project: Project, tasks: dict[str, dict[str, Any]]) -> Manifest:

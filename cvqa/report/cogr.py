@@ -17,11 +17,15 @@ from cvqa.report.table import Cell, Number, Table, number, tone_of, with_interva
 from cvqa.report.warnings import (
     SMALL_TEST_SET,
     TINY_BACKBONE,
+    abstention_warnings,
+    blind_warnings,
+    calibration_warnings,
     reading_warnings,
     saw_the_data,
     trained_on,
     unrecognised_training_data,
 )
+from cvqa.routing.judging import Calibrations
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import column_matrix, read_table
@@ -184,7 +188,8 @@ def reliability(predictions: pa.Table) -> Chart:
     )
 
 
-def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) -> Iterator[str]:
+def choice_warnings(root: Path, backbone: str) -> Iterator[str]:
+    data, metrics = read_record(root / layout.SUMMARY), read_json(root / layout.CHOICE_METRICS)
     if backbone in TINY_MODELS:
         yield TINY_BACKBONE
     model, _ = trained_on(backbone)
@@ -216,6 +221,10 @@ def caveats(data: Mapping[str, Any], metrics: Mapping[str, Any], backbone: str) 
         yield "No epoch improved on the validation rows, so the model is the untrained one."
     if metrics["truncated"]:
         yield f"Test questions or options cut to the token limit: {metrics['truncated']:,}."
+    saved, as_task = Calibrations.read(root / layout.CALIBRATION), read_json(root / layout.METRICS)
+    yield from blind_warnings(as_task["tasks"])
+    yield from calibration_warnings(saved, as_task)
+    yield from abstention_warnings(saved, data, backbone)
 
 
 _RANKINGS = {"untrained": "likelihood", "per_token": "likelihood per token", "cosine": "cosine"}
@@ -233,7 +242,7 @@ def choice_report(root: Path, backbone: str) -> Report:
     return Report(
         f"CoGR-MoE on {backbone}, cues from {author}; {len(predictions):,} test questions.",
         [verdict for name in sets for verdict in _verdicts(name, sets[name], results)],
-        [*caveats(data, metrics, backbone), *of_reading, *left_out],
+        [*choice_warnings(root, backbone), *of_reading, *left_out],
         chapters(metrics, predictions, results),
     )
 

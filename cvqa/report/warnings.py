@@ -41,7 +41,7 @@ def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer:
         *_stale_routers(root, list(metrics["tasks"])),
         *task_warnings(metrics["tasks"]),
         *calibration_warnings(saved := Calibrations.read(root / layout.CALIBRATION), metrics),
-        *_about_abstention(saved, stream, backbone),
+        *abstention_warnings(saved, stream, backbone),
     ]
 
 
@@ -120,6 +120,10 @@ def task_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
                 f"Routing fails on {task}: the model scores {found['accuracy']:.1f}, and the "
                 f"task's own expert alone {found['oracle_accuracy']:.1f}."
             )
+    yield from blind_warnings(tasks)
+
+
+def blind_warnings(tasks: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     for task, lead in not_above_blind(tasks).items():
         outcome = "loses to" if tone_of(lead) == "bad" else "does not clearly beat"
         yield (
@@ -160,7 +164,7 @@ def calibration_warnings(saved: Calibrations, metrics: Mapping[str, Any]) -> Ite
         )
 
 
-def _about_abstention(
+def abstention_warnings(
     saved: Calibrations, stream: Mapping[str, Any], backbone: str
 ) -> Iterator[str]:
     judge = Judge(saved.steps, saved.abstain)

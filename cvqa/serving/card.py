@@ -39,8 +39,15 @@ def model_card(
     rules: Mapping[str, ScoringRule],
     caveats: Sequence[str],
     judge: Judge,
+    choice: Mapping[str, Any] | None = None,
 ) -> str:
-    count = len(manifest.tasks)
+    """`choice` holds CoGR-MoE's own metrics, if it is the expert."""
+    routing = "It learned one task, and has one expert."
+    if (count := len(manifest.tasks)) > 1:
+        routing = (
+            f"Each task that it learned has one expert; a router picks {min(manifest.top_k, count)}"
+            f" of the {count} for each question, and their answers are pooled."
+        )
     overall = _figures(metrics, "micro_accuracy", "macro_accuracy", "forgetting")
     by_task = [[task, *_results(metrics["tasks"][task], "accuracy")] for task in manifest.tasks]
     limits = [
@@ -55,9 +62,7 @@ def model_card(
     parts = [
         _front_matter(manifest),
         "# A cvqa model",
-        "It answers questions about images. Each task that it learned has one expert; a "
-        f"router picks {min(manifest.top_k, count)} of the {count} for each question, and their "
-        "answers are pooled.",
+        f"It answers questions about images. {routing}",
         _USE.format(options=', ["a lamp", "a book"]' * manifest.learned_options),
         "## Pretrained weights",
         _table(["Role", "Name", "Revision"], _pretrained(manifest)),
@@ -66,6 +71,7 @@ def model_card(
         markdown_text(describe_rules(rules)),
         _table(["Micro accuracy", "Macro accuracy", "Forgetting", "ECE"], [overall]),
         _table(["Task", "Test questions", "Accuracy", "ECE"], by_task),
+        *(_by_set(choice) if choice else []),
         "## Abstention",
         *_abstention(judge, metrics),
         "## Limits",
@@ -104,6 +110,17 @@ def _results(found: Mapping[str, Any], *percents: str) -> list[str]:
 def _figures(found: Mapping[str, Any], *percents: str) -> list[str]:
     """The named percentages, then ECE."""
     return [*(_number(found[key]) for key in percents), _number(found["ece"], 3)]
+
+
+def _by_set(choice: Mapping[str, Any]) -> list[str]:
+    keys = "accuracy", "untrained_accuracy", "per_token_accuracy", "cosine_accuracy"
+    header = ["Set", "Test questions", "Accuracy", "Untrained", "Per token", "Cosine", "ECE"]
+    return [
+        f"CoGR-MoE was trained with cues from {markdown_text(choice['cues']['author'])}. The "
+        "untrained backbone picks the option that it is likeliest to generate, in all or per "
+        "token, or the one nearest its feature by cosine.",
+        _table(header, [[name, *_results(own, *keys)] for name, own in choice["sets"].items()]),
+    ]
 
 
 def _abstention(judge: Judge, metrics: Mapping[str, Any]) -> list[str]:
