@@ -13,12 +13,13 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.parsing.questions import QuestionRow
 from cvqa.data.survey_text import aligned
 from cvqa.feedback.grouping import FEWEST, find_groups, pick, share_budget
+from cvqa.migrations.models import model_parts
 from cvqa.routing.familiarity import unit
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Rows
 from cvqa.serving.answer import Answer
 from cvqa.serving.inputs import image_file
-from cvqa.serving.manifest import CALIBRATION, Manifest, read_manifest
+from cvqa.serving.manifest import CALIBRATION, read_manifest
 from cvqa.serving.model import Model, inspect
 from cvqa.serving.question_files import answer_rows
 
@@ -65,9 +66,8 @@ class Triage:
 
 
 def check_can_tell(folder: Path) -> None:
-    if not isinstance(read_manifest(folder := folder.expanduser()), Manifest):
-        raise CvqaError("a multiple-choice model has no tasks, and cannot tell what is new.")
-    steps = Calibrations.read(folder / CALIBRATION).steps
+    with model_parts(folder := folder.expanduser(), read_manifest(folder).files) as parts:
+        steps = Calibrations.read(parts / CALIBRATION).steps
     if lacking := [task for task, step in steps.items() if not step.familiarity]:
         raise CvqaError(
             f"{folder} has no summary of {', '.join(lacking)}, so it cannot tell what is new. "
@@ -141,9 +141,8 @@ def _ask(
 
     def look(places: list[int]) -> None:
         if places:
-            pairs = [
-                (image_file(distinct[at].image or b""), distinct[at].question) for at in places
-            ]
+            asked = (distinct[at] for at in places)
+            pairs = [(image_file(own.image or b""), own.question, own.options) for own in asked]
             found = inspect(model, pairs)
             for row, place in enumerate(places):
                 own = {name: values[row] for name, values in found.items()}
