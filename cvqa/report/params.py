@@ -25,6 +25,7 @@ class ReportParams(Section):
 class ReportedParams(Section):
     """The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
 
+    seed: int
     stream: StreamParams
     backbone: BackboneParams
     features: FeatureParams
