@@ -45,7 +45,7 @@ def survey_either(
             return choice
         stop = (
             f"It cannot be read as a stream: {refusal}\n"
-            "For the multiple-choice pipeline, add --preset cogr."
+            "To learn it with CoGR-MoE, add --preset cogr."
         )
         return choice | {"obstacles": [stop, *choice["obstacles"]], "valid": False, "ready": False}
     if result["has_options"]:
@@ -84,7 +84,7 @@ def survey_choices(
     open_images: bool,
     examine: Examine | None = None,
 ) -> dict[str, Any]:
-    """Read the sets as the multiple-choice pipeline would. The result is plain JSON."""
+    """Read the sets as the preset cogr would. The result is plain JSON."""
     log = Log()
     with TemporaryDirectory(prefix="cvqa-") as scratch:
         sets = load_sets(stream, params, log, Path(scratch), open_images=open_images)

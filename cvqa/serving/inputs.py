@@ -33,7 +33,7 @@ def clean_question(question: str) -> str:
 def clean_options(options: Sequence[str] | None) -> list[str]:
     """In the order given, with a repeated one counted once."""
     if options is None:
-        raise CvqaError("This is a multiple-choice model: give it two or more options.")
+        raise CvqaError("This model can only choose: give it two or more options.")
     if not isinstance(options, list | tuple) or not all(isinstance(o, str) for o in options):
         raise CvqaError('Options are a list of texts, such as ["cat", "dog", "2"].')
     found = list(dict.fromkeys(_clean(o, f"Option {n}") for n, o in enumerate(options, 1)))

@@ -125,8 +125,9 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = Manifest.model_validate(record)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        raise CvqaError(f"{path} is not a model that cvqa reads. {key}: {first['msg']}.") from None
+        key, cause = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        where = f" ({key})" * bool(key)
+        raise CvqaError(f"{path} is not a model that cvqa reads{where}: {cause}.") from None
     for name, checksum in manifest.files.items():
         with reading(folder / name):
             if file_digest(folder / name) != checksum:

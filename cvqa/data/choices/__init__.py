@@ -1,1 +1,1 @@
-"""Reading questions with options, for the stream and for the multiple-choice pipeline."""
+"""Reading questions with options, for the stream and for CoGR-MoE."""

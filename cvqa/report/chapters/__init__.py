@@ -1,1 +1,1 @@
-"""The chapters of a continual project's report, each with its tables and figures."""
+"""The chapters of the report, each with its tables and figures."""
