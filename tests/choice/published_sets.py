@@ -102,7 +102,8 @@ WRITERS = {write.__name__: write for write in (aokvqa, visual7w, iconqa, vmcbenc
 def build(data, folder, stream=None, **values):
     """The rows and the summary."""
     names = [str(path) for path in data] if isinstance(data, list) else data and str(data)
-    build_questions(StreamParams(data=names, **stream or {}), ChoiceDataParams(**values), folder)
+    reading = StreamParams(data=names, **stream or {})
+    build_questions(reading, ChoiceDataParams(**values), "choice", folder)
     rows = read_table(folder / "questions.parquet").to_pylist()
     return rows, read_record(folder / "summary.json")
 

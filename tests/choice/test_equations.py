@@ -10,9 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
-from cvqa.choice import losses, summary
+from cvqa.choice import summary
 from cvqa.choice.cues.writing import WITHOUT_CUES, reliability
-from cvqa.choice.mixture import Guidance, Inputs, Mixture, Targets
+from cvqa.choice.mixture import (
+    Guidance,
+    Inputs,
+    Mixture,
+    Targets,
+    contrastive_loss,
+    distillation_loss,
+    main_loss,
+    total_loss,
+)
 from cvqa.choice.params import MixtureParams
 
 T = torch.tensor
@@ -72,7 +81,7 @@ def test_eq_3_and_4_the_answer_moves_the_teacher_alone():
 def test_eq_5_distillation_teaches_only_the_student():
     teacher = T([[log(3.0), 0.0]], requires_grad=True)
     student = torch.zeros(1, 2, requires_grad=True)
-    loss = losses.distillation_loss(teacher, student)
+    loss = distillation_loss(teacher, student)
     loss.backward()
     assert loss.item() == approx(0.75 * log(1.5) + 0.25 * log(0.5))
     assert teacher.grad is None
@@ -115,14 +124,12 @@ CONTRAST = 4 / 5 - sqrt(0.5)
 
 
 def test_eq_8_main_loss():
-    assert losses.main_loss(LOGITS, TARGETS, "binary").item() == approx(MAIN)
-    assert losses.main_loss(LOGITS, TARGETS, "softmax").item() == approx(-log(3 / 7) / 2)
+    assert main_loss(LOGITS, TARGETS, "binary").item() == approx(MAIN)
+    assert main_loss(LOGITS, TARGETS, "softmax").item() == approx(-log(3 / 7) / 2)
 
 
 def test_eq_9_contrastive_loss():
-    assert losses.contrastive_loss(REPRESENTATIONS, LOGITS, TARGETS).item() == approx(
-        CONTRAST, abs=1e-6
-    )
+    assert contrastive_loss(REPRESENTATIONS, LOGITS, TARGETS).item() == approx(CONTRAST, abs=1e-6)
 
 
 def test_eq_10_total():
@@ -134,7 +141,7 @@ def test_eq_10_total():
         student=torch.zeros(1, 2),
     )
     expected = MAIN + 0.3 * CONTRAST + 0.75 * log(1.5) + 0.25 * log(0.5)
-    assert losses.total_loss(outputs, TARGETS, MixtureParams()).item() == approx(expected)
+    assert total_loss(outputs, TARGETS, MixtureParams()).item() == approx(expected)
 
 
 def test_eq_11_sim():
@@ -183,6 +190,6 @@ def test_padding_and_missing_cues_leave_gradients_finite(loss):
     nothing = torch.zeros(5, 6, 8)
     targets = Targets(torch.zeros(5).long(), nothing, nothing, torch.ones(5, 6))
     outputs = mixture(inputs, Guidance(nothing[:, 0], nothing))
-    losses.total_loss(outputs, targets, MixtureParams(loss=loss)).backward()
+    total_loss(outputs, targets, MixtureParams(loss=loss)).backward()
     assert mixture.router.weight.grad.isfinite().all()
     assert mixture.prior.grad[1] != 0

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from cvqa.choice.features import read_options
 from PIL import Image
 
 from cvqa.backbones.params import BackboneParams
@@ -8,6 +7,8 @@ from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
 from cvqa.backbones.trunk import encode_images
 from cvqa.choice.examples import WordEmbedder
+from cvqa.choice.expert import likelihoods
+from cvqa.experts.questions import LiveEncoding
 
 IMAGE = Image.effect_mandelbrot((32, 32), (-2, -1, 1, 1), 50).convert("RGB")
 QUESTIONS = ["what color is the left shape?", "how many?"]
@@ -18,6 +19,14 @@ def tiny(name, layers=2):
     return load_backbone(
         pin(name, None), BackboneParams(name=name, resolution=32, adapted_layers=layers), "cpu"
     )
+
+
+def read_options(backbone, questions, options):
+    """Each question's likelihoods, as the mixture gets them."""
+    images = encode_images(backbone, [IMAGE] * len(questions))
+    seen = LiveEncoding(backbone, lambda: images, questions, options, count=1)
+    rows = zip(seen.features, seen.proposals, options, strict=True)
+    return [likelihoods(backbone, *row) for row in rows]
 
 
 def stock_likelihood(blip, question, option):
@@ -33,18 +42,17 @@ def stock_likelihood(blip, question, option):
 @pytest.mark.parametrize("layers", [1, 2, "all"])
 def test_likelihoods_are_those_of_the_stock_decoder(layers):
     blip = tiny("tiny-blip", layers)
-    found = read_options(blip, encode_images(blip, [IMAGE, IMAGE]), QUESTIONS, OPTIONS)
+    found = read_options(blip, QUESTIONS, OPTIONS)
     for reading, question, options in zip(found, QUESTIONS, OPTIONS, strict=True):
         expected = [stock_likelihood(blip, question, option) for option in options]
-        assert reading.likelihoods == pytest.approx(expected, abs=0.02)
+        assert reading == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("name", ["tiny-vilt", "tiny-flava"])
 def test_a_backbone_that_cannot_generate_gives_features_alone(name):
     backbone = tiny(name)
-    [reading] = read_options(
-        backbone, encode_images(backbone, [IMAGE]), ["what?"], [["a", "b " * 99]]
-    )
-    assert (reading.likelihoods, reading.truncated) == (None, True)
+    options = [["a", "no " * 600]]
+    assert read_options(backbone, ["what?"], options) == [None]
+    assert backbone.reader.flaws(["what?"], options)[0].is_cut
     lengths = WordEmbedder(backbone).embed(["red", "red blue", "\N{ZERO WIDTH SPACE}"]).norm(dim=1)
     torch.testing.assert_close(lengths, torch.ones(3))

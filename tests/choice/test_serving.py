@@ -1,4 +1,4 @@
-"""A multiple-choice model in Python, on the command line and over HTTP."""
+"""A CoGR-MoE model in Python, on the command line and over HTTP."""
 
 import json
 from dataclasses import asdict
@@ -34,7 +34,7 @@ def cli(*words):
 
 def test_the_saved_model_repeats_the_evaluation(choice_project, model):
     rows = pd.read_parquet(choice_project / layout.CHOICE_PREDICTIONS)
-    paths = read_image_paths(choice_project / layout.CHOICE_DATA)
+    paths = read_image_paths(choice_project / layout.STREAM)
     asked = [
         (choice_project / paths[r.image], r.question, list(r.options)) for r in rows.itertuples()
     ]
@@ -42,7 +42,8 @@ def test_the_saved_model_repeats_the_evaluation(choice_project, model):
         assert list(answer.options.values()) == pytest.approx(expected, abs=2e-3)
 
 
-def test_text_that_is_not_read_whole_is_withheld_with_its_cause(model):
+def test_text_that_is_not_read_whole_is_withheld_with_its_cause(choice_project):
+    model = cvqa.load(choice_project / "data/model", device="cpu", threshold=0)
     assert not model.ask(IMAGE, QUESTION, OPTIONS).abstained
     long, unread = (
         model.ask(IMAGE, "is it " * 40, OPTIONS),
@@ -51,6 +52,13 @@ def test_text_that_is_not_read_whole_is_withheld_with_its_cause(model):
     assert (long.abstained, long.truncated, unread.abstained) == (True, True, True)
     assert "too long" in long.reason
     assert "cannot read" in unread.reason
+
+
+def test_it_abstains_below_its_threshold_like_any_model(model):
+    answer = model.ask(IMAGE, QUESTION, OPTIONS)
+    assert answer.confidence < model.thresholds["choice"].confidence == 0.5
+    assert answer.abstained
+    assert "not sure enough" in answer.reason
 
 
 def test_reordering_options_only_reorders_their_probabilities(model):
@@ -79,7 +87,7 @@ def test_bad_options_are_named(model, options, message):
         model.ask(IMAGE, QUESTION, options)
 
 
-def test_a_continual_model_that_learned_no_options_can_be_given_some():
+def test_a_model_that_learned_no_options_can_be_given_some():
     model = cvqa.load(STORED / "model")
     assert (model.takes_options, model.learned_options) == (False, False)
     answer = model.ask(IMAGE, QUESTION, OPTIONS)
@@ -123,7 +131,7 @@ def test_a_file_of_questions_with_a_row_that_lacks_options(choice_project, model
     )
     rows = pd.read_csv(output)
     assert done.exit_code == 1
-    assert "row 2: This is a multiple-choice model" in rows["error"][0]
+    assert "row 2: This model can only choose" in rows["error"][0]
     assert json.loads(rows["options"][1]) == model.ask(IMAGE, QUESTION, OPTIONS).options
 
 
@@ -143,10 +151,30 @@ def test_options_in_one_cell_are_read_or_refused_by_any_model(
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_model_of_every_format_still_gives_its_answers(version):
+def test_a_model_of_every_format_still_gives_its_answers(version, tmp_path):
     stored = STORED.with_name(f"format_{version}")
     expected = json.loads((stored / "choice_expected.json").read_text())
-    answer = cvqa.load(stored / "choice_model", device="cpu").ask(
-        stored / "0.png", QUESTION, list(expected)
-    )
-    assert answer.options == pytest.approx(expected, abs=2e-3)
+    assert cli("export", stored / "choice_model", tmp_path / "out").exit_code == 0
+    for folder in (stored / "choice_model", tmp_path / "out"):
+        model = cvqa.load(folder, device="cpu")
+        answer = model.ask(stored / "0.png", QUESTION, list(expected))
+        assert answer.options == pytest.approx(expected, abs=2e-3)
+        served = TestClient(create_app(model, Limits())).post(
+            "/ask",
+            files={"image": (stored / "0.png").read_bytes()},
+            data={"question": QUESTION, "options": list(expected)},
+        )
+        assert served.json() == asdict(answer)
+        assert version > 2 or not answer.abstained  # Older ones had no threshold.
+
+
+def test_triage_reads_questions_with_options(choice_project, tmp_path):
+    (table := tmp_path / "q.csv").write_text(f"image,question,options\n0.png,{QUESTION},a|b\n")
+    flags = "--images", STORED, "--output", tmp_path / "out"
+    done = cli("triage", choice_project / "data/model", table, *flags)
+    assert "of 1 different questions" in done.stdout
+
+
+def test_triage_refuses_an_older_model_that_has_no_summary(tmp_path):
+    with pytest.raises(cvqa.CvqaError, match="cannot tell what is new"):
+        cli("triage", STORED / "choice_model", tmp_path / "q.csv", "--output", tmp_path / "out")

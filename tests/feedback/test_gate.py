@@ -168,8 +168,10 @@ def test_each_fault_is_caught(case):
 def test_the_command_fails_for_a_lost_task_or_a_limit(smoke_project, tmp_path, monkeypatch):
     model = smoke_project / layout.MODEL
     # The old model's manifest names a further task. Its answers are those of the new one.
-    manifest, loaded = read_manifest(model), cvqa.load(model)
-    seal(tmp_path, manifest.model_copy(update={"tasks": manifest.tasks | {"lost": "Lost"}}))
+    manifest, loaded = read_manifest(model), cvqa.load(model, threshold=0)
+    tasks, experts = {"lost": "Lost"}, {"lost": manifest.experts["color"]}
+    further = {"tasks": manifest.tasks | tasks, "experts": manifest.experts | experts}
+    seal(tmp_path, manifest.model_copy(update=further))
     monkeypatch.setattr(cvqa, "load", lambda folder, **settings: loaded)
     done = cli(model, smoke_project, "--against", tmp_path, "--json")
     assert (done.exit_code, json.loads(done.stdout)["worse"]) == (1, ["lost"])

@@ -21,7 +21,7 @@ def project(smoke_project, tmp_path_factory):
     add_baseline(folder, "clt", guesses(folder, 0.95), settings={"weight": 5.0})
     add_baseline(folder, "clt_9", guesses(folder, 0.2), "clt", weight=9)
     add_baseline(folder, "clt_1", guesses(folder, 0.1), "clt", weight=1)
-    add_baseline(folder, "labels_", guesses(folder, 0), "clt", marginal="labels", memory=7)
+    add_baseline(folder, "labels_", guesses(folder, 0), "clt", epsilon=0.5, memory=7)
     run_pipeline(folder, "compare", "report")
     return folder
 
@@ -66,7 +66,7 @@ def test_variants_become_sweeps_or_rows_and_their_names_are_escaped(project):
     ]
     assert (project / FIGURES / "comparison_sweep_clt_weight.svg").exists()
     [variant] = rows(project, "comparison_variants").values()
-    assert variant["Changes"] == "clt: marginal = labels, memory = 7"
+    assert variant["Changes"] == "clt: epsilon = 0.5, memory = 7"
     for kind in ("md", "tex"):
         assert r"labels\_ " in (project / TABLES / f"comparison_variants.{kind}").read_text()
 

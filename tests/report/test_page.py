@@ -183,7 +183,7 @@ def test_one_task_with_abstention_and_studies_but_no_examples(project):
         "report": {"examples": 0},
     }
     update_params(project / "params.yaml", overlay)
-    run_pipeline(project, "steps", "evaluate")
+    run_pipeline(project, "router", "evaluate")
     run_pipeline(project, "studies", "report")
     page = Page(project)
     assert "There is only one task." in page.text

@@ -178,7 +178,17 @@ def choice(data, tmp_path_factory):
     return start(data, tmp_path_factory.mktemp("choice"), "--preset", "cogr", "--set", mixture)
 
 
-@pytest.fixture(params=["continual", "choice"])
+@pytest.fixture(scope="module")
+def first_run(data, tmp_path_factory):
+    return start(data, tmp_path_factory.mktemp("first"), "--set", "expert.head_epochs=1")
+
+
+@pytest.fixture(
+    params=[
+        "first_run",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("continual", "choice")),
+    ]
+)
 def project(request):
     return request.getfixturevalue(request.param)
 
@@ -230,10 +240,12 @@ def test_the_summary_of_the_workflow_holds_no_marker(project, tmp_path):
     assert marks_in(summary.read_bytes()) == set()
 
 
-def test_a_multiple_choice_report_holds_no_marker(choice):
+@pytest.mark.slow
+def test_the_report_of_cogr_holds_no_marker(choice):
     assert published(choice.root) == {}
 
 
+@pytest.mark.slow
 def test_the_rerun_job_prints_and_uploads_no_marker(continual, tmp_path):
     assert published(continual.root)["index.html"] >= {"question", "answer", "thumbnail"}
     continual.run("dvc", "push")

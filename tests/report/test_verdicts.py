@@ -6,6 +6,7 @@ from cvqa.report.verdicts import judge_accuracy, judge_confidence, judge_forgett
 from cvqa.report.warnings import calibration_warnings, task_warnings
 from cvqa.routing.calibrator import Calibrator
 from cvqa.routing.judging import Calibration, Calibrations
+from cvqa.routing.params import AbstainParams
 from cvqa.routing.scaling import Scaling
 
 
@@ -47,7 +48,9 @@ def test_calibration_on_few_rows_or_for_the_worse_is_named():
         for task, rows in (("a", 28), ("b", 0))
     }
     metrics = {"ece": 0.203, "confidence": {"ece_before_calibrator": 0.146}}
-    said = " ".join(calibration_warnings(Calibrations(steps=steps), metrics))
+    said = " ".join(
+        calibration_warnings(Calibrations(steps=steps, abstain=AbstainParams()), metrics)
+    )
     for part in ("no question of: b.", "only 28 held-out", "from 0.146 to 0.203", "cannot tell"):
         assert part in said
 

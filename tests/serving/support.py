@@ -24,15 +24,25 @@ from cvqa.storage.parquet import read_table
 ANSWER = Answer("=1+1", 0.5, True, "Unsure.", {"a": 1.0}, [Alternative("café", 0.25)], False)
 
 
-def stub_model(answer=lambda question: ANSWER, tasks=None, **kinds):
+def stub_model(answer=lambda question: ANSWER, tasks=None, digest=None, needs_options=False):
     """It reads no image. `passes` lists the questions of each batch."""
 
-    def answer_batch(images, questions, options):
-        model.passes.append(questions)
+    def answer_batch(rows):
+        model.passes.append(questions := tuple(row.question for row in rows))
         return list(map(answer, questions))
 
-    images = SimpleNamespace(state=lambda image: None, device="nothing")
-    model = Model(tasks or {"a": "A"}, answer_batch, images, **kinds)
+    manifest = SimpleNamespace(
+        tasks=tasks or {"a": "A"}, short_digest=digest, weights="float32", learned_options=False
+    )
+    predictor = SimpleNamespace(
+        manifest=manifest,
+        judge=SimpleNamespace(is_certified=False, cutoffs={}),
+        needs_options=needs_options,
+        device="nothing",
+        see=lambda image: None,
+        answer=answer_batch,
+    )
+    model = Model(predictor)
     model.passes = []
     return model
 
@@ -50,7 +60,7 @@ def rerouted(project, folder, *settings):
     values = read_yaml(folder / "params.yaml")
     merge(values, resolve([], list(settings)))
     write_params(folder / "params.yaml", validate(Params, values))
-    run_pipeline(folder, first="steps", last="model")
+    run_pipeline(folder, first="router", last="model")
     return folder
 
 

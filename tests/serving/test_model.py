@@ -7,7 +7,6 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
-from cvqa.experts.runner import ExpertRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
@@ -16,6 +15,7 @@ import cvqa
 from cvqa import CvqaError
 from cvqa.backbones.blip import Blip
 from cvqa.data.images import load_image
+from cvqa.experts import lora
 from cvqa.routing.pooling import keep_top
 from cvqa.serving.answer import rank_alternatives
 from cvqa.serving.inputs import image_file
@@ -55,15 +55,16 @@ def test_answers_equal_the_pipelines_whatever_the_batch(request, name):
 
 def test_only_the_top_experts_run_in_one_pass_over_one_trunk(selective_project, pairs, monkeypatch):
     model = cvqa.load(selective_project / layout.MODEL, device="cpu")
-    passes = spy(monkeypatch, ExpertRunner, "logits")
+    passes, adapting = [], lora.adapting
+    monkeypatch.setattr(lora, "adapting", lambda shares: passes.append(shares) or adapting(shares))
     trunks = spy(monkeypatch, Blip, "question_trunk")
     answers = model.ask_many(pairs[:5])
     assert [len(state["tokens"]) for (state,) in trunks] == [5]
-    [(state, _, shares, _)] = passes
-    assert len(state["mask"]) == sum(count for _, count in shares) == 5 * 2
+    [shares] = passes
+    assert sum(len(questions) for _, questions in shares) == 5 * 2
     assert [len(answer.experts) for answer in answers] == [2] * 5
     model.ask(*pairs[0])
-    assert len(passes[-1][2]) == 2 < len(model.tasks)
+    assert len(passes[-1]) == 2 < len(model.tasks)
 
 
 def test_a_model_without_proposals_generates_nothing(paper_project, pairs, monkeypatch):

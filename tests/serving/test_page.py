@@ -12,6 +12,8 @@ from tests.serving.support import ANSWER, serving, stub_model
 pytest.importorskip("uvicorn", reason="the serve extra is not installed")
 webdriver = pytest.importorskip("selenium.webdriver", reason="selenium is not installed")
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
+
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"
@@ -169,7 +171,7 @@ def test_a_result_goes_when_its_question_or_its_photo_changes(browser, pairs):
 
 
 def test_the_box_for_options_appears_once_the_token_is_typed(browser):
-    with serving(stub_model(takes_options=True), token="secret") as url:
+    with serving(stub_model(needs_options=True), token="secret") as url:
         browser.get(url)
         assert shown(browser, "token-field")
         field(browser, "token").send_keys("secret")

@@ -82,7 +82,13 @@ def test_a_newer_or_edited_manifest_is_refused(model_copy, change, message):
 
 def test_a_manifest_cannot_name_things_outside_its_folder(model_copy):
     seal(model_copy, read_manifest(model_copy).model_copy(update={"tasks": {"../x": "x"}}))
-    with pytest.raises(CvqaError, match="is not a model that cvqa reads"):
+    with pytest.raises(CvqaError, match=r"is not a model that cvqa reads \(tasks"):
+        cvqa.load(model_copy)
+
+
+def test_a_manifest_needs_an_expert_for_each_task(model_copy):
+    seal(model_copy, read_manifest(model_copy).model_copy(update={"experts": {}}))
+    with pytest.raises(CvqaError, match="reads: it lacks an expert"):
         cvqa.load(model_copy)
 
 
@@ -93,17 +99,22 @@ def test_a_wrong_path_says_what_to_give(smoke_project):
         cvqa.load(smoke_project / "params.yaml")
 
 
-def test_the_card_gives_the_figures_and_shows_labels_as_text(smoke_project, model_folder):
+def test_the_card_gives_the_figures_and_no_label_and_shows_caveats_as_text(
+    smoke_project, model_folder
+):
     metrics = json.loads((smoke_project / layout.METRICS).read_bytes())
     card = (model_folder / "README.md").read_text()
     assert f"| {metrics['micro_accuracy']:.1f} | {metrics['macro_accuracy']:.1f} |" in card
     assert "tiny random model" in card
     label = "<img src=x> | *a* _b_ [c](d) `e` &amp; ~~f~~ \\"
-    manifest = read_manifest(model_folder).model_copy(update={"tasks": {"color": f"{label}\n"}})
+    manifest = read_manifest(model_folder).model_copy(update={"tasks": {"color": "Private"}})
     html = MarkdownIt("js-default", {"html": True}).render(
-        model_card(manifest, metrics, {}, [], Judge.read(model_folder / "calibration.json"))
+        model_card(
+            manifest, metrics, {}, [f"{label}\n"], Judge.read(model_folder / "calibration.json")
+        )
     )
-    assert "<td>&lt;img src=x&gt; | *a* _b_ [c](d) `e` &amp;amp; ~~f~~ \\</td>" in html
+    assert "<li>&lt;img src=x&gt; | *a* _b_ [c](d) `e` &amp;amp; ~~f~~ \\</li>" in html
+    assert "Private" not in html
 
 
 def test_an_export_answers_with_no_network_and_empty_caches(
