@@ -33,11 +33,11 @@ MIN_LEAD = 0.02  # Rounding on another processor could decide a closer race diff
 def write_fixture(project: Path, folder: Path) -> None:
     export_model(project / layout.MODEL, folder / "model", True, {})
     model, expected = cvqa.load(folder / "model", device="cpu"), []
-    for number, (image, question) in enumerate(held_out(project)[1][::8]):
+    for image, question in held_out(project)[1][::8]:
         reply = model.ask(image, question)
         if reply.confidence - reply.alternatives[0].confidence < MIN_LEAD:
             continue
-        copy(image, folder / (name := f"{number}{image.suffix}"))
+        copy(image, folder / (name := f"{len(expected)}{image.suffix}"))
         expected.append({"image": name, "question": question, **asdict(reply)})
     write_json(folder / "expected.json", expected)
     write_text(folder / ".gitattributes", "# Other line ends would break the checksums.\n* -text\n")
