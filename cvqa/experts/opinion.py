@@ -145,6 +145,8 @@ class Opinion:
                 shared = rest[~listed, None] - np.log(size - known.shape[1], dtype=np.float32)
                 kept, known = known, shared.repeat(size, axis=1)
                 np.put_along_axis(known, column_matrix(table["kept_columns"]), kept, axis=1)
+            if known.shape[1] != size:
+                raise ValueError("it has logits for another vocabulary")
             logits[~listed, :size] = known
         own = np.arange(width - size) < lengths[:, None]
         logits[:, size:][own] = table["log_probs"].combine_chunks().flatten().to_numpy()

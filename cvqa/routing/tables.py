@@ -20,6 +20,7 @@ from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
 from cvqa.storage import layout
 from cvqa.storage.archive import retirement_notes
+from cvqa.storage.files import reading
 from cvqa.storage.parquet import column_matrix, read_notes, read_rows, read_table
 
 Rows = NDArray[np.intp]
@@ -146,7 +147,9 @@ class TaskTables:
             path = self._tables.root / layout.cell_file(expert, self.name)
             small = path.stat().st_size < _SMALL_CELL_BYTES
             found = read_rows(path, COLUMNS.names, held_out if small else rows)
-            opinion = Opinion.from_table(found, len(self._tables.vocabulary(expert)))
+            size = len(self._tables.vocabulary(expert))
+            with reading(path):
+                opinion = Opinion.from_table(found, size)
             if not small:
                 return opinion
             self._opinions[expert] = opinion
