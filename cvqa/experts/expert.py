@@ -50,7 +50,7 @@ class Expert(ABC):
 
     def choose(self, questions: Sequence[Question]) -> Opinion:
         """Its answers among each question's options: by default, those of `answer` that fit."""
-        opinion, rows = self.answer(questions), []
+        opinion, rows = _checked(self.answer(questions), self, questions), []
         for row, question in enumerate(questions):
             shares = opinion.shares(row, self.vocabulary)
             odds = {
@@ -79,11 +79,18 @@ def ask(shares: Shares) -> list[Opinion]:
         groups[type(expert), questions[0].encoding].append(place)
     for (kind, _), places in groups.items():
         found |= dict(zip(places, kind.ask_together([shares[at] for at in places]), strict=True))
-    opinions = []
-    for place, (expert, questions) in enumerate(shares):
-        found[place].check(len(questions), expert.vocabulary, type(expert).__name__)
-        opinions.append(replace(found[place], flaws=[question.flaw for question in questions]))
-    return opinions
+    return [
+        replace(_checked(found[place], expert, questions), flaws=[own.flaw for own in questions])
+        for place, (expert, questions) in enumerate(shares)
+    ]
+
+
+def _checked(opinion: object, expert: Expert, questions: Sequence[Question]) -> Opinion:
+    name = type(expert).__name__
+    if not isinstance(opinion, Opinion):
+        raise CvqaError(f"{name} must return an Opinion, such as `Opinion.of_lists(rows)`.")
+    opinion.check(len(questions), expert.vocabulary, name)
+    return opinion
 
 
 def own_expert(config: ExpertConfig) -> Expert | None:

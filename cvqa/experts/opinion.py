@@ -80,6 +80,12 @@ class Opinion:
             raise CvqaError(f"{expert} must give one row of answers for each of {rows} questions.")
         if not np.allclose(np.exp(self.logits).sum(axis=1), 1, atol=0.01):
             raise CvqaError(f"{expert} gave probabilities that are NaN, or sum to more than 1.")
+        if not all(isinstance(text, str) for own in self.slots for text in own):
+            raise CvqaError(f"{expert} must give its answers as text.")
+        # A cell has no place for such a column, so the tables and a saved model would differ.
+        for row in range(rows) if self.listed is None else np.flatnonzero(~self.listed).tolist():
+            if np.isfinite(self.logits[row, len(vocabulary) + len(self.slots[row]) :]).any():
+                raise CvqaError(f"{expert} gave a logit to a column that has no answer.")
 
     def take(self, rows: NDArray[np.intp]) -> "Opinion":
         listed, places = None if self.listed is None else self.listed[rows], rows.tolist()
