@@ -180,7 +180,8 @@ class Judge:
         """
         steps, tasks = self.steps.values(), list(self.steps)
         certainty = select([step.selector for step in steps], probabilities, weights)
-        confidence = self.last.calibrator.apply(certainty)
+        silent = probabilities[:, 0] == 0  # No expert listed an answer.
+        confidence = np.where(silent, 0, self.last.calibrator.apply(certainty))
         summaries = [step.familiarity for step in steps]
         images, wholes = np.zeros((2, len(certainty), len(summaries)), bool)
         if self.parts and vectors:
@@ -196,7 +197,7 @@ class Judge:
             [found if found or can_tell else None for found in known.tolist()],
             np.asarray(images.any(axis=1)),
             strange,
-            strange | cut | unsure[first, np.arange(len(first))],
+            strange | cut | silent | unsure[first, np.arange(len(first))],
             [self.cutoffs[tasks[place]] for place in first.tolist()],
         )
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 NEW_IMAGE = "This image is unlike those that the model has learned from."
 NEW_QUESTION = "The model has not learned to answer this kind of question about such an image."
+NO_ANSWER = "None of the experts that were asked has an answer."
 NOT_WHOLE = {
     "unreadable question": "The model's tokenizer cannot read some characters of the question.",
     "unreadable option": "The model's tokenizer cannot read some characters of an option.",

@@ -34,6 +34,7 @@ from cvqa.routing.tables import Floats
 from cvqa.serving.answer import (
     NEW_IMAGE,
     NEW_QUESTION,
+    NO_ANSWER,
     NOT_WHOLE,
     Answer,
     ChoiceAnswer,
@@ -162,7 +163,7 @@ class Predictor:
                 "answer": ranked[0],
                 "confidence": confidence,
                 "abstained": bool(judged.abstained[at]),
-                "reason": _reason(judged, at, flaw) if judged.abstained[at] else None,
+                "reason": _reason(judged, at, flaw, shares[0]) if judged.abstained[at] else None,
                 "experts": self._named(weights[at], votes, at),
                 "alternatives": rank_alternatives(ranked, shares, confidence),
                 "truncated": bool(own and own.is_cut),
@@ -239,9 +240,9 @@ class Predictor:
         return picture.states[name]
 
 
-def _reason(judged: Judgement, row: int, flaw: Flaw | None) -> str:
+def _reason(judged: Judgement, row: int, flaw: Flaw | None, probability: float) -> str:
     if flaw:
         return NOT_WHOLE[flaw]
     if judged.strange[row]:
         return NEW_QUESTION if judged.known_image[row] else NEW_IMAGE
-    return not_sure(judged.cutoffs[row])
+    return not_sure(judged.cutoffs[row]) if probability else NO_ANSWER
