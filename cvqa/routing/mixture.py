@@ -88,13 +88,17 @@ class Outcome:
     """(rows, 2): the pooled probabilities of the answer and of the next best."""
     score: Floats
     weights: Floats
-    cut: NDArray[np.bool_]
-    """Whether a row's text was not read or written whole."""
+    flaws: list[Flaw | None]
+    """Why each row's text was not read or written whole."""
 
     @classmethod
     def blank(cls, weights: Floats) -> Self:
         rows = len(weights)
-        return cls([], np.empty((rows, 2)), np.empty(rows), weights, np.zeros(rows, bool))
+        return cls([], np.empty((rows, 2)), np.empty(rows), weights, [])
+
+    @property
+    def cut(self) -> NDArray[np.bool_]:
+        return np.array(list(map(bool, self.flaws)), bool)
 
     @property
     def probability(self) -> Floats:
@@ -143,15 +147,14 @@ class StepModels:
                     continue
                 space = self._spaces[part.weights.shape[1] - 1]
                 pooled, flaws = pool_votes(space, rows, part.weights[span], votes, 2)
-                outcome.cut[span] = list(map(bool, flaws))
+                routed = task.flaws(self._inputs, rows)
+                outcome.flaws.extend(own or flaw for own, flaw in zip(routed, flaws, strict=True))
                 answers = [best for best, *_ in pooled.answers]
                 outcome.answers.extend(answers)
                 outcome.probabilities[span] = pooled.probabilities
                 outcome.score[span] = list(
                     map(task.rule.score, answers, map(references.__getitem__, rows.tolist()))
                 )
-        for part, outcome in zip(parts, outcomes, strict=True):
-            outcome.cut[:] |= np.array(list(map(bool, task.flaws(self._inputs, part.rows))), bool)
         return outcomes
 
     def _votes(

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvqa.backbones.reading import Flaw
 from cvqa.routing.judging import Judge
 from cvqa.routing.mixture import StepModels
 from cvqa.routing.params import AggregateParams
@@ -42,9 +41,7 @@ def predict_stream(
         pooled = outcomes[-1]
         vectors = task.vectors(judge.parts, rows)
         judged = judge.judge(pooled.probabilities, pooled.weights, vectors, pooled.cut)
-        by_row = zip(task.flaws(inputs, rows), pooled.cut, strict=True)
-        flaws = [(flaw or Flaw.LONG_ANSWER) if cut else None for flaw, cut in by_row]
-        unread = np.array([bool(flaw and not flaw.is_cut) for flaw in flaws], bool)
+        unread = np.array([bool(flaw and not flaw.is_cut) for flaw in pooled.flaws], bool)
         columns: dict[str, Any] = {
             "task": pa.array([name] * len(rows), pa.string()),
             **{
@@ -57,7 +54,7 @@ def predict_stream(
             "probability": pooled.probability,
             "confidence": judged.confidence,
             "abstained": judged.abstained,
-            "flaw": pa.array(flaws, pa.string()),
+            "flaw": pa.array(pooled.flaws, pa.string()),
             "familiar": pc.if_else(unread, False, pa.array(judged.familiar, pa.bool_())),
             "familiar_from": pc.if_else(unread, None, pa.array(judged.familiar_from, pa.int32())),
             "score": pooled.score,
