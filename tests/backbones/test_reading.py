@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cvqa.pipeline.jobs import experts, features
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -21,6 +20,7 @@ from cvqa.backbones.sources import pin
 from cvqa.backbones.tiny import tiny_folder
 from cvqa.cli.main import app
 from cvqa.core.errors import CvqaError
+from cvqa.pipeline import experts, features
 from cvqa.pipeline.create import create_project
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.presets import resolve

@@ -1,7 +1,7 @@
 from cvqa.baselines.planning import plan_baseline
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.presets import merge, resolve
-from cvqa.pipeline.run import open_run
+from cvqa.pipeline.project import Project
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 
 TASKS = ["exist", "color", "count"]
@@ -17,7 +17,7 @@ def make_run(name, *settings, tasks=TASKS):
     merge(values, resolve([], [*BRIEF, *settings]))
     params = Params(**values)
     blocks = params.baselines, params.backbone, params.expert, params.router
-    return open_run(plan_baseline(name, *blocks), tasks)
+    return Project().baseline(plan_baseline(name, *blocks), tasks)
 
 
 def snapshot(weights):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from cvqa.pipeline.jobs.work import open_workbench
 from torch.nn.functional import normalize, scaled_dot_product_attention
 
 from cvqa.backbones.blip_layers import cross_attend
@@ -11,6 +10,7 @@ from cvqa.baselines import batch as batches
 from cvqa.baselines.inflora import free_directions, widen
 from cvqa.baselines.method import gradients
 from cvqa.core.errors import CvqaError
+from cvqa.pipeline.project import Project
 from tests.baselines.support import make_run, snapshot
 
 pytestmark = pytest.mark.xdist_group("baselines")
@@ -37,7 +37,7 @@ def test_keys_and_values_both_get_a_gradient_and_the_backbone_none(
 
 def test_a_prefix_in_blip_equals_plain_attention_over_longer_keys(in_smoke_project):
     torch.manual_seed(0)
-    backbone = open_workbench("random").backbone
+    backbone = Project().cache().backbone
     block, width = backbone.joint_layers[-1].crossattention, backbone.width
     attention = block.self
     for linear in (attention.key, attention.value):

@@ -67,10 +67,10 @@ class Steps:
 
 
 def main(folder, names):
-    import cvqa.experts.training
-
     import cvqa.baselines.training
     import cvqa.choice.training
+    import cvqa.experts.generative
+    import cvqa.experts.lora
 
     steps, answers = Steps(), {}
     for kind in Learner.__subclasses__():

@@ -5,7 +5,6 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from cvqa.pipeline.project.own_code import own_code_inputs
 
 import cvqa
 from cvqa.core.errors import CvqaError
@@ -13,7 +12,7 @@ from cvqa.core.hashing import digest
 from cvqa.core.plugins import code_from, source_hash
 from cvqa.metrics.own_rules import full_name, open_scorer
 from cvqa.pipeline.dvc_file import run_pipeline
-from cvqa.pipeline.own_code import own_data_files
+from cvqa.pipeline.own_code import own_data_files, own_digests
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import nested
@@ -100,19 +99,19 @@ def test_a_file_of_the_working_directory_never_stands_in(here):
 
 
 @pytest.mark.parametrize(
-    ("key", "name", "stage"),
+    ("key", "name", "role"),
     [
         ("router.kind", "neighbours.py:Neighbours", "router"),
-        ("aggregate.pooling", "pooling.py:Product", "calibrate"),
+        ("aggregate.pooling", "pooling.py:Product", "pooling"),
     ],
 )
-def test_routers_and_pooling_rules_follow_their_files_too(here, key, name, stage):
+def test_routers_and_pooling_rules_follow_their_files_too(here, key, name, role):
     copy_files(here), write_rule(here)
     with Path(name.partition(":")[0]).open("a") as file:
         file.write(f"\n    def __post_init__(self):\n        {READ}\n")
-    before = own_code_inputs(params := Params(**nested({key: name})))
+    before = own_digests(params := Params(**nested({key: name})))
     Path("tables/credit.txt").write_text("0.5")
-    assert own_code_inputs(params)[stage] != before[stage]
+    assert own_digests(params)[role] != before[role]
     assert own_data_files(params) == [Path("tables/credit.txt")]
 
 

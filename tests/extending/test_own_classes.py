@@ -165,7 +165,7 @@ def test_open_run_gives_what_the_pipeline_does(own_project, smoke_project, tmp_p
     found = (run := cvqa.open_run(smoke_project)).evaluate(changes)
     piped = shutil.copytree(smoke_project, tmp_path / "project")
     update_params(piped / "params.yaml", nested(changes))
-    run_pipeline(piped, "steps", "evaluate")
+    run_pipeline(piped, "router", "evaluate")
     pd.testing.assert_frame_equal(found.metrics, cvqa.open_run(piped).metrics)
     pd.testing.assert_frame_equal(found.predictions, cvqa.open_run(piped).predictions)
     assert run.metrics.loc["color", "micro_accuracy"] == pytest.approx(

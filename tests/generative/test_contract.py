@@ -9,8 +9,6 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from cvqa.experts.runner import ExpertRunner
-from cvqa.experts.saving import save_expert
 from peft import PeftModel
 from PIL import Image
 from transformers import AutoModelForImageTextToText
@@ -20,9 +18,13 @@ from cvqa.backbones.params import BackboneParams
 from cvqa.backbones.pretrained import load_image_text_processor
 from cvqa.backbones.registry import load_backbone
 from cvqa.backbones.sources import pin
-from cvqa.experts.adapters import fresh_lora
-from cvqa.experts.expert import load_expert
-from cvqa.experts.params import ExpertParams
+from cvqa.experts.adapters import adapting, fresh_lora
+from cvqa.experts.card import expert_card
+from cvqa.experts.expert import ask, load_expert, train_expert
+from cvqa.experts.generative import GenerativeExpert
+from cvqa.experts.params import ExpertConfig, ExpertParams
+from cvqa.experts.questions import LiveEncoding, Question
+from cvqa.metrics.rules import rule_named
 from tests.generative.families import build
 
 CASES = {
@@ -40,9 +42,20 @@ IMAGES = [
 ]
 ROWS = [(0, "what color is the left one?"), (1, "why?"), (0, "is it red")]
 ANSWERS = ["red", "red and blue", "-5,3 é"]
-LORA = ExpertParams(head="generative", rank=2, alpha=4)
+LORA = ExpertParams(kind="generative", rank=2, alpha=4)
 CLOSE = {"abs": 0.05}  # States, keys and values are kept in float16.
 LONGEST = 5
+CONFIG = ExpertConfig(kind="generative", settings={"proposals": 3})
+
+
+class Shaken(GenerativeExpert):
+    """Saved as a trained one is, but with random weights."""
+
+    def train(self, task, folder):
+        with fresh_lora(backbone := self.backbone, LORA) as adapted:
+            shake(adapted, task.seed)
+            card = expert_card(task.name, backbone, LONGEST)
+            return self.save_adapter(adapted, folder, card, **backbone.adapter_settings)
 
 
 class Case:
@@ -53,12 +66,9 @@ class Case:
         self.backbone = load_backbone(pin(self.name, None), self.params, "cpu")
         self.folders = [folder / "first", folder / "second"]
         for seed, path in enumerate(self.folders):
-            with fresh_lora(self.backbone, LORA) as adapted:
-                shake(adapted, seed)
-                record = {"task": "t", "head": "generative", "answers": [], "scoring": "exact"}
-                save_expert(path, adapted, self.backbone, None, record)
-        self.experts = [load_expert(path, self.backbone) for path in self.folders]
-        self.runner = ExpertRunner(self.backbone, 3)
+            task = SimpleNamespace(name="t", rule=rule_named("exact"), seed=seed)
+            train_expert(Shaken(self.backbone, CONFIG), task, path)
+        self.experts = [load_expert(path, CONFIG, self.backbone) for path in self.folders]
         self.images = trunk.encode_images(self.backbone, IMAGES)
         self.processor = load_image_text_processor(
             self.backbone.source, self.backbone.model.config, **self.backbone.processor_settings
@@ -67,6 +77,15 @@ class Case:
     def state(self, rows=ROWS):
         images, questions = [self.images[image] for image, _ in rows], [q for _, q in rows]
         return trunk.collate(trunk.encode_questions(self.backbone, images, questions), CPU)
+
+    def questions(self, rows=ROWS):
+        images, texts = [self.images[image] for image, _ in rows], [q for _, q in rows]
+        encoding = LiveEncoding(self.backbone, lambda: images, texts, [()] * len(rows), 0)
+        return [Question(text, (), None, None, encoding, row) for row, text in enumerate(texts)]
+
+    def shares(self):
+        questions = self.questions()
+        return [(self.experts[0], questions[:2]), (self.experts[1], questions[2:])]
 
     def base(self):
         return AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32)
@@ -117,8 +136,9 @@ pytestmark = pytest.mark.xdist_group("generative contract")
 
 @torch.no_grad()
 def test_two_experts_in_one_pass_score_answers_as_peft_does(case):
-    shares = [(case.experts[0], 2), (case.experts[1], 1)]
-    ours = case.runner.consult(case.state(), [], shares).score([ANSWERS] * 3)
+    generation = case.backbone.generation(case.state())
+    with adapting(case.shares()):
+        ours = generation.score([ANSWERS] * 3)
     _, untrained = case.backbone.score(case.state(), [ANSWERS] * 3)
     base = case.base()
     for row, model, found, plain in zip(ROWS, [0, 0, 1], ours, untrained, strict=True):
@@ -146,7 +166,7 @@ def test_the_code_on_an_experts_card_gives_its_greedy_answer(case, tmp_path):
     if case.backbone.model.config.model_type.startswith("qwen"):  # Its own needs torchvision.
         card["AutoProcessor"] = SimpleNamespace(from_pretrained=lambda *_, **__: case.processor)
     IMAGES[0].save(tmp_path / "image.png")
-    with torch.no_grad(), case.runner.adapting([(case.experts[0], 1)]):
+    with adapting([(case.experts[0], case.questions(ROWS[:1]))]):
         [[(ours, _)]] = case.backbone.generation(case.state(ROWS[:1])).propose(1)
     assert card["ask"](case.folders[0], tmp_path / "image.png", ROWS[0][1]) == ours
 
@@ -169,11 +189,9 @@ def test_training_gets_the_gradient_that_peft_gives(case):
 
 def test_a_rows_proposals_depend_on_no_other_row_expert_or_thread(case):
     def alone(place):
-        asked = case.runner.consult(case.state([ROWS[place]]), [], [(case.experts[place // 2], 1)])
-        return asked.propose()[0]
+        return case.experts[place // 2].answer(case.questions([ROWS[place]]))
 
-    shares = [(case.experts[0], 2), (case.experts[1], 1)]
-    first, second = case.runner.consult(case.state(), [], shares).propose()
+    first, second = ask(case.shares())
     with ThreadPoolExecutor(3) as pool:
         apart = list(pool.map(alone, range(3)))
     assert [*first.slots, *second.slots] == [own.slots[0] for own in apart]
@@ -205,9 +223,9 @@ def test_special_tokens_in_a_question_or_an_answer_stay_text(case):
 @torch.no_grad()
 def test_real_smolvlm_scores_as_peft_does(tmp_path):
     real = Case("HuggingFaceTB/SmolVLM-256M-Instruct", {"adapted_layers": 1}, tmp_path)
-    asked = real.runner.consult(real.state(ROWS[:1]), [], [(real.experts[0], 1)])
+    [scored] = real.experts[0].score(real.questions(ROWS[:1]), [ANSWERS[1:2]])
     wanted = real.log_prob(real.stock[0], ROWS[0], ANSWERS[1]).item()
-    assert asked.score([ANSWERS[1:2]])[0].log_probs.item() == pytest.approx(wanted, **CLOSE)
+    assert scored.log_probs.item() == pytest.approx(wanted, **CLOSE)
 
 
 @pytest.mark.parametrize(("most", "reads"), [(None, 2), (2, 2), (1, 3), (0, 3)])

@@ -12,8 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from cvqa.experts.runner import ExpertRunner
-from cvqa.pipeline.jobs.work import open_task, open_workbench
 
 import cvqa
 from cvqa.backbones.generative.backbone import Generator
@@ -23,6 +21,7 @@ from cvqa.pipeline.dvc_file import run_pipeline, run_stage
 from cvqa.pipeline.params import read_params
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.project import Project
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.storage import layout
 from cvqa.storage.files import read_json, write_json
@@ -91,15 +90,14 @@ def test_experts_and_baselines_learn_and_the_report_shows_them(run):
 
 
 def test_a_cell_holds_the_utility_of_the_references_and_the_experts_own_answers(project):
-    bench, params = open_workbench("random"), read_params()
-    task = open_task("color", bench, params.expert)
-    expert = load_expert(layout.EXPERTS / "color", bench.backbone)
+    opened = Project()
+    task, config = opened.task("color"), opened.params.expert_config("color")
+    expert = load_expert(layout.EXPERTS / "color", config, opened.cache().backbone)
     cell = pd.read_parquet(layout.cell_file("color", "color")).set_index("id")
-    runner = ExpertRunner(bench.backbone)
     for row in [*task.rows("train")[:3], *task.rows("test")[:3]]:
         references, found = task.references[row], cell.loc[task.ids[row]]
         texts = sorted(set(references))
-        [scored] = runner.consult(task.states.batch([row]), [], [(expert, 1)]).score([texts])
+        [scored] = expert.score(task.questions([row]), [texts])
         scores = torch.tensor([task.rule.score(text, references) for text in texts])
         wanted = float(scored.log_probs.exp() @ scores)
         assert found["expected_score"] == pytest.approx(wanted, rel=1e-3)
@@ -152,13 +150,14 @@ def test_an_answer_that_is_cut_short_is_withheld_in_the_tables_and_by_the_model(
 
 def test_with_auto_each_expert_writes_up_to_its_own_longest_answer_and_a_half(project):
     change(project, "backbone.max_answer_tokens=auto")
-    backbone, record = open_workbench("random").backbone, layout.EXPERTS / "exist/expert.json"
+    backbone, record = Project().cache().backbone, layout.EXPERTS / "exist/expert.json"
     rows = pd.read_parquet(layout.task_file("exist")).query("split == 'train'")
     longest = max(len(backbone.chat.answer(text)) for text in set(rows["answers"].explode()))
     assert read_json(record)["longest_answer"] == longest
-    experts = [load_expert(record.parent, backbone)]
+    config = read_params().expert_config("exist")
+    experts = [load_expert(record.parent, config, backbone)]
     write_json(record, read_json(record) | {"longest_answer": 40})
-    experts.append(load_expert(record.parent, backbone))
+    experts.append(load_expert(record.parent, config, backbone))
     assert [expert.answer_limit for expert in experts] == [32, 60]
 
 

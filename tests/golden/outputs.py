@@ -14,8 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cvqa.choice.features import read_options
-from cvqa.pipeline.jobs.work import open_workbench
 from safetensors.numpy import load_file
 
 from cvqa.backbones.sources import Source
@@ -27,6 +25,7 @@ from cvqa.pipeline.create import create_project
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.project import Project
 from cvqa.storage import kinds, layout
 from cvqa.storage.files import read_json, write_json
 from cvqa.storage.parquet import column_matrix, read_table
@@ -44,11 +43,11 @@ SETTINGS = [
 ]
 KINDS = [
     *(kinds.TINY_MODELS, kinds.IMAGE_STATES, kinds.QUESTION_STATES, kinds.FEATURES),
-    *(kinds.EMBEDDINGS, kinds.EXPERTS, kinds.CELLS, kinds.OPTION_FEATURES, kinds.CUE_EMBEDDINGS),
+    *(kinds.EMBEDDINGS, kinds.EXPERTS, kinds.CELLS, kinds.CUE_EMBEDDINGS),
 ]
 GENERATIVE = [
     "backbone={name: tiny-smolvlm, adapted_layers: 1, resolution: 224, max_answer_tokens: 4}",
-    "expert={head: generative, epochs: 1}",
+    "expert={kind: generative, epochs: 1}",
     "stream.tasks=[level]",
 ]
 GENERATIVE_KINDS = [kinds.IMAGE_STATES, kinds.FEATURES, kinds.EXPERTS, kinds.CELLS, kinds.BASELINES]
@@ -104,18 +103,16 @@ def weights(*paths):
 
 @torch.no_grad()
 def frozen_outputs():
-    bench, paths = open_workbench("random"), read_image_paths(layout.STREAM)
+    cache, paths = Project().cache(), read_image_paths(layout.STREAM)
     images = sorted(paths, key=paths.get)
-    states = bench.cache.states(images[:2], ["what is it?", "how many are there?"], "golden")
-    seen = [bench.cache.image(image) for image in images]
-    [read] = read_options(bench.backbone, seen[:1], ["what color?"], [["red", "dark blue"]])
+    states = cache.states(images[:2], ["what is it?", "how many are there?"], "golden")
+    seen = [cache.image(image) for image in images]
     space = JointSpace(Source("tiny-siglip", "random"), torch.device("cpu"), torch.float32)
     vectors = space.images(paths)[images[0]], space.texts(["a red shape"])["a red shape"]
     return {
         "tiny models": weights(tiny_folder("tiny-blip") / "model.safetensors"),
         "image states": summary(*seen),
         "question states": summary(states.read(0)["text"], states.read(1)["text"]),
-        "option features": summary(read.feature, read.likelihoods),
         "cue embeddings": summary(*vectors),
     }
 
@@ -135,7 +132,9 @@ def stage_outputs():
         "experts": weights(expert / "adapter_model.safetensors")
         + weights(expert / "head.safetensors")
         + texts(read_json(expert / "expert.json")["answers"]),
-        "cells": summary(column_matrix(cell["logits"]))
+        "cells": summary(
+            column_matrix(cell["logits"]), *filter(None, cell["log_probs"].to_pylist())
+        )
         + summary(100 * own["expected_score"].to_numpy()),
     }
 
@@ -151,7 +150,7 @@ def generative_outputs():
     run_pipeline(Path(), last="tables")
     cell = read_table(layout.cell_file("level", "level")).to_pydict()
     best = [own[0] for own in cell["log_probs"] if own]
-    image = open_workbench("random").cache.image(min(read_image_paths(layout.STREAM)))
+    image = Project().cache().image(min(read_image_paths(layout.STREAM)))
     trained = make_run("naive", tasks=["level"]).method_after(0).weights()
     return {
         "generative image states": summary(image),

@@ -1,30 +1,31 @@
 """Hand-worked cases of choosing and scaling among options."""
 
-from contextlib import nullcontext
 from math import log
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
-from cvqa.experts.consulting import WriterConsultation
 
 from cvqa.backbones.base import Likelihoods, Proposal
 from cvqa.backbones.encoder import AnswerLayer
 from cvqa.backbones.untrained import Option
-from cvqa.experts.expert import Expert
-from cvqa.experts.generative import log_utility
+from cvqa.experts.generative import GenerativeExpert, log_utility
 from cvqa.experts.head_parts import Proposed
 from cvqa.experts.heads import among_options, list_options
 from cvqa.experts.losses import make_loss
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.options import option_logits
+from cvqa.experts.params import ExpertConfig
+from cvqa.experts.questions import Question
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN
+from cvqa.migrations.records import upgrade_vocabulary
 from cvqa.routing.scaling import Scaling
 
 PETS = Vocabulary(["cat", "dog", "cow"], PLAIN)
-OLD_PETS = Vocabulary.from_record({"answers": PETS.answers, "scoring": "plain"})
+OLD_PETS = Vocabulary.from_record(upgrade_vocabulary({"answers": PETS.answers, "scoring": "plain"}))
 LOGITS = torch.tensor([1.0, 3.0, 100.0]).log()
 
 
@@ -42,10 +43,16 @@ def test_options_rank_by_their_mean_and_equal_lengths_keep_their_probabilities()
 def test_a_writer_trains_and_chooses_by_the_same_rule_unless_it_is_older():
     scored = Likelihoods(torch.tensor([0.5**2, 0.5**4]).log(), torch.zeros(2), torch.tensor([2, 4]))
     assert log_utility(scored, [0, 1], among_options=True).exp() == pytest.approx(0.5)
-    writing = SimpleNamespace(score=lambda answers: [scored] * len(answers))
-    experts = [(Expert(None, known, {}), 1) for known in (PETS, OLD_PETS)]
-    chosen = WriterConsultation(experts, writing, 1, nullcontext).choose([["cat", "the owl"]] * 2)
-    assert [np.exp(own.logits[0, len(PETS)]) for own in chosen] == pytest.approx([0.5, 0.8])
+    backbone = SimpleNamespace(
+        generation=lambda state: SimpleNamespace(score=lambda _: [scored] * 2)
+    )
+    encoding, shares = SimpleNamespace(started=(None, None), states=list), []
+    for row, rule in enumerate(("per_token", "sum")):
+        expert = GenerativeExpert(backbone, ExpertConfig(kind="generative"))
+        expert.vocabulary = Vocabulary([], PLAIN, rule)
+        shares.append((expert, [Question("?", ["cat", "the owl"], None, None, encoding, row)]))
+    chosen = GenerativeExpert.ask_together(shares)
+    assert [np.exp(own.logits[0, 0]) for own in chosen] == pytest.approx([0.5, 0.8])
 
 
 def test_an_option_that_a_head_lacks_is_as_likely_as_the_average_answer_not_on_offer():
@@ -92,7 +99,8 @@ def test_training_moves_only_the_logits_of_known_options(name):
 
 def test_vector_scaling_leaves_listed_rows_to_the_temperature():
     lists = Opinion.of_lists([[("a", log(0.2)), ("b", log(0.8))]], 2)
-    both = Opinion.of_both(np.array([True, False]), lists, Opinion(np.zeros((1, 2)), [[]]))
+    parts = lists, Opinion.of_logits(np.zeros((1, 2)), [[]])
+    both = Opinion.from_table(pa.concat_tables(own.to_table(2) for own in parts), 2)
     scaling = Scaling("vector", 2.0, scale=(1.0, 1.0), bias=(log(3), 0.0))
     found = np.exp(scaling.apply_to(both))
     assert both.slots == [["a", "b"], []]

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cvqa.pipeline.jobs.work import open_task, open_workbench
 from fastapi.testclient import TestClient
 
 import cvqa
@@ -18,13 +17,13 @@ from cvqa.data.params import ScenesParams
 from cvqa.data.rows import read_image_paths
 from cvqa.data.scenes.generate import write_scenes
 from cvqa.experts.heads import PretrainedHead, list_options
-from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.pipeline.create import create_project
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params import read_params
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
+from cvqa.pipeline.project import Project
 from cvqa.pipeline.retirement.retiring import write_archive
 from cvqa.routing.judging import Calibrations
 from cvqa.routing.tables import Tables
@@ -32,7 +31,7 @@ from cvqa.serving.app import create_app
 from cvqa.serving.limits import Limits
 from cvqa.serving.question_files import answer_file
 from cvqa.storage import layout
-from cvqa.storage.parquet import read_notes, read_table
+from cvqa.storage.parquet import read_table
 
 pytestmark = pytest.mark.xdist_group("options")
 
@@ -131,19 +130,15 @@ def test_scaling_is_fitted_among_options(blip):
 @torch.no_grad()
 def test_the_untrained_head_scores_options_by_the_backbones_mean_per_token(blip):
     with chdir(blip):
-        bench = open_workbench(read_notes(layout.features_file("color"))["revision"])
-        task = open_task("color", bench, ExpertParams())
+        opened = Project()
+        task, backbone = opened.task("color"), opened.cache().backbone
     rows = task.rows("test")
-    features, totals = bench.backbone.score(
-        task.states.batch(rows), [task.options[r] for r in rows]
-    )
-    head = PretrainedHead(Vocabulary(["nothing", "yes"], task.rule), bench.backbone)
+    features, totals = backbone.score(task.states.batch(rows), [task.options[r] for r in rows])
+    head = PretrainedHead(Vocabulary(["nothing", "yes"], task.rule), backbone)
     untrained = {row["id"]: row["untrained_answer"] for row in held_out(blip)[0]}
     for row, line, own in zip(rows, head(features, task.proposed(rows)), totals, strict=True):
         listed = list_options(line, head.vocabulary, task.proposals[row], task.options[row])
-        tokens = torch.tensor(
-            [len(t) + 1.0 for t in bench.backbone.inner_tokens(task.options[row])]
-        )
+        tokens = torch.tensor([len(t) + 1.0 for t in backbone.inner_tokens(task.options[row])])
         expected = (torch.tensor(own) / tokens * tokens.mean()).log_softmax(0).tolist()
         assert [value for _, value in listed] == pytest.approx(expected, abs=1e-3)
         assert untrained[task.ids[row]] == task.options[row][np.argmax(own)]

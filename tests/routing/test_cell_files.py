@@ -65,12 +65,12 @@ def test_logits_from_another_vocabulary_are_refused(project):
     notes, rows = read_notes(path), Tables(project)["color"].rows("test")
     shutil.copyfile(project / layout.cell_file("count", "color"), path)
     with pytest.raises(CvqaError, match="another expert or vocabulary"):
-        Tables(project)["color"].logits("exist", rows)
+        Tables(project)["color"].opinion("exist", rows)
     table = read_table(path)
     wide = matrix_column(np.zeros((len(table), 999), np.float16))
     write_table(path, table.set_column(5, "logits", wide), **notes)
     with pytest.raises(CvqaError, match="logits for another vocabulary"):
-        Tables(project)["color"].logits("exist", rows)
+        Tables(project)["color"].opinion("exist", rows)
 
 
 def test_files_without_checksums_and_in_any_row_groups_give_the_same_answers(project, monkeypatch):

@@ -1,25 +1,23 @@
 import shutil
 
 import numpy as np
-import pyarrow as pa
 import pytest
-from cvqa.routing.top_logits import keep_top_logits, restore_logits
-from scipy.special import softmax
 
+from cvqa.experts.opinion import Opinion
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params_file import update_params
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
-from cvqa.storage.parquet import matrix_column, read_table
+from cvqa.storage.parquet import read_table
 
 
 def restored(probabilities, answers, count):
     with np.errstate(divide="ignore"):
         logits = np.log([probabilities]).astype(np.float16)
-    cell = pa.table({"logits": matrix_column(logits, np.array([False, True]))})
-    cut = keep_top_logits(cell, answers, count)
-    assert set(cut.to_pylist()[0].values()) == {None}
-    return softmax(restore_logits(cut[1:], answers, count)[0].astype(float))
+    slots = [list("xy"[: len(probabilities) - answers])]
+    cut = Opinion(logits, slots).to_table(answers, count)
+    assert len(cut["logits"][0]) == min(answers, count)
+    return np.exp(Opinion.from_table(cut, answers).logits[0])
 
 
 @pytest.mark.parametrize(
@@ -47,9 +45,7 @@ def test_the_pipeline_keeps_each_top_answer_and_the_routers(smoke_project, tmp_p
     run_pipeline(project, "tables", "evaluate")
 
     whole, cut = (Tables(root)["count"] for root in (smoke_project, project))
-    before, after = (
-        softmax(t.logits("color", t.rows("test")).astype(float), 1) for t in (whole, cut)
-    )
+    before, after = (np.exp(t.opinion("color", t.rows("test")).logits) for t in (whole, cut))
     assert not np.allclose(after, before)
     np.testing.assert_allclose(after.max(axis=1), before.max(axis=1), rtol=1e-5)
     before, after = (read_table(root / layout.PREDICTIONS) for root in (smoke_project, project))
