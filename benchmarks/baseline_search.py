@@ -61,9 +61,7 @@ def main(project: Path, methods: list[str] = typer.Argument(None), out: Path = G
         raise typer.BadParameter(f"{min(unknown)} is not one of {', '.join(METHODS)}")
     # A process for each run, or one method's peak memory would be recorded as the next one's too.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["cvqa.pipeline.project.baselines", "cvqa.pipeline.project.params"]
-    )
+    context.set_forkserver_preload(["cvqa.baselines.run", "cvqa.pipeline.project"])
     with context.Pool(1, maxtasksperchild=1) as pool:
         for method in methods or METHODS:
             setting, values = GRIDS.get(method, PACE)

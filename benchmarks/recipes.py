@@ -36,7 +36,7 @@ def finished_run(work: Path, base: dict[str, Any], variant: str, seed: int) -> P
     settings = variant.split() if "=" in variant else []
     overlay = resolve([] if settings or variant in ("default", "joint") else [variant], [])
     merge(overlay, json.loads(json.dumps(base)))
-    merge(overlay, resolve([], [f"expert.seed={seed}", f"router.seed={seed}", *settings]))
+    merge(overlay, resolve([], [f"seed={seed}", *settings]))
     if variant == "joint":
         merge(overlay, {"baselines": {"methods": ["joint"]}})
     remove(project)
@@ -46,7 +46,7 @@ def finished_run(work: Path, base: dict[str, Any], variant: str, seed: int) -> P
         run_pipeline(project, "baseline", "baseline")
     elif settings and {setting.partition(".")[0] for setting in settings} <= FROM_TABLES:
         shutil.copytree(finished_run(work, base, "default", seed) / "data", project / "data")
-        run_pipeline(project, "steps", "evaluate")
+        run_pipeline(project, "router", "evaluate")
     else:
         run_pipeline(project, last="evaluate")
     return project
