@@ -10,9 +10,10 @@ from sklearn.preprocessing import StandardScaler, normalize
 from cvqa.backbones.base import Proposal
 from cvqa.backbones.encoder import AnswerLayer
 from cvqa.experts.head_parts import ImageTerm, ProposalMixture, Proposed
-from cvqa.experts.params import ExpertParams
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import PLAIN
+from cvqa.migrations.records import upgrade_expert
+from cvqa.pipeline.params import Params
 
 
 @pytest.mark.parametrize("pieces", [[30], [1, 9, 20]])
@@ -46,14 +47,26 @@ def test_a_mixture_starts_as_half_the_head_and_half_the_backbone():
 
 
 @pytest.mark.parametrize(
+    ("expert", "proposals"),
+    [
+        ({"head": "pretrained"}, 4),
+        ({"head": "cosine"}, 4),
+        ({"use_proposals": False}, 0),
+        ({"kind": "generative"}, 0),
+    ],
+)
+def test_which_experts_get_proposals(expert, proposals):
+    assert Params(expert=expert).expert_config("color").proposals == proposals
+
+
+@pytest.mark.parametrize(
     ("head", "setting", "takes"),
     [
         ("pretrained", True, True),
-        ("cosine", True, False),  # As in the first release.
+        ("cosine", True, False),
         ("cosine", "always", True),
         ("pretrained", False, False),
-        ("generative", "always", False),
     ],
 )
-def test_which_heads_get_proposals(head, setting, takes):
-    assert ExpertParams(head=head, use_proposals=setting).takes_proposals is takes
+def test_an_older_files_heads_get_proposals_as_they_did(head, setting, takes):
+    assert upgrade_expert({"head": head, "use_proposals": setting})["use_proposals"] is takes

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from cvqa.core.errors import CvqaError
 from cvqa.experts.vocabulary import UNUSED, Vocabulary, build_vocabulary, merged_answers
 from cvqa.metrics.rules import OFFICIAL, PLAIN, SCORING_RULES
+from cvqa.migrations.records import upgrade_vocabulary
 
 ANSWERS = st.sampled_from(
     ["2", "two", "Two", "none", "0", "t-shirt", "t shirt", "the dog", "dog", "A"]
@@ -48,7 +49,7 @@ def test_a_proposal_takes_its_vocabulary_column_or_else_its_slot():
 
 def test_columns_follow_the_experts_rule_and_scores_the_rule_of_the_task():
     assert build_vocabulary([["5"], ["-5"]], PLAIN, 0, 9, None).answers == ["-5", "5"]
-    released = Vocabulary.from_record({"answers": ["5", "104"]})
+    released = Vocabulary.from_record(upgrade_vocabulary({"answers": ["5", "104"]}))
     assert released.place(["-5", "99"]) == [0, 3]
     assert released.scores(["-5"], ["-5", "99"], PLAIN) == {3: 0}
     assert released.scores(["100"], ["-5", "99"], SCORING_RULES["relaxed"]) == {1: 1, 3: 1}
@@ -65,7 +66,7 @@ def test_a_stored_expert_is_asked_which_answers_it_merged():
     rows = pa.table(
         {"answers": [[answer] for answer in [*train, "+5"]], "split": ["train"] * 10 + ["test"]}
     )
-    old = Vocabulary.from_record({"answers": ["5", "yes", "0", "none"]})
+    old = Vocabulary.from_record(upgrade_vocabulary({"answers": ["5", "yes", "0", "none"]}))
     assert merged_answers(old, rows, PLAIN) == [["5", "-5"]]
     assert merged_answers(old, rows, OFFICIAL) == []
     assert merged_answers(Vocabulary(["5", "yes"], PLAIN), rows, PLAIN) == []

@@ -86,4 +86,3 @@ def test_a_chat_template_changes_only_a_generative_backbones_hash(tmp_path, kind
     before = pin(str(tmp_path), None)
     (tmp_path / "chat_template.jinja").write_text("{{ messages }}")
     assert (pin(str(tmp_path), None) != before) == counts
-    assert pin(str(tmp_path), None, template=False) == before

@@ -69,7 +69,7 @@ def test_an_image_is_read_once_for_all_its_questions(backbone, monkeypatch):
 def test_bfloat16_gives_nearly_the_same_likelihoods_and_a_gradient(backbone):
     params = backbone.params.model_copy(update={"precision": "bfloat16"})
     mixed = load_backbone(backbone.source, params, "cpu")
-    with fresh_lora(mixed, ExpertParams(head="generative")) as adapted:
+    with fresh_lora(mixed, ExpertParams(kind="generative")) as adapted:
         found = [
             model.generation(asking(model, ("red", "why"))).score([["yes"]])[0].log_probs
             for model in (backbone, mixed)

@@ -8,7 +8,7 @@ from cvqa.core.errors import CvqaError
 from cvqa.data.params import StreamParams
 from cvqa.data.rows import read_task
 from cvqa.data.stream import build_stream
-from cvqa.pipeline.params_file import update_params
+from cvqa.migrations.projects import upgrade_project
 from cvqa.pipeline.provenance import rows_digest
 from cvqa.pipeline.sections import read_yaml
 from cvqa.storage.files import read_record
@@ -61,9 +61,10 @@ def test_only_options_that_training_uses_can_retrain_an_expert(tmp_path):
     assert key("turned", lambda n: "dog|cat") == used != key("other", lambda n: "cat|cow")
 
 
-def test_a_params_file_without_the_switch_keeps_it_off_when_upgraded(tmp_path):
+def test_a_params_file_without_the_switch_keeps_it_off_when_upgraded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (path := tmp_path / "params.yaml").write_text("stream:\n  tasks: [exist]\n")
-    update_params(path, {}, complete=True)
+    upgrade_project()
     assert read_yaml(path)["stream"]["use_options"] is False
 
 

@@ -51,7 +51,8 @@ def judged(summaries, certified=None, **abstain):
     steps = [Calibration(Scaling(), Calibrator(), certified, 0, familiarity=s) for s in summaries]
     images = np.array([[5.0] * 8, [-5.0] * 8, [5.0, -5.0] * 4])
     probabilities, weights = np.array([[0.9, 0.1], [0.4, 0.3], [0.9, 0]]), np.full((3, 2), 0.5)
-    return Judge(dict(zip("ab", steps, strict=True)), AbstainParams(**abstain)).judge(
+    params = AbstainParams(**{"threshold": None, "unfamiliar": False, **abstain})
+    return Judge(dict(zip("ab", steps, strict=True)), params).judge(
         probabilities, weights, {"image": images}
     )
 

@@ -43,7 +43,7 @@ def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
     for path in (tmp_path / "data").rglob("*.parquet"):
         if "count" in (path.stem, path.parent.name):
             path.write_bytes(b"not yet")
-        elif path.stem in seen and path.parent.name != "steps":
+        elif path.stem in seen:
             table = read_table(path)
             hidden = np.flatnonzero(
                 [(path.stem, q) not in allowed for q in table["id"].to_pylist()]
@@ -62,8 +62,9 @@ def test_corrupting_all_else_changes_nothing(smoke_project, tmp_path):
     ).any()
 
     def step(tables):
+        # A selector is a summary of its own task, made at that task's step.
         judge = calibrate_stream(
-            tables, routers, PARAMS, AggregateParams(), AbstainParams(risk=0.9)
+            tables, routers, PARAMS, AggregateParams(selector=False), AbstainParams(risk=0.9)
         )
         gathered = RouterExamples.gather(tables, seen, PARAMS)
         return judge.last, gathered.inputs.tolist(), gathered.utilities.tolist()

@@ -9,6 +9,7 @@ import pytest
 import cvqa
 from cvqa.core.errors import CvqaError
 from cvqa.core.section import validate
+from cvqa.migrations.records import upgrade_manifest
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.presets import resolve
@@ -18,7 +19,7 @@ from cvqa.routing.judging import Calibration, Cutoff, Judge
 from cvqa.routing.needs import advise_uncertified, describe_needs
 from cvqa.routing.params import AbstainParams, RouterParams
 from cvqa.routing.scaling import Scaling
-from cvqa.serving.manifest import read_manifest, seal
+from cvqa.serving.manifest import read_manifest
 from cvqa.serving.saving import export_model
 from cvqa.storage import layout
 from cvqa.storage.parquet import read_notes, read_table, write_table
@@ -31,7 +32,7 @@ def judge_of(threshold=None, by_task=None, surest=None, /, **abstain):
     step = Calibration(
         Scaling(), Calibrator(), threshold, 0, task_thresholds=by_task or {}, surest=surest
     )
-    return Judge({"a": step, "b": step}, AbstainParams(**abstain))
+    return Judge({"a": step, "b": step}, AbstainParams(**{"threshold": None, **abstain}))
 
 
 def withheld(judge):
@@ -59,7 +60,7 @@ def test_the_first_choice_of_the_router_sets_the_threshold(judge, expected):
 
 
 def test_a_new_project_withholds_below_even_odds_and_the_paper_never_does():
-    new, paper = (validate(Params, resolve(["default", *own], [])) for own in ([], ["paper"]))
+    new, paper = (validate(Params, resolve(own, [])) for own in ([], ["paper"]))
     assert judge_of(**new.abstain.model_dump()).cutoffs["a"] == Cutoff(0.5, "default")
     assert not judge_of(**paper.abstain.model_dump()).can_abstain
 
@@ -147,15 +148,18 @@ def test_each_task_has_its_coverage_and_risk_and_the_model_agrees(smoke_project,
 def test_a_model_is_served_in_the_precision_of_its_tables(smoke_project, tmp_path):
     project = rerouted(smoke_project, tmp_path / "project")
     assert (
-        json.loads((project / layout.MODEL / "model.json").read_bytes())["backbone"]["precision"]
+        json.loads((project / layout.MODEL / "model.json").read_bytes())["backbones"]["backbone"][
+            "precision"
+        ]
         == "float32"
     )
     for cell in (project / layout.TABLES).glob("*/*.parquet"):
         write_table(cell, read_table(cell), **read_notes(cell) | {"precision": "bfloat16"})
     run_pipeline(project, "model", "model")
     manifest = read_manifest(folder := project / layout.MODEL)
-    assert manifest.backbone.precision == "bfloat16"
+    assert manifest.backbones["backbone"].precision == "bfloat16"
 
-    unknown = manifest.backbone.model_copy(update={"precision": "auto"})
-    seal(folder, manifest.model_copy(update={"backbone": unknown}))
-    assert read_manifest(folder).backbone.precision == "float32"
+
+def test_an_older_model_that_names_no_precision_is_served_in_float32():
+    older = {"tasks": {"a": "a"}, "proposals": 4, "backbone": {"precision": "auto"}}
+    assert upgrade_manifest(older)["backbones"]["backbone"]["precision"] == "float32"

@@ -96,7 +96,7 @@ def test_the_printed_settings_repeat_a_row(studied, results, tmp_path, study, la
     assert set(words[::2]) == {"-S"}
     project = shutil.copytree(studied, tmp_path / "project")
     update_params(project / "params.yaml", resolve([], words[1::2]))
-    run_pipeline(project, "steps", "evaluate")
+    run_pipeline(project, "router", "evaluate")
     row, metrics = rows_of(results, study)[label], read_metrics(project)
     for name in METRICS:
         assert row.metrics[name].runs[0] == pytest.approx(metrics[name], abs=2e-4)
