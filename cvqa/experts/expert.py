@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import build, code_digest
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.params import KINDS, ExpertConfig
