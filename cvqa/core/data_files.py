@@ -25,6 +25,7 @@ _RECORD = ContextVar[dict[str, Path] | None]("record", default=None)
 _roots: dict[str, Path] = {}
 """The project of each of the user's source files."""
 _counted: set[Path] = set()
+_allowed: set[Path] = set()
 
 
 @contextmanager
@@ -50,6 +51,11 @@ def recording() -> Iterator[dict[str, Path]]:
         yield found
     finally:
         _RECORD.reset(token)
+
+
+def allow_folder(folder: Path) -> None:
+    """For what a class saved itself, which results follow and a saved model holds."""
+    _allowed.add(folder.absolute())
 
 
 def read_so_far(root: Path) -> list[Path]:
@@ -98,7 +104,7 @@ def _on_read(root: Path, given: Path) -> None:
         _counted.add(path)
         if (found := _RECORD.get()) is not None:
             found[name.as_posix()] = path
-    elif path not in _counted:
+    elif path not in _counted and _allowed.isdisjoint(path.parents):
         raise CvqaError(
             f"your class reads {name} only once it is at work, so its results would not follow "
             "that file. Read it at the top of the class's file."

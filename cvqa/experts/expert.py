@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from cvqa.core.data_files import allow_folder
 from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import build, code_digest
 from cvqa.experts.opinion import Opinion
@@ -117,6 +118,7 @@ def train_expert(expert: Expert, task: Task, folder: Path) -> None:
     expert.vocabulary = Vocabulary([], task.rule)
     with atomic(folder) as scratch:
         scratch.mkdir()
+        allow_folder(scratch)
         record = {"task": task.name, **(expert.train(task, scratch) or {})}
         write_record(scratch / RECORD, record | expert.vocabulary.to_record())
 
@@ -124,5 +126,6 @@ def train_expert(expert: Expert, task: Task, folder: Path) -> None:
 def load_expert(folder: Path, config: ExpertConfig, backbone: Backbone) -> Expert:
     expert = new_expert(config, backbone)
     expert.vocabulary = read_vocabulary(folder)
+    allow_folder(folder)
     expert.load(folder)
     return expert
