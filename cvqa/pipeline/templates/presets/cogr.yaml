@@ -5,3 +5,6 @@ stream: {tasks: [choice]}
 expert: {reserved_share: 0.0}
 router: {inputs: [fused]}
 aggregate: {calibrate: false, selector: false}
+with:
+  vlm:
+    router: {inputs: [fused]}
