@@ -52,11 +52,11 @@ def check_router(name: str, /, **settings: Any) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         router, reloaded = learn(None), learn(Path(folder, "router"))
-    weights = router.weights(centres)
-    _expect(weights.argmax(axis=1).tolist() == [0, 1, 2], "it misroutes three well-parted tasks")
     cause = "a second run differs: draw from params.seed, and keep all that it learns in its state"
     between = np.random.default_rng(2).dirichlet(np.ones(3), 50) @ centres
     assert_allclose(reloaded.weights(between), router.weights(between), atol=1e-9, err_msg=cause)
+    weights = router.weights(centres)
+    _expect(weights.argmax(axis=1).tolist() == [0, 1, 2], "it misroutes three well-parted tasks")
     alone = np.vstack([router.weights(row[None]) for row in centres])
     assert_allclose(alone, weights, atol=1e-4, err_msg="a row's weights depend on the other rows")
 
