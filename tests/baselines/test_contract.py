@@ -39,8 +39,15 @@ def disguised(task):
     return hidden
 
 
-@pytest.mark.parametrize("kind", ["blip", "vilt", "flava"])
-@pytest.mark.parametrize("name", METHODS)
+def on(name, kind):
+    """Of the methods that touch no layer themselves, one stands for all on the other backbones."""
+    quick = kind == "blip" or name in ("er", "clt", "dualprompt", "inflora", "ranpac", "vqacl")
+    return pytest.param(name, kind, marks=[] if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [on(name, kind) for name in METHODS for kind in ("blip", "vilt", "flava")]
+)
 def test_a_method_learns_and_answers_every_held_out_row(name, kind, projects, monkeypatch):
     monkeypatch.chdir(projects[kind])
     tasks = TASKS[:2]

@@ -16,10 +16,9 @@ CHECKOUT = Path(__file__).parents[2]
 
 NEEDED_WAITS = {
     "choice": ["mixture.py:_run_experts"],  # The host picks the experts to run.
-    "gem": ["gem.py:project"],  # SciPy solves its quadratic programme.
+    "gem": ["er.py:project"],  # SciPy solves its quadratic programme.
     "deep": ["heads.py:prototypes"],  # torch checks the solve in Cayley's map.
-    # Sinkhorn's stopping rule, the answers that have mass, and that solve with its gradient.
-    "clt": ["clt.py:alignment", "clt.py:sinkhorn", "heads.py:prototypes", "method.py:backward"],
+    "clt": ["clt.py:sinkhorn", "heads.py:prototypes"],  # Sinkhorn's stopping rule, and that solve.
 }
 RULES = """
 import pytest, torch

@@ -94,6 +94,14 @@ def test_another_setting_trains_that_expert_alone(project, tmp_path, capsys):
     assert "Computed 4 of 16 cells" in printed
 
 
+def test_it_may_read_its_own_folder_but_no_other_file_of_the_project(project, tmp_path):
+    copied = shutil.copytree(project, tmp_path / "project")
+    source = (path := copied / "counting.py").read_text()
+    path.write_text(source.replace("self.seen = {}", 'self.seen = {}; open("params.yaml").close()'))
+    with pytest.raises(CvqaError, match=r"reads params\.yaml only once it is at work"):
+        run_pipeline(copied, "tables", "tables")
+
+
 def test_the_model_abstains_at_any_threshold_where_no_expert_lists_an_answer(tmp_path):
     settings = (
         "stream.tasks=[color]",

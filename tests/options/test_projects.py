@@ -198,6 +198,7 @@ def test_cogr_runs_on_a_generative_backbone(tmp_path):
     ]
     create_project(tmp_path, resolve(presets, settings))
     run_pipeline(tmp_path, last="model")
+    run_pipeline(tmp_path, "choice", "choice")
     rows = read_table(tmp_path / layout.CHOICE_PREDICTIONS).to_pylist()
     paths = read_image_paths(tmp_path / layout.CHOICE_DATA)
     asked = [(tmp_path / paths[row["image"]], row["question"], row["options"]) for row in rows]

@@ -156,7 +156,7 @@ def test_a_model_is_served_in_the_precision_of_its_tables(smoke_project, tmp_pat
     for cell in (project / layout.TABLES).glob("*/*.parquet"):
         write_table(cell, read_table(cell), **read_notes(cell) | {"precision": "bfloat16"})
     run_pipeline(project, "model", "model")
-    manifest = read_manifest(folder := project / layout.MODEL)
+    manifest = read_manifest(project / layout.MODEL)
     assert manifest.backbones["backbone"].precision == "bfloat16"
 
 

@@ -76,7 +76,8 @@ def test_zeroed_states_and_routers_are_computed_again(smoke_project, tmp_path, m
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
 
     def train_again():
-        shutil.rmtree(project / layout.EXPERTS / "color")
+        for folder in (layout.EXPERTS / "color", layout.ROUTERS):
+            shutil.rmtree(project / folder)
         shutil.rmtree(store_path(kinds.EXPERTS.folder), ignore_errors=True)
         run_pipeline(project, "expert", "router")
         return [folder_digest(project / folder) for folder in (layout.EXPERTS, layout.ROUTERS)]
