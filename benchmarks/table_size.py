@@ -30,7 +30,7 @@ from cvqa.metrics.rules import OFFICIAL
 from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
-from cvqa.storage.files import write_record
+from cvqa.storage.files import FORMAT_VERSION, write_record
 from cvqa.storage.parquet import matrix_column, read_notes, read_table, write_table
 
 ROWS, HELD_OUT, TABLE_TRAIN_ROWS, QUESTIONS_PER_IMAGE = 660_000, 52_000, 5000, 5.35
@@ -48,7 +48,10 @@ Array = NDArray[Any]
 def generate(root: Path, scale: float, count: int, settings: list[str]) -> None:
     random, names = np.random.default_rng(0), [f"task{number}" for number in range(count)]
     (root / PARAMS_FILE).write_text(
-        json.dumps(resolve(["default"], [f"stream.tasks={names}", *REPORTED, *settings]))
+        json.dumps(
+            {"format": FORMAT_VERSION}
+            | resolve(["default"], [f"stream.tasks={names}", *REPORTED, *settings])
+        )
     )
     sizes = {}
     # Tasks mostly agree on which answers are common, so their vocabularies overlap in part.
