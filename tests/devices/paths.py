@@ -1,4 +1,4 @@
-"""Runs every path on the simulated device: `python -m tests.devices.paths FOLDER`.
+"""Runs every path on the simulated device: `python -m tests.devices.paths FOLDER [NAME...]`.
 
 It writes what it found to FOLDER/found.json.
 """
@@ -75,7 +75,7 @@ def main(folder, names):
     steps, answers = Steps(), {}
     for kind in Learner.__subclasses__():
         steps.watch(kind)
-    for name in names:
+    for name in filter(names.__contains__, PROJECTS):
         presets, settings = PROJECTS[name]
         steps.label, project = name, folder / name
         create_project(project, resolve(presets, [*settings, "stream.scenes.images=16"]))
@@ -89,11 +89,11 @@ def main(folder, names):
             for device in ("auto", "cpu")
         }
     with chdir(folder / "blip"):
-        for steps.label in VERSIONS:
+        for steps.label in filter(names.__contains__, VERSIONS):
             make_run(steps.label, "expert.batch_size=8", tasks=["exist", "color"]).predictions()
     waits = {name: sorted(own) for name, own in steps.waits.items()}
     write_json(folder / "found.json", {"answers": answers, "waits": waits, "steps": steps.count})
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or list(PROJECTS))
+    main(Path(sys.argv[1]), sys.argv[2:] or [*PROJECTS, *VERSIONS])

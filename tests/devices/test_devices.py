@@ -14,6 +14,7 @@ from cvqa.baselines.planning import VERSIONS
 pytestmark = pytest.mark.xdist_group("devices")
 CHECKOUT = Path(__file__).parents[2]
 
+KINDS = ["blip", "deep", "vilt", "flava", "generative", "choice"]
 NEEDED_WAITS = {
     "choice": ["mixture.py:_run_experts"],  # The host picks the experts to run.
     "gem": ["er.py:project"],  # SciPy solves its quadratic programme.
@@ -38,9 +39,15 @@ def python(*arguments):
     return done.stdout
 
 
+@pytest.fixture(scope="module", params=["few", pytest.param("all", marks=pytest.mark.slow)])
+def names(request):
+    return {"few": ["blip", "generative", "gem"], "all": [*KINDS, *VERSIONS]}[request.param]
+
+
 @pytest.fixture(scope="module")
-def found(tmp_path_factory, private_store):
-    printed = python("-m", "tests.devices.paths", folder := tmp_path_factory.mktemp("devices"))
+def found(names, tmp_path_factory, private_store):
+    folder = tmp_path_factory.mktemp("devices")
+    printed = python("-m", "tests.devices.paths", folder, *names)
     assert "Running on simulated." in printed
     return json.loads((folder / "found.json").read_text())
 
@@ -49,15 +56,13 @@ def test_the_simulated_device_is_strict():
     python("-c", RULES)
 
 
-def test_every_kind_of_model_trains_on_the_device(found):
-    assert {name for name, steps in found["steps"].items() if steps} == {
-        *found["answers"],
-        *VERSIONS,
-    }
+def test_every_kind_of_model_trains_on_the_device(found, names):
+    assert {name for name, steps in found["steps"].items() if steps} == set(names)
 
 
-def test_a_step_of_training_waits_only_where_it_must(found):
-    assert {name: waits for name, waits in found["waits"].items() if waits} == NEEDED_WAITS
+def test_a_step_of_training_waits_only_where_it_must(found, names):
+    needed = {name: waits for name, waits in NEEDED_WAITS.items() if name in names}
+    assert {name: waits for name, waits in found["waits"].items() if waits} == needed
 
 
 def test_the_device_answers_as_the_cpu_does(found):

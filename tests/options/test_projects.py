@@ -200,7 +200,7 @@ def test_cogr_runs_on_a_generative_backbone(tmp_path):
     run_pipeline(tmp_path, last="model")
     run_pipeline(tmp_path, "choice", "choice")
     rows = read_table(tmp_path / layout.CHOICE_PREDICTIONS).to_pylist()
-    paths = read_image_paths(tmp_path / layout.CHOICE_DATA)
+    paths = read_image_paths(tmp_path / layout.STREAM)
     asked = [(tmp_path / paths[row["image"]], row["question"], row["options"]) for row in rows]
     assert resolve(presets, [])["backbone"]["name"] == "tiny-smolvlm"
     for answer, row in zip(cvqa.load(tmp_path / layout.MODEL).ask_many(asked), rows, strict=True):
