@@ -22,10 +22,10 @@ _OTHER_READERS = ("cvqa.", "importlib._bootstrap", "importlib.metadata")
 _FOLDER_NAME = re.compile(r"[\w-]+")
 _LOADING = ContextVar("loading", default=False)
 _RECORD = ContextVar[dict[str, Path] | None]("record", default=None)
-_SAVED = ContextVar[Path | None]("saved", default=None)
 _roots: dict[str, Path] = {}
 """The project of each of the user's source files."""
 _counted: set[Path] = set()
+_allowed: set[Path] = set()
 
 
 @contextmanager
@@ -53,14 +53,9 @@ def recording() -> Iterator[dict[str, Path]]:
         _RECORD.reset(token)
 
 
-@contextmanager
-def reading_saved(folder: Path) -> Iterator[None]:
-    """What the user's expert saved in `folder` is its own result, and no data file."""
-    token = _SAVED.set(folder.absolute())
-    try:
-        yield
-    finally:
-        _SAVED.reset(token)
+def allow_folder(folder: Path) -> None:
+    """For what a class saved itself, which results follow and a saved model holds."""
+    _allowed.add(folder.absolute())
 
 
 def read_so_far(root: Path) -> list[Path]:
@@ -97,7 +92,7 @@ def _on_read(root: Path, given: Path) -> None:
             f"your class opens {given} from the working directory, but it is in {root}. "
             "Read it in __post_init__, or find it from Path(__file__).parent."
         )
-    if not _is_data(path, root) or _SAVED.get() in path.parents:
+    if not _is_data(path, root):
         return
     name = path.relative_to(root)
     if _LOADING.get():
@@ -109,7 +104,7 @@ def _on_read(root: Path, given: Path) -> None:
         _counted.add(path)
         if (found := _RECORD.get()) is not None:
             found[name.as_posix()] = path
-    elif path not in _counted:
+    elif path not in _counted and _allowed.isdisjoint(path.parents):
         raise CvqaError(
             f"your class reads {name} only once it is at work, so its results would not follow "
             "that file. Read it at the top of the class's file."

@@ -11,7 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from cvqa.core.data_files import reading_saved
+from cvqa.core.data_files import allow_folder
+from cvqa.core.errors import CvqaError
 from cvqa.core.plugins import build, code_digest
 from cvqa.experts.opinion import Opinion
 from cvqa.experts.params import KINDS, ExpertConfig
@@ -51,7 +52,7 @@ class Expert(ABC):
 
     def choose(self, questions: Sequence[Question]) -> Opinion:
         """Its answers among each question's options: by default, those of `answer` that fit."""
-        opinion, rows = self.answer(questions), []
+        opinion, rows = _checked(self.answer(questions), self, questions), []
         for row, question in enumerate(questions):
             shares = opinion.shares(row, self.vocabulary)
             odds = {
@@ -80,11 +81,18 @@ def ask(shares: Shares) -> list[Opinion]:
         groups[type(expert), questions[0].encoding].append(place)
     for (kind, _), places in groups.items():
         found |= dict(zip(places, kind.ask_together([shares[at] for at in places]), strict=True))
-    opinions = []
-    for place, (expert, questions) in enumerate(shares):
-        found[place].check(len(questions), expert.vocabulary, type(expert).__name__)
-        opinions.append(replace(found[place], flaws=[question.flaw for question in questions]))
-    return opinions
+    return [
+        replace(_checked(found[place], expert, questions), flaws=[own.flaw for own in questions])
+        for place, (expert, questions) in enumerate(shares)
+    ]
+
+
+def _checked(opinion: object, expert: Expert, questions: Sequence[Question]) -> Opinion:
+    name = type(expert).__name__
+    if not isinstance(opinion, Opinion):
+        raise CvqaError(f"{name} must return an Opinion, such as `Opinion.of_lists(rows)`.")
+    opinion.check(len(questions), expert.vocabulary, name)
+    return opinion
 
 
 def own_expert(config: ExpertConfig) -> Expert | None:
@@ -110,6 +118,7 @@ def train_expert(expert: Expert, task: Task, folder: Path) -> None:
     expert.vocabulary = Vocabulary([], task.rule)
     with atomic(folder) as scratch:
         scratch.mkdir()
+        allow_folder(scratch)
         record = {"task": task.name, **(expert.train(task, scratch) or {})}
         write_record(scratch / RECORD, record | expert.vocabulary.to_record())
 
@@ -117,6 +126,6 @@ def train_expert(expert: Expert, task: Task, folder: Path) -> None:
 def load_expert(folder: Path, config: ExpertConfig, backbone: Backbone) -> Expert:
     expert = new_expert(config, backbone)
     expert.vocabulary = read_vocabulary(folder)
-    with reading_saved(folder):
-        expert.load(folder)
+    allow_folder(folder)
+    expert.load(folder)
     return expert
