@@ -1,6 +1,6 @@
 """What you subclass to add an expert, a router, a pooling rule, a scoring rule or a baseline.
 
-docs/extending.md has an example of each, and `cvqa.testing` their contract tests.
+docs/extending.md has an example of each. `cvqa.testing` checks all but experts.
 """
 
 from typing import TYPE_CHECKING

@@ -83,6 +83,11 @@ class Provenance(JsonFile):
         for key, value in wanted.settings.items():
             # Another kind has other keys, and its name is reason enough.
             if (recorded := self.settings.get(key, value)) != value:
+                if isinstance(recorded, dict):  # Of a class's own settings, those that differ.
+                    same = {name for name in value if recorded.get(name, ...) == value[name]}
+                    recorded, value = (
+                        {k: own[k] for k in own if k not in same} for own in (recorded, value)
+                    )
                 plain = f"{key} changed from {recorded} to {value}"
                 reasons.append(f"{_CONTENTS[key]} changed" if key in _CONTENTS else plain)
         return reasons

@@ -7,6 +7,9 @@ from pydantic import Field, NonNegativeInt
 from cvqa.analysis.params import LongTailParams, StudyParams
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.baselines.params import BaselineParams
+from cvqa.choice.cues.params import CueParams
+from cvqa.choice.data_params import ChoiceDataParams
+from cvqa.choice.params import MixtureParams
 from cvqa.core.section import Section
 from cvqa.data.params import StreamParams
 from cvqa.experts.params import ExpertParams, TableParams
@@ -39,4 +42,7 @@ class ReportedParams(Section):
     baselines: BaselineParams
     long_tail: LongTailParams
     cogr: list[str]
+    choice_data: ChoiceDataParams
+    cues: CueParams
+    mixture: MixtureParams
     report: ReportParams

@@ -54,7 +54,8 @@ def _versions(evidence: Evidence) -> Table:
 
 
 def _parameters(evidence: Evidence) -> Table:
-    values = evidence.params.model_dump(mode="json")
+    unused = set() if evidence.params.cogr else {"cogr", "choice_data", "cues", "mixture"}
+    values = evidence.params.model_dump(mode="json", exclude=unused)
     values["baselines"] = _baselines_that_ran(evidence.params.baselines)
     caption = "From params.yaml, with defaults filled in."
     return Table(
