@@ -144,7 +144,7 @@ jobs:
           # The report is published, so it gets no example. A mistake in params.yaml shows here.
           python -c '
           import pathlib, sys
-          from cvqa.pipeline.project.params_file import update_params
+          from cvqa.pipeline.params_file import update_params
           sys.tracebacklimit = 0
           update_params(pathlib.Path("params.yaml"), {"report": {"examples": 0}})'
           # What a stage prints can quote the data, so the log only names the stages.
