@@ -12,10 +12,11 @@ from cvqa.core.errors import CvqaError
 from cvqa.pipeline.own_code import drop_stale_settings
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.presets import merge, nested, parse_setting
+from cvqa.pipeline.sections import SEEDED
 
 OURS = "cvqa"
 _SET_BY_OPTIONS = {
-    "seed": "--seeds",
+    **dict.fromkeys(("seed", *(f"{block}.seed" for block in SEEDED)), "--seeds"),
     "stream.tasks": "--orders",
     "baselines.methods": "--method",
 }
@@ -84,8 +85,8 @@ def _check_keys(of_grid: set[str], of_variants: set[str]) -> None:
     """Each of these would label a row with a value that it did not run with."""
     if fixed := (of_grid | of_variants) & _SET_BY_OPTIONS.keys():
         raise CvqaError(f"a sweep sets {min(fixed)} through {_SET_BY_OPTIONS[min(fixed)]}.")
-    if "pipeline" in of_grid | of_variants:
-        raise CvqaError("a sweep runs the continual pipeline alone.")
+    if "cogr" in of_grid | of_variants:
+        raise CvqaError("a sweep cannot set cogr, which would learn all the data as one task.")
     if both := of_grid & of_variants:
         raise CvqaError(f"{min(both)} is set by both --grid and --variant.")
     if unused := [key for key in of_variants if key.startswith("baselines.")]:
