@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cvqa.core.errors import CvqaError
+from cvqa.migrations.records import provenance_file
 from cvqa.pipeline.checks import check_backbones
 from cvqa.pipeline.experts import present_expert, recover_experts, shelve_expert
 from cvqa.pipeline.inputs import check_old_commit, stage_inputs
@@ -47,6 +48,7 @@ def clear_removed(params: Params) -> None:
         if (task := path.parent.name) not in params.stream.tasks and _names(path, "task", task):
             shelve_expert(task)
             remove(path.parent)
+            remove(provenance_file(path.parent))
     for path in layout.BASELINES.glob("*/run.json"):
         if (name := path.parent.name) not in params.baselines.methods and (
             f"baseline@{name}" in read_lock() or _names(path, "method", name)

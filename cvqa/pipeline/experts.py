@@ -12,6 +12,7 @@ from cvqa.data.parsing.records import quote
 from cvqa.data.rows import read_rule
 from cvqa.experts.expert import new_expert, train_expert
 from cvqa.experts.vocabulary import merged_answers, read_vocabulary
+from cvqa.migrations.records import provenance_file
 from cvqa.pipeline.project import Project
 from cvqa.pipeline.provenance import Provenance, packed_provenance, wanted_expert
 from cvqa.pipeline.readability import refuse_tasks
@@ -51,7 +52,8 @@ def decide(project: Project, task: str, stream: Path = layout.STREAM) -> Decisio
         return Decision(task, "retired")
     rows, present = layout.task_file(task, stream), present_expert(task)
     # A request that was met still stands once it is deleted, or an older expert would return.
-    request = project.params.retrain.get(task) or (present.request if present else None)
+    recorded = present or Provenance.of(layout.EXPERTS / task)
+    request = project.params.retrain.get(task) or (recorded.request if recorded else None)
     wanted = wanted_expert(project, task, rows, request)
     reasons = present.changes(wanted) if present else []
     if present and not reasons:
@@ -79,6 +81,10 @@ def provide_expert(project: Project, task: str) -> None:
     if decision.action != "keep" and decision.wanted:
         shelve_expert(task)
         decision.wanted.restore(layout.EXPERTS / task)
+    elif decision.wanted and (kept := present_expert(task)) and kept.rows is None:
+        # From here on, a change of its rows is seen.
+        known = kept.model_copy(update={"rows": decision.wanted.rows})
+        known.write(provenance_file(layout.EXPERTS / task))
 
 
 def present_expert(task: str) -> Provenance | None:
