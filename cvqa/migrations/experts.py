@@ -43,9 +43,11 @@ def adopt_experts(params: Params) -> None:
             ):
                 packed.extractall(scratch, set(packed.namelist()) - {"label"})
                 found.store(Path(scratch))
-    for task in params.stream.live_tasks:
-        folder = layout.EXPERTS / task
-        if not (folder / "expert.json").exists() or (path := provenance_file(folder)).exists():
+    # Also those of tasks that were just removed, so that putting one back trains nothing.
+    for record in sorted(layout.EXPERTS.glob("[!.]*/expert.json")):
+        task, path = (folder := record.parent).name, provenance_file(record.parent)
+        is_ours = task in params.stream.tasks or f"expert@{task}" in read_lock()
+        if not is_ours or task in params.stream.retired or path.exists():
             continue
         if found := stashed.get(layout.expert_digest(folder)) or _infer(task, params):
             found.write(path)

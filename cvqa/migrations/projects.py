@@ -5,6 +5,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from cvqa.backbones.reader_files import backbone_reader, encoder_reader
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
@@ -19,7 +21,7 @@ from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
 from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE, write_pipeline
 from cvqa.pipeline.features import embeddings_entry, features_entry, task_columns
 from cvqa.pipeline.params import Params, read_params
-from cvqa.pipeline.params_file import editing, rewrite_params
+from cvqa.pipeline.params_file import editing, rewrite_params, update_params
 from cvqa.pipeline.presets import merge, resolve
 from cvqa.pipeline.project import Project, pin_label
 from cvqa.pipeline.sections import PARAMS_FILE, SEEDED, read_yaml
@@ -33,10 +35,8 @@ from cvqa.storage.parquet import read_notes, read_table, write_table
 from cvqa.storage.pruning import keep_only
 from cvqa.storage.store import StoreEntry
 
-_WORKFLOWS = (
-    "e88155f98e420e9b",
-    "e418738f185f33a0",
-)  # The hashes of those that the releases wrote.
+# The hashes of those that the releases wrote.
+_WORKFLOWS = ("e88155f98e420e9b", "e418738f185f33a0")
 _LONGEST_EMBEDDED = 64
 _OF_CHOICE = (
     *("questions/questions.parquet", "questions/images.parquet", "questions/summary.json"),
@@ -51,6 +51,7 @@ def upgrade_project() -> None:
         adopt_experts(params := read_params())
         _renew_files()
         rewrite_params(PARAMS_FILE, params, lambda _: None)
+        _write_lists(params)
         return
     old = values | {name: block | (values.get(name) or {}) for name, block in DEFAULTS.items()}
     new = upgrade_params(values, old)
@@ -61,6 +62,15 @@ def upgrade_project() -> None:
     _clear_old_outputs()
     _renew_files()
     rewrite_params(PARAMS_FILE, params, lambda document: _make_equal(document, values, new))
+    _write_lists(params)
+
+
+def _write_lists(params: Params) -> None:
+    """DVC makes its stages from these, and knows no defaults."""
+    values = read_yaml(PARAMS_FILE)
+    for block, key in (("stream", "tasks"), ("baselines", "methods")):
+        if key not in (values.get(block) or {}):
+            update_params(PARAMS_FILE, {block: {key: getattr(getattr(params, block), key)}})
 
 
 def upgrade_params(values: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
@@ -160,11 +170,13 @@ def _upgrade_tables(project: Project, old: dict[str, Any]) -> None:
             settings = [identity, [params.expert.reserved_share, takes], changed("tables")]
             contents = task_digest(layout.task_file(task), features)
             for expert, entry in cell_entries(project, task, tasks).items():
-                table, notes = read_cell(path := layout.cell_file(expert, task), features)
-                name = layout.expert_digest(layout.EXPERTS / expert)
-                if notes.get("key") == key({"cells": 2}, name, contents, settings):
-                    notes["key"] = entry.key
-                write_table(path, table, **notes)
+                with suppress(CvqaError):  # A task that was just appended has no cells yet.
+                    name = layout.expert_digest(layout.EXPERTS / expert)
+                    was, path = (
+                        key({"cells": 2}, name, contents, settings),
+                        layout.cell_file(expert, task),
+                    )
+                    _rekey(path, was, entry, read_cell(path, features))
             rows, proposals = task_columns(task), params.features.proposals
             reader = backbone_reader(params.backbone, project.weights().revision)
             whole = not any(reader.flaws(rows["question"], rows.get("options", ())))
@@ -183,11 +195,16 @@ def _upgrade_tables(project: Project, old: dict[str, Any]) -> None:
             _rekey(embeddings, whole and was, embeddings_entry(project, rows))
 
 
-def _rekey(path: Path, was: object, entry: StoreEntry) -> None:
-    notes = read_notes(path)
-    if notes.get("key") == was:
+def _rekey(
+    path: Path, was: object, entry: StoreEntry, cell: tuple[pa.Table, dict[str, Any]] | None = None
+) -> None:
+    """The store gets it too, since `dvc checkout` would bring back the old file."""
+    table, notes = cell or (upgrade_features(read_table(path)), read_notes(path))
+    if kept := notes.get("key") in (was, entry.key):
         notes["key"] = entry.key
-    write_table(path, upgrade_features(read_table(path)), **notes)
+    write_table(path, table, **notes)
+    if kept:
+        entry.restore(path)
 
 
 def _clear_old_outputs() -> None:
