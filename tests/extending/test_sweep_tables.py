@@ -2,7 +2,6 @@ import shutil
 
 import pandas as pd
 import pytest
-from cvqa.pipeline.project.sections import with_seed
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from scipy import stats
 
@@ -59,7 +58,7 @@ def test_the_grid_is_whole_and_only_cvqa_itself_runs_the_baselines():
         ("cvqa", "er"),
         ("k",),
     }
-    seeded = Params(**with_seed(trials[-1].overlay))
+    seeded = Params(**trials[-1].overlay)
     assert seeded.expert.seed == seeded.router.seed == seeded.mixture.seed == 2
 
 
@@ -70,6 +69,7 @@ def test_the_grid_is_whole_and_only_cvqa_itself_runs_the_baselines():
         (1, ["router.entropy=[1, 1]"], [], "repeats a value"),
         (1, ["seed=[1, 2]"], [], "through --seeds"),
         (1, ["router.seed=[1, 2]"], [], "through --seeds"),
+        (1, ["cogr=[[a], []]"], [], "cannot set cogr"),
         (1, ["stream=[{tasks: [exist]}]"], [], "through --orders"),
         (1, ["router.anchor=[0, 1]"], ["a={router: {anchor: 2}}"], "both --grid and --variant"),
         (1, [], ["a={baselines.er.pace: 2}"], "has no effect"),

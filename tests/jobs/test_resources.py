@@ -130,4 +130,4 @@ def test_a_router_with_no_rows_to_learn_from_is_refused(project, change):
     change("router.rows=val", "expert.reserved_share=0.999999")
     run_stage("tables")
     with pytest.raises(CvqaError, match=r"router\.rows is val, but \w+ has no such row"):
-        run_stage("steps")
+        run_stage("router")

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from cvqa.pipeline.jobs.work import open_task, open_workbench
 from safetensors.torch import load_file
 
 from benchmarks.kills import outputs
@@ -15,10 +14,11 @@ from cvqa.backbones.device import ahead
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.experts.checkpoint import Checkpoint
-from cvqa.experts.expert import train_expert
-from cvqa.experts.params import ExpertParams
+from cvqa.experts.expert import new_expert, train_expert
 from cvqa.pipeline.dvc_file import run_pipeline, run_stage
-from cvqa.pipeline.sections import read_section
+from cvqa.pipeline.params_file import updated_params
+from cvqa.pipeline.project import Project
+from cvqa.pipeline.sections import PARAMS_FILE
 from cvqa.storage import layout
 from cvqa.storage.store import store_path
 
@@ -40,11 +40,10 @@ class Stopping(Checkpoint):
 
 
 def train(folder, changes, checkpoint=None):
-    bench, params = (
-        open_workbench("random"),
-        read_section("expert", ExpertParams).model_copy(update=changes),
-    )
-    train_expert(bench.backbone, open_task("color", bench, params), params, folder, checkpoint)
+    project = Project(updated_params(PARAMS_FILE, {"expert": changes}))
+    task, config = project.task("color"), project.params.expert_config("color")
+    task.checkpoint = checkpoint or task.checkpoint
+    train_expert(new_expert(config, project.cache().backbone), task, folder)
     return folder_digest(folder)
 
 
@@ -123,13 +122,7 @@ def test_every_cut_file_of_the_store_and_a_flipped_bit_in_a_cell_are_repaired(pr
     expected = outputs(project)
 
     def again():
-        for folder in (
-            layout.FEATURES,
-            layout.EMBEDDINGS,
-            layout.TABLES,
-            layout.EXPERTS,
-            layout.STASH,
-        ):
+        for folder in (layout.FEATURES, layout.EMBEDDINGS, layout.TABLES, layout.EXPERTS):
             shutil.rmtree(folder)
         run_pipeline(project, "features", "evaluate")
         return outputs(project)

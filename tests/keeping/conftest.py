@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.jobs.conftest import change, project  # noqa: F401
+from tests.keeping.support import cvqa
 
 
 @pytest.fixture
@@ -15,3 +16,9 @@ def released(request, tmp_path, monkeypatch):
     monkeypatch.setenv("CVQA_CACHE", str(tmp_path / "store"))
     monkeypatch.chdir(tmp_path / "released")
     return tmp_path / "released"
+
+
+@pytest.fixture
+def upgraded(released):
+    cvqa("upgrade")
+    return released

@@ -1,7 +1,8 @@
 """Write format_N.tar.xz, a tiny trained project that every later cvqa must keep whole.
 
 From the repository's root: `python -m tests.keeping.make_project_fixture CHECKOUT`, where CHECKOUT
-holds the release that is to train it. Once a format has been released its file is never made again.
+holds the release that is to train it. Once a format has been released its file is never made again:
+a later release of the same format gets a further one, whose name ends with the second argument.
 
 The project has learned `exist` and `color`. `exist` is retired and its sources are gone, and the
 file of `count` is ready to be appended.
@@ -21,8 +22,6 @@ from tests.jobs.support import SOURCES, write_sources
 SETTINGS = [
     f"stream={{data: {SOURCES}, tasks: [exist, color]}}",
     "router={buffer: 20, min_steps: 20}",
-    "aggregate.scaling=temperature",
-    "expert={epochs: 1, head_epochs: 1}",
 ]
 LEFT_OUT = {".git", "cache", "tmp", "figures", "index.html"}
 
@@ -46,11 +45,12 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
-def main(checkout: str) -> None:
+def main(checkout: str, ending: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch:
         train(project := Path(scratch, "project"), Path(checkout).resolve())
         version = json.loads((project / "data/calibration.json").read_bytes())["format_version"]
-        with tarfile.open(Path(__file__).with_name(f"format_{version}.tar.xz"), "x:xz") as packed:
+        path = Path(__file__).with_name(f"format_{version}{ending}.tar.xz")
+        with tarfile.open(path, "x:xz") as packed:
             packed.add(project, ".", filter=anonymous)
 
 

@@ -1,13 +1,24 @@
 import json
-import shutil
 
+from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from cvqa.cli.main import app
 from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.dvc_file import run_stage
-from cvqa.pipeline.sections import read_tasks
+from cvqa.pipeline.presets import merge, resolve
+from cvqa.pipeline.sections import PARAMS_FILE, read_tasks
 from cvqa.storage import layout
+
+LAST_RELEASE = "2_152197a"
+OLD_FORMATS = [1, 2, LAST_RELEASE]
+
+
+def edit_old(*settings):
+    """As a user edits params.yaml, whichever its format."""
+    document = (yaml := YAML()).load(PARAMS_FILE)
+    merge(document, resolve([], list(settings)))
+    yaml.dump(document, PARAMS_FILE)
 
 
 def cvqa(*arguments):
@@ -23,9 +34,8 @@ def experts():
 
 
 def run_experts():
-    """As DVC would at worst: every stage runs, and its expert is deleted first."""
+    """As DVC would at worst: every stage runs."""
     for stage in ("inputs", "stream", "features"):
         run_stage(stage)
     for task in read_tasks():
-        shutil.rmtree(layout.EXPERTS / task, ignore_errors=True)
         run_stage("expert", task)

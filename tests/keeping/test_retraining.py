@@ -11,8 +11,10 @@ import pytest
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import folder_digest
 from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.experts import shelve_expert
 from cvqa.pipeline.params import read_params
 from cvqa.storage import kinds, layout, parquet
+from cvqa.storage.store import store_path
 from tests.keeping.support import cvqa, experts, run_experts, status
 
 TASKS = ["exist", "color", "count"]
@@ -69,7 +71,7 @@ def test_a_changed_setting_is_named_and_undoing_it_brings_the_expert_back(run, c
     ("setting", "reason"),
     [
         ("features.proposals=2", "features.proposals changed from 4 to 2"),
-        ("backbone.max_tokens=9", "backbone.max_tokens changed from 40 to 9"),
+        ("backbone.max_tokens=9", "backbone.max_tokens changed from auto to 9"),
         ("stream.scoring={color: exact}", "stream.scoring changed from official to exact"),
         ("stream.val_share=0.3", "its training or validation rows changed"),
         ("features.question_pooling=first", None),
@@ -111,11 +113,12 @@ def test_deleting_a_request_that_was_met_changes_nothing(run):
     params = Path("params.yaml").read_text()
     cvqa("retrain", "color")
     run()
-    renewed, dependencies = experts(), folder_digest(layout.INPUTS)
+    renewed = experts()
     Path("params.yaml").write_text(params)
     assert run() == {}
-    # With its old dependencies, DVC would check out the old expert and not ask the stage.
-    assert folder_digest(layout.INPUTS) == dependencies
+    assert experts() == renewed
+    (layout.EXPERTS / "color/head.safetensors").write_bytes(b"damaged")
+    assert run() == {}
     assert experts() == renewed
 
 
@@ -132,6 +135,7 @@ def test_a_removed_task_goes_from_the_workspace_and_returns_untrained(run, chang
     before = experts()
     change("stream.tasks=[exist]")
     run()
+    run_stage("router")
     assert [path.name for path in (*layout.EXPERTS.iterdir(), *layout.ROUTERS.iterdir())] == [
         "exist",
         "exist.safetensors",
@@ -145,26 +149,25 @@ def test_another_project_takes_the_expert_from_the_store(run, change):
     change("stream.tasks=[color]", "expert.rank=2")
     run()
     trained = experts()
-    for folder in (layout.EXPERTS, layout.STASH):
-        shutil.rmtree(folder)
+    shutil.rmtree(layout.EXPERTS)
     assert status()["tasks"]["color"]["action"] == "restore"
     assert run() == {}
     assert experts() == trained
 
 
-def test_a_damaged_expert_is_mended_from_its_copy_or_else_named(run):
+def test_a_damaged_expert_is_mended_from_the_store_or_else_named(run):
     before = experts()
+    shelve_expert("color")
     (head := layout.EXPERTS / "color/head.safetensors").write_bytes(b"damaged")
     assert run() == {}
     assert experts() == before
     head.write_bytes(b"damaged")
-    shutil.rmtree(layout.STASH)
-    with pytest.raises(CvqaError, match=r"color is damaged.*cvqa retrain color"):
+    shutil.rmtree(store_path("experts"))
+    with pytest.raises(CvqaError, match=r"color is damaged.*Delete that folder"):
         run_stage("inputs")
 
 
 def test_what_a_file_manager_leaves_is_no_damage(project):
-    shutil.rmtree(layout.STASH)
     (layout.EXPERTS / "color/.DS_Store").write_bytes(b"stray")
     assert status()["train"] == []
 
@@ -183,12 +186,14 @@ def test_provenance_records_the_libraries(project):
 
 
 def test_a_tasks_own_settings_retrain_that_task_alone(run, change):
-    before, inputs = experts(), {task: layout.expert_inputs(task) for task in TASKS}
+    before, inputs = experts(), {task: layout.inputs_file(f"experts/{task}") for task in TASKS}
     planned = {task: path.read_bytes() for task, path in inputs.items()}
-    change("expert_by_task.color={rank: 4, head: cosine}")
-    assert run() == {
-        "color": "expert.head changed from pretrained to cosine and expert.rank changed from 8 to 4"
-    }
+    change("expert_by_task.color={head: cosine, use_proposals: false}")
+    assert run()["color"].split(" and ") == [
+        "expert.head changed from pretrained to cosine",
+        "expert.use_proposals changed from True to False",
+        "features.proposals changed from 4 to 0",
+    ]
     assert [task for task in TASKS if experts()[task] != before[task]] == ["color"]
     assert [task for task in TASKS if inputs[task].read_bytes() != planned[task]] == ["color"]
     run_stage("tables")
@@ -200,8 +205,7 @@ def test_a_tasks_own_settings_retrain_that_task_alone(run, change):
         ("colour={rank: 4}", "names 'colour', but the tasks are exist, color, count"),
         ("color={rnak: 4}", "expert_by_task.color.rnak"),
         ("color={rank: 0}", "expert_by_task.color.rank"),
-        ("color={reserved_share: 0.1}", "what all experts must have in common"),
-        ("color={use_proposals: false}", "what all experts must have in common"),
+        ("color={reserved_share: 0.1}", "which all experts must have in common"),
     ],
 )
 def test_a_tasks_own_settings_are_checked(project, change, setting, message):

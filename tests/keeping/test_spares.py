@@ -12,6 +12,7 @@ from cvqa.pipeline.params import read_params
 from cvqa.pipeline.retirement import retiring, spares
 from cvqa.pipeline.tools import dvc, git
 from cvqa.storage.archive import Archive
+from tests.keeping.support import cvqa
 
 FOLDER = Archive("exist").folder
 
@@ -24,6 +25,7 @@ def commit():
 
 @pytest.mark.parametrize("released", [1, 2], indirect=True)
 def test_a_released_archive_gets_a_spare_and_comes_back_after_git_clean(released, monkeypatch):
+    cvqa("upgrade")
     monkeypatch.setattr(spares, "ask_dvc", lambda *words: "")
     git(released, "init", check=True)
     before = folder_digest(FOLDER)

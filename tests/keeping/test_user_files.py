@@ -18,7 +18,7 @@ from cvqa.pipeline.tools import dvc, git
 from cvqa.serving.question_files import answer_file
 from cvqa.serving.result_files import WRITERS, is_replaceable
 from cvqa.storage import layout
-from cvqa.storage.files import write_text
+from cvqa.storage.files import FORMAT_VERSION, write_text
 from tests.serving.support import ANSWER
 
 CARD = layout.MODEL / "README.md"
@@ -44,9 +44,9 @@ def test_what_is_written_in_the_card_ends_every_later_card(project):
 
 
 @pytest.mark.parametrize("released", [2], indirect=True)
-def test_an_earlier_release_s_card_is_set_aside_only_if_edited(released):
+def test_an_earlier_release_s_card_is_set_aside_only_if_edited(upgraded):
     run_stage("inputs")
-    assert not layout.SET_ASIDE.exists()
+    assert not (layout.SET_ASIDE / CARD).exists()
     CARD.write_text("Mine.")
     run_stage("inputs")
     assert (layout.SET_ASIDE / CARD).read_text() == "Mine."
@@ -81,6 +81,7 @@ def test_a_removed_task_is_cleared_but_not_the_user_s_copies(project, change):
     router = shutil.copyfile(layout.router_file("count"), layout.router_file("before"))
     change("stream.tasks=[exist, color]")
     run_stage("inputs")
+    run_stage("router")
     assert [path.exists() for path in (expert, router)] == [True, True]
     assert not (layout.EXPERTS / "count").exists()
     assert not layout.router_file("count").exists()
@@ -97,8 +98,9 @@ def test_init_refuses_a_folder_whose_files_a_run_would_replace(tmp_path, name):
 def test_comments_in_and_after_a_replaced_list_stay(tmp_path):
     lines = ["stream:", "  tasks:", "  - exist  # easy", "  # hard", "  - color", "  # Why null."]
     (path := tmp_path / "params.yaml").write_text("\n".join([*lines, "  data: null", ""]))
+    path.write_text(f"{path.read_text()}format: {FORMAT_VERSION}\n")
     update_params(path, {"stream": {"tasks": ["exist", "color", "count"]}})
-    assert path.read_text().splitlines() == [*lines[:5], "  - count", lines[5], "  data: null"]
+    assert path.read_text().splitlines()[:8] == [*lines[:5], "  - count", lines[5], "  data: null"]
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -111,7 +113,7 @@ def test_predict_replaces_its_own_answers(tmp_path, kind):
 def test_predict_does_not_replace_other_files(tmp_path):
     write_text(source := tmp_path / "questions.csv", "image,question\na.png,What?\n")
     write_text(labels := tmp_path / "labels.csv", text := "image,question,answer\na.png,What?,x\n")
-    with pytest.raises(CvqaError, match="not a file of cvqa's answers"):
+    with pytest.raises(CvqaError, match="`cvqa predict` did not write it"):
         answer_file(pytest.fail, source, labels)
     assert labels.read_text() == text
 

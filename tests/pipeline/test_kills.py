@@ -17,6 +17,7 @@ def start(folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_few_kills_change_no_byte(smoke_project, tmp_path):
     random = Random(0)
     start(tmp_path)

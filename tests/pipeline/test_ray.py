@@ -25,6 +25,17 @@ SETTINGS = ["stream.tasks=[exist, color, count]", "expert={epochs: 8, patience: 
 # Ray swaps 127.0.0.1 for the machine's outside address, but leaves these alone.
 HEAD, SECOND = "127.0.0.2", "127.0.0.3"
 OUTSIDE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+# Joining a cluster needs 1, at which Ray looks up the route to a public address to learn its own.
+# So it is told its address, and the processes that it starts get 0.
+START = f"""
+import os, sys
+os.environ["{OUTSIDE}"] = "1"
+from ray._private import services
+from ray.scripts.scripts import main
+os.environ["{OUTSIDE}"] = "0"
+services.get_node_ip_address = lambda *_, own=sys.argv.pop(1): own
+main()
+"""
 
 
 def start(folder, *settings):
@@ -80,13 +91,12 @@ def cluster(monkeypatch):
             port = spare.getsockname()[1]
 
         def node(address, *options):
-            command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
+            command = [sys.executable, "-c", START, address, "start", "--block", "--num-cpus=1"]
             command += [f"--node-ip-address={address}", "--object-store-memory=100000000", *options]
             log = stack.enter_context((home / address).open("w"))
             process = subprocess.Popen(
                 command,
-                # A second node refuses 0, and finds its address by the route to the head.
-                env=env | {"PYTHONUNBUFFERED": "1", OUTSIDE: str(int(address == SECOND))},
+                env=env | {"PYTHONUNBUFFERED": "1"},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -92,7 +92,10 @@ def test_an_expert_that_learned_nothing_is_flagged(tmp_path):
 
 def test_pandas_reads_a_cell_as_documented(smoke_project):
     cell = pd.read_parquet(smoke_project / "data/tables/exist/color.parquet")
-    assert list(cell) == ["id", "split", "expected_score", "top_score", "top_answer", "logits"]
+    assert list(cell) == [
+        *("id", "split", "expected_score", "top_score", "top_answer", "logits", "kept_columns"),
+        *("answers", "log_probs", "rest", "unfinished", "flaw"),
+    ]
     assert (cell["logits"].isna() == (cell["split"] == "train")).all()
     assert cell["logits"].dropna().iloc[0].dtype == "float16"
 

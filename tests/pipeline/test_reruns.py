@@ -24,7 +24,6 @@ from tests.pipeline.support import Project
 pytestmark = pytest.mark.xdist_group("dvc")
 
 TASKS = ["exist", "color", "count"]
-ROUTERS = {f"router@{task}" for task in TASKS}
 AFTER_ROUTERS = {"calibrate", "evaluate", "model", "studies", "compare", "report"}
 
 
@@ -40,7 +39,7 @@ def two_tasks(tmp_path_factory):
     for name in ("cvqa", "stages"):
         shutil.copytree(TEMPLATE / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
     project = Project(root, folder / "store")
-    assert {"expert@exist", "router@color"} < project.repro("evaluate")
+    assert {"expert@exist", "router"} < project.repro("evaluate")
     assert project.loaded_a_model
     return project
 
@@ -59,8 +58,9 @@ def project(appended, tmp_path):
 
 def test_appending_a_task_does_only_its_own_work(two_tasks, appended):
     project, ran, output = appended
-    assert {stage for stage in ran if "@" in stage} == {"expert@count", "router@count"}
+    assert {stage for stage in ran if "@" in stage} == {"expert@count"}
     assert "Computed 5 of 9 cells" in output
+    assert "Trained 1 of 3 routers" in output
     kept = "data/experts/*/*", "data/tables/*/*", "data/routers/*", "data/features/*"
     assert two_tasks.hashes(*kept).items() < project.hashes(*kept).items()
 
@@ -76,6 +76,7 @@ def test_a_removed_task_leaves_no_trace(two_tasks, project):
     project.set("stream.tasks=[exist, color]")
     assert not any(stage.startswith("expert") for stage in project.repro("evaluate"))
     assert not project.loaded_a_model
+    assert "Trained 0 of 2 routers" in project.output
     results = "reports/metrics.json", "reports/plots/*", "data/*.*", "data/tables/*/*"
     results += "data/experts/*/*", "data/routers/*"
     assert project.hashes(*results) == two_tasks.hashes(*results)
@@ -103,11 +104,8 @@ def test_changing_one_tasks_rows_spares_the_other_experts(project):
     before = project.hashes("data/routers/*")
     project.edit_rows(lambda row: row | {"answers": ["teal"]} if row["task"] == "color" else row)
     ran = project.repro("evaluate")
-    assert {stage for stage in ran if "@" in stage} == {
-        "expert@color",
-        "router@color",
-        "router@count",
-    }
+    assert {stage for stage in ran if "@" in stage} == {"expert@color"}
+    assert "Trained 2 of 3 routers" in project.output
     assert "color: train its expert, because its training or validation rows" in project.output
     assert "Computed 5 of 9 cells" in project.output
     assert project.hashes("data/routers/exist.*").items() < before.items()
@@ -131,7 +129,7 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
 
     project.edit_rows(spoil)
     # Or the experts would be kept, which proves nothing.
-    for path in (layout.EXPERTS, layout.STASH, layout.LOCK):
+    for path in (layout.EXPERTS, layout.LOCK):
         remove(project.root / path)
     project.repro("evaluate")
     assert "exist: train its expert" in project.output
@@ -145,7 +143,8 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
 
 def test_a_router_parameter_reruns_routers_alone(project):
     project.set("router.entropy=0.5")
-    assert project.repro("evaluate") == {"steps", *ROUTERS, "calibrate", "evaluate"}
+    assert project.repro("evaluate") == {"router", "calibrate", "evaluate"}
+    assert "Trained 3 of 3 routers" in project.output
     assert not project.loaded_a_model
 
 
@@ -161,7 +160,7 @@ def test_an_edit_to_a_users_file_reruns_what_uses_it_also_in_an_experiment(proje
     project.repro("evaluate", "baseline")
     for name, expected in {
         "distil.py": {"baseline@distil"},
-        "neighbours.py": {*ROUTERS, "calibrate", "evaluate"},
+        "neighbours.py": {"router", "calibrate", "evaluate"},
     }.items():
         (project.root / name).write_text((project.root / name).read_text() + "# Edited.\n")
         project.run("git", "add", name)
@@ -182,7 +181,7 @@ def test_the_workflow_reruns_cheap_stages_from_a_remote_without_the_data(project
     variables = "CVQA_INSTALL=cvqa", "PIP_NO_INDEX=1", "DVC_CONFIG=", "GITHUB_STEP_SUMMARY=summary"
     for script in (step["run"] for step in steps if "run" in step):
         runner.run("env", *variables, "bash", "-ec", script)
-    assert "Running stage 'router@count'" in runner.output
+    assert "Running stage 'router'" in runner.output
     assert not runner.loaded_a_model
     assert "**Does it use the image?**" in (runner.root / "summary").read_text()
     assert (runner.root / "reports/index.html").exists()
@@ -193,17 +192,17 @@ def test_the_workflow_reruns_cheap_stages_from_a_remote_without_the_data(project
     assert "The block stream of params.yaml has changed" in runner.output
 
 
-def test_edited_code_reruns_the_stages_that_import_it(project):
+def test_edited_code_reruns_the_cheap_stages(project):
     source = project.root / "cvqa/routing/training.py"
     source.write_text(source.read_text() + "\n_MAX_GRADIENT_NORM = 1e-9\n")
     before = project.hashes("data/routers/count.*")
-    assert project.repro("evaluate") == {*ROUTERS, "calibrate", "evaluate"}
+    assert project.repro("evaluate") == {"stream", "router", "calibrate", "evaluate"}
     assert project.hashes("data/routers/count.*") != before
 
 
 def test_a_comment_a_moved_module_and_a_new_library_redo_no_costly_work(project):
     code = project.root / "cvqa"
-    for name in ("core/progress.py", "experts/training.py", "backbones/blip.py"):
+    for name in ("core/progress.py", "experts/lora.py", "backbones/blip.py"):
         (code / name).write_text((code / name).read_text() + "\n# A comment.\n")
     (code / "core/hashing.py").rename(code / "core/digests.py")
     for path in (*code.rglob("*.py"), *project.root.glob("stages/**/*.py")):
@@ -213,7 +212,7 @@ def test_a_comment_a_moved_module_and_a_new_library_redo_no_costly_work(project)
         (folder := project.root / f"{library}-{release}.dist-info").mkdir()
         (folder / "METADATA").write_text(f"Name: {library}\nVersion: {release}\n")
     assert project.repro("tables") == {"stream"}
-    assert ".post1" in (project.root / "data/inputs/router.json").read_text()
+    assert ".post1" in (project.root / "data/inputs/code.json").read_text()
     assert not project.loaded_a_model
 
 
@@ -223,6 +222,17 @@ def test_retrain_reruns_that_expert_alone_and_says_why(project):
     assert {stage for stage in ran if "@" in stage} == {"expert@color"}
     assert "color: train its expert, because `cvqa retrain` asked for it" in project.output
     assert project.loaded_a_model
+
+
+@pytest.mark.slow
+def test_deleting_a_request_that_was_met_brings_no_older_expert_back(project):
+    params = (project.root / "params.yaml").read_text()
+    project.run("cvqa", "retrain", "color")
+    project.run("dvc", "repro", "expert")
+    renewed = project.hashes("data/experts/color/*")
+    (project.root / "params.yaml").write_text(params)
+    project.run("dvc", "repro", "expert")
+    assert project.hashes("data/experts/color/*") == renewed
 
 
 @pytest.mark.slow

@@ -1,25 +1,10 @@
-import json
 import subprocess
 import sys
+from pathlib import Path
 
-import pytest
-
+import cvqa
 from cvqa.pipeline.dvc_file import stage_files
-from cvqa.storage.fingerprint import fingerprint
-
-LOADED = """
-import json, runpy, sys
-runpy.run_path(sys.argv[1])
-files = [name for name, module in sys.modules.items() if not hasattr(module, "__path__")]
-print(json.dumps([name for name in files if name.startswith("cvqa.")]))
-"""
-
-
-@pytest.mark.parametrize("stage", ["stream", "steps", "calibrate"])
-def test_a_fingerprint_covers_what_python_really_imports(stage):
-    source = stage_files()[stage]
-    done = subprocess.run([sys.executable, "-c", LOADED, source], capture_output=True, check=True)
-    assert {"cvqa.storage.files"} < set(json.loads(done.stdout)) <= set(fingerprint(source))
+from cvqa.storage import fingerprint
 
 
 def test_help_does_not_import_torch():
@@ -27,3 +12,14 @@ def test_help_does_not_import_torch():
         "import sys, cvqa.cli.main; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_digest_of_the_package_covers_modules_stages_and_templates(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(fingerprint, "source_hash", lambda path: hashed.append(path) or "")
+    fingerprint.package_digest.__wrapped__()
+    package = Path(cvqa.__file__).parent
+    modules = [own for name, own in sys.modules.items() if name.startswith("cvqa.")]
+    used = {Path(own.__file__) for own in modules if own.__file__}
+    used |= {*stage_files().values(), *filter(Path.is_file, package.glob("report/templates/**/*"))}
+    assert used <= set(hashed)

@@ -11,6 +11,7 @@ from cvqa.pipeline.params import Params
 from cvqa.pipeline.params_file import update_params, write_params
 from cvqa.pipeline.presets import describe_presets, resolve
 from cvqa.pipeline.sections import read_yaml
+from cvqa.storage.files import FORMAT_VERSION
 from cvqa.storage.fingerprint import TEMPLATE
 
 
@@ -50,24 +51,25 @@ def test_every_preset_is_valid_and_survives_being_written(tmp_path):
 
 
 def test_the_default_preset_undoes_the_paper_preset():
-    default = Params(**resolve(["default"], []))
-    paper = Params(**resolve(["paper"], ["backbone.max_tokens=auto"]))  # It leaves the backbone.
+    default, paper = Params(**resolve(["default"], [])), Params(**resolve(["paper"], []))
+    assert default == Params()
     assert Params(**resolve(["paper", "default"], [])) == default != paper
     assert Params(**resolve(["default", "paper"], [])) == paper
 
 
-def test_the_checkouts_params_file_lists_every_key(tmp_path):
-    write_params(tmp_path / "params.yaml", Params(**resolve(["default"], [])))
+def test_the_checkouts_params_file_is_a_new_projects(tmp_path):
+    write_params(tmp_path / "params.yaml", Params())
     assert keys(read_yaml(TEMPLATE / "params.yaml")) == keys(read_yaml(tmp_path / "params.yaml"))
 
 
 def test_an_update_keeps_comments_and_a_bad_one_changes_nothing(tmp_path):
     path = tmp_path / "params.yaml"
-    path.write_text("router:\n  entropy: 0.1  # mine\n")
+    path.write_text(f"format: {FORMAT_VERSION}\nrouter:\n  entropy: 0.1  # mine\n")
     update_params(path, {"router": {"entropy": 0.3}})
     with pytest.raises(CvqaError, match=r"router\.buffer"):
         update_params(path, {"router": {"buffer": -1}})
-    assert path.read_text() == "router:\n  entropy: 0.3  # mine\n"
+    assert "\nrouter:\n  entropy: 0.3  # mine\n" in path.read_text()
+    assert "buffer" not in read_yaml(path)["router"]
 
 
 def test_a_list_can_be_filled_and_emptied_again(tmp_path):

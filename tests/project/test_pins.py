@@ -3,11 +3,15 @@
 import shutil
 
 import pytest
-from cvqa.pipeline.project.pins import Pins
+from ruamel.yaml import YAML
 
 from cvqa.backbones.tiny import tiny_folder
+from cvqa.migrations.projects import upgrade_project
 from cvqa.pipeline.dvc_file import run_stage
+from cvqa.pipeline.inputs import stage_inputs
 from cvqa.pipeline.params import read_params
+from cvqa.pipeline.params_file import update_params
+from cvqa.pipeline.project import Project
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
 from cvqa.storage.files import write_json, write_text
@@ -45,13 +49,20 @@ def test_the_first_run_pins_the_commit_until_another_is_named(publish, change): 
     assert read_notes(layout.features_file("color"))["revision"] == SECOND
 
 
-def test_a_project_without_pins_stays_on_the_commit_of_its_tables(publish):
+def test_an_older_project_without_pins_stays_on_the_commit_of_its_tables(publish):
     values = read_yaml(PARAMS_FILE)
-    write_json(PARAMS_FILE, values | {"pins": None})
+    del values["format"], values["pins"], values["expert"]["kind"]
     ran = {"params": {"params.yaml": {"backbone": values["backbone"]}}}
     write_json(layout.LOCK, {"stages": {"features": ran}})
     publish(SECOND)
-    assert Pins().backbone().revision == FIRST
-    assert Pins().edited() == {}
-    write_json(PARAMS_FILE, values | {"pins": {"example/blip": SECOND}})
-    assert Pins().edited() == {"name": SECOND}
+    for pins, expected in ((None, FIRST), ({"example/blip": SECOND}, SECOND)):
+        YAML().dump(values | {"pins": pins}, PARAMS_FILE)
+        upgrade_project()
+        assert Project().weights().revision == expected
+
+
+def test_an_edited_pin_reruns_the_features(publish):
+    publish(SECOND)
+    before = stage_inputs(Project())["features"]
+    update_params(PARAMS_FILE, {"pins": {"example/blip": SECOND}})
+    assert stage_inputs(Project())["features"] != before

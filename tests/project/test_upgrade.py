@@ -1,80 +1,79 @@
-import shutil
-import subprocess
-import sys
+"""A project's dvc.yaml and params.yaml. tests/keeping upgrades trained projects."""
 
 import pytest
-from cvqa.pipeline.project.pipelines import PIPELINES
 
 from cvqa.core.errors import CvqaError
+from cvqa.migrations.projects import upgrade_project
 from cvqa.pipeline.create import create_project, update_project
-from cvqa.pipeline.dvc_file import run_pipeline
-from cvqa.pipeline.params import Params
-from cvqa.pipeline.params_file import update_params, updated_params
+from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE
+from cvqa.pipeline.params import Params, read_params
+from cvqa.pipeline.params_file import updated_params
 from cvqa.pipeline.presets import resolve
-from cvqa.pipeline.sections import read_yaml
+from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
+from cvqa.storage import layout
+from cvqa.storage.files import FORMAT_VERSION
 from cvqa.storage.fingerprint import TEMPLATE
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
     create_project(tmp_path, resolve(["smoke"], []))
+    monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 def test_the_checkout_runs_the_pipeline_that_projects_get():
-    assert (TEMPLATE / "dvc.yaml").read_text() == PIPELINES["continual"].read_text()
+    assert (TEMPLATE / "dvc.yaml").read_text() == PIPELINE.read_text()
 
 
-def test_a_preset_switches_the_pipeline_and_back(project):
+def test_a_preset_switches_to_cogr_and_back(project):
+    tasks = read_params().stream.tasks
     update_project(project, resolve(["cogr"], []))
-    assert "mixture" in read_yaml(project / "dvc.yaml")["stages"]
-    assert read_yaml(project / "params.yaml")["mixture"]["experts"] == 8
-    update_params(project / "params.yaml", {"pipeline": "continual"})
-    with pytest.raises(CvqaError, match="holds the choice stages"):
-        run_pipeline(project, last="inputs")
-    update_project(project, {}, upgrade=True)
-    assert (project / "dvc.yaml").read_text() == PIPELINES["continual"].read_text()
+    assert read_params().stream.tasks == read_params().cogr == ["choice"]
+    assert read_yaml(PARAMS_FILE)["mixture"]["experts"] == 8
+    update_project(project, resolve(["default"], []))
+    assert (read_params().stream.tasks, read_params().cogr) == (tasks, [])
+    assert DVC_FILE.read_text() == PIPELINE.read_text()
 
 
 def test_an_upgrade_adds_keys_and_keeps_what_the_user_wrote(project):
-    (project / "params.yaml").write_text(
-        "stream:\n  tasks: [color]\nrouter:\n  entropy: 0.3  # mine\n"
-    )
-    (project / "dvc.yaml").write_text(
-        "stages:\n  mine:\n    cmd: echo hello\nmetrics: [mine.json]\nvars: [a: 1]\n"
-    )
-    with pytest.raises(CvqaError, match="Commit it first"):
-        update_project(project, {}, upgrade=True)
-    identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
-    subprocess.run(["git", *identity, "commit", "-qam", "Edit"], cwd=project, check=True)
-    update_project(project, {}, upgrade=True)
-    assert {"mine", "router"} < read_yaml(project / "dvc.yaml")["stages"].keys()
-    assert read_yaml(project / "dvc.yaml")["metrics"][1:] == [
-        "reports/comparison.json",
-        "mine.json",
-    ]
-    assert read_yaml(project / "dvc.yaml")["vars"] == [{"a": 1}]
-    params = read_yaml(project / "params.yaml")
-    assert (params["router"]["buffer"], params["aggregate"]["top_k"]) == (500, 3)
-    assert "entropy: 0.3  # mine" in (project / "params.yaml").read_text()
+    PARAMS_FILE.write_text("stream:\n  tasks: [color]\nrouter:\n  entropy: 0.3  # mine\n")
+    mine = "stages:\n  mine:\n    cmd: echo hello\nmetrics: [mine.json]\nvars: [a: 1]\n"
+    DVC_FILE.write_text(mine)
+    upgrade_project()
+    assert (layout.SET_ASIDE / DVC_FILE).read_text() == mine
+    assert {"mine", "router"} < read_yaml(DVC_FILE)["stages"].keys()
+    assert read_yaml(DVC_FILE)["metrics"][1:] == ["reports/comparison.json", "mine.json"]
+    assert read_yaml(DVC_FILE)["vars"] == [{"a": 1}]
+    assert (read_params().router.buffer, read_yaml(PARAMS_FILE)["aggregate"]["top_k"]) == (500, 3)
+    assert "entropy: 0.3  # mine" in PARAMS_FILE.read_text()
 
 
-def test_an_emptied_block_takes_its_defaults_and_an_upgrade_fills_it(project):
-    path = project / "params.yaml"
-    path.write_text("stream:\n  columns:\nstudies:\n# Which experts to ask\nrouter:\nretrain:\n")
-    emptied = updated_params(path, {})
+def test_an_emptied_block_takes_its_defaults_before_and_after_an_upgrade(project):
+    text = "stream:\n  columns:\nstudies:\n# Which experts to ask\nrouter:\nretrain:\n"
+    PARAMS_FILE.write_text(f"format: {FORMAT_VERSION}\n{text}")
+    emptied = read_params()
     assert (emptied.studies, emptied.router) == (Params().studies, Params().router)
-    update_project(project, {}, upgrade=True)
-    assert updated_params(path, {}) == emptied
-    assert read_yaml(path)["router"]["buffer"] == 500
+    upgrade_project()
+    assert read_params() == emptied
     with pytest.raises(CvqaError, match="studies: it must hold `key: value` pairs, not 'all'"):
-        updated_params(path, {"studies": "all"})
+        updated_params(PARAMS_FILE, {"studies": "all"})
 
 
-def test_a_task_reaches_its_stage_under_any_shell(smoke_project, tmp_path):
-    assert "'" not in read_yaml(PIPELINES["continual"])["stages"]["expert"]["do"]["cmd"]
-    # What cmd.exe makes of a dvc.yaml of format 1.
-    command = [sys.executable, "-m", "cvqa.stage", "expert", "'color'"]
-    copy = shutil.copytree(smoke_project, tmp_path / "copy")
-    done = subprocess.run(command, cwd=copy, capture_output=True, text=True)
-    assert done.stdout == "color: keep its expert.\n"
+@pytest.mark.parametrize("start", ["", f"format: {FORMAT_VERSION}\n"])
+def test_after_an_upgrade_dvc_finds_every_parameter_that_it_needs(project, start):
+    PARAMS_FILE.write_text(f"{start}stream:\n  columns:\nbaselines:\n  train: adapters\nrouter:\n")
+    upgrade_project()
+    values = read_yaml(PARAMS_FILE)
+    assert (values["stream"]["tasks"], values["baselines"]["methods"]) == (
+        Params().stream.tasks,
+        [],
+    )
+    stages = read_yaml(DVC_FILE)["stages"].values()
+    named = {key.partition(".")[0] for stage in stages for key in stage.get("params", ())}
+    assert named <= values.keys()
+
+
+def test_a_task_reaches_its_stage_under_any_shell():
+    # cmd.exe passes single quotes on.
+    assert read_yaml(PIPELINE)["stages"]["expert"]["do"]["cmd"].endswith(' "${item}"')
