@@ -17,7 +17,8 @@ from cvqa.storage.files import write_text
 from cvqa.storage.fingerprint import TEMPLATE
 
 DVC_FILE = Path("dvc.yaml")
-PIPELINE = Path(__file__).with_name("templates") / "dvc.yaml"
+# Under the name dvc.yaml, DVC would take it for a second pipeline of the checkout.
+PIPELINE = Path(__file__).with_name("templates") / "stages.yaml"
 COMMAND = "-m cvqa.stage"
 
 
