@@ -3,14 +3,17 @@
 from cvqa.data.rows import read_image_paths
 from cvqa.pipeline.project import Project
 from cvqa.storage import layout
+from cvqa.storage.files import write_text
 from cvqa.storage.parquet import read_table
 from cvqa.storage.pruning import keep_only
 
 
 def main() -> None:
-    layout.CUES.mkdir(parents=True, exist_ok=True)
     if (project := Project()).params.cogr:
+        layout.CUES.mkdir(parents=True, exist_ok=True)
         _write_cues(project)
+    elif not any(layout.CUES.glob("*")):  # DVC warns of an empty folder at every stage.
+        write_text(layout.CUES / "unused.txt", "Only the preset cogr has cues.\n")
 
 
 def _write_cues(project: Project) -> None:
