@@ -2,31 +2,40 @@
 
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from cvqa.backbones.params import BackboneParams, FeatureParams
 from cvqa.backbones.sources import Source
+from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
-from cvqa.data.rows import rule_for_rows
+from cvqa.data.rows import read_rule, rule_for_rows
 from cvqa.experts.params import ExpertParams
+from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.params import task_choice
-from cvqa.migrations.records import DEFAULTS, provenance_file, upgrade_expert
+from cvqa.migrations.records import CHOICE_TASK, DEFAULTS, provenance_file, upgrade_expert
 from cvqa.pipeline.experts import recover_experts
 from cvqa.pipeline.inputs import files_digest
 from cvqa.pipeline.params import Params
+from cvqa.pipeline.project import Project
 from cvqa.pipeline.provenance import (
     RULE,
     Provenance,
     expert_settings,
     packed_provenance,
     rows_digest,
+    wanted_expert,
 )
+from cvqa.pipeline.stream import write_stream
 from cvqa.pipeline.tools import LockedStage, ask_dvc, dvc_digest, file_md5, read_lock
 from cvqa.storage import kinds, layout
-from cvqa.storage.files import read_json, read_record, reading
-from cvqa.storage.parquet import read_notes, read_table
+from cvqa.storage.files import atomic, copy, read_json, read_record, reading, write_record
+from cvqa.storage.parquet import content_digest, read_notes, read_table
+from cvqa.storage.tensors import read_tensors
 
 _STASH = Path(".dvc/tmp/cvqa")
+_OLD_MIXTURE = Path("data/choice/mixture.safetensors")
+_OLD_QUESTIONS = Path("data/choice/questions/questions.parquet")
 _CHANGED = "changed since"
 
 
@@ -51,6 +60,36 @@ def adopt_experts(params: Params) -> None:
             continue
         if found := stashed.get(layout.expert_digest(folder)) or _infer(task, params):
             found.write(path)
+
+
+def adopt_mixture(params: Params) -> None:
+    """CoGR-MoE's becomes its task's expert, if it learned today's questions on today's backbone."""
+    locked, folder = read_lock().get("mixture"), layout.EXPERTS / CHOICE_TASK
+    if not locked or folder.exists():
+        return
+    then = DEFAULTS["backbone"] | (locked.params.get("backbone") or {})
+    if BackboneParams(**then | {"max_answer_tokens": "auto"}) != params.backbone:
+        return
+    kept = _OLD_MIXTURE, _OLD_QUESTIONS, layout.TRAINING_CUES
+    if not all(path.exists() for path in kept):
+        ask_dvc("fetch", "questions", "cues", "mixture")
+    mixture, questions, cues = (_as_locked(path, locked) for path in kept)
+    if not (mixture and questions and cues):
+        return
+    with tempfile.TemporaryDirectory(prefix="cvqa-") as scratch, suppress(CvqaError):
+        write_stream(params, stream := Path(scratch))
+        if not read_table(questions).equals(read_table(stream / layout.CHOICE_QUESTIONS.name)):
+            return
+        rows = layout.task_file(CHOICE_TASK, stream)
+        found = wanted_expert(Project(params), CHOICE_TASK, rows, None)
+        found.settings["cues"] = content_digest(read_table(cues))
+        found.settings["expert.settings"] = read_tensors(mixture, "numpy")[1]["params"]
+        with atomic(folder) as made:
+            copy(mixture, made / layout.MIXTURE)
+            vocabulary = Vocabulary([], read_rule(rows)).to_record()
+            write_record(made / "expert.json", {"task": CHOICE_TASK, **vocabulary})
+            found = found.model_copy(update={"files": layout.expert_digest(made)})
+            found.write(made / layout.PROVENANCE)
 
 
 def _infer(task: str, params: Params) -> Provenance | None:

@@ -14,7 +14,7 @@ from cvqa.core.plugins import source_hash
 from cvqa.core.progress import print_warning
 from cvqa.core.section import validate
 from cvqa.experts.task import task_digest
-from cvqa.migrations.experts import adopt_experts
+from cvqa.migrations.experts import adopt_experts, adopt_mixture
 from cvqa.migrations.records import DEFAULTS, upgrade_expert, upgrade_task_settings
 from cvqa.migrations.tables import read_cell, upgrade_features
 from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
@@ -29,7 +29,7 @@ from cvqa.pipeline.tables import cell_entries
 from cvqa.pipeline.tools import git, read_lock
 from cvqa.pipeline.user_files import set_aside
 from cvqa.storage import layout
-from cvqa.storage.files import FORMAT_VERSION, copy, remove
+from cvqa.storage.files import FORMAT_VERSION, copy, remove, write_text
 from cvqa.storage.layout import MAIN_BACKBONE
 from cvqa.storage.parquet import read_notes, read_table, write_table
 from cvqa.storage.pruning import keep_only
@@ -42,6 +42,17 @@ _OF_CHOICE = (
     *("questions/questions.parquet", "questions/images.parquet", "questions/summary.json"),
     *("questions/images", "features.parquet", "mixture.safetensors"),
 )
+_OF_KEYS_NOW_GONE = {
+    "continual or choice; after changing it, run `cvqa upgrade`",
+    "One seed for all training; null leaves each block its own",
+    "Take any question_type column for VQA v2's, when tasks come from wording",
+    "How stream.data names the right option: auto, text, letter, index0 or index1",
+    "over prototypes: uniform as published, or the batch's labels",
+    *("combined with the task's id", "of the router's weights and of the buffer's sample"),
+    *("of the weights and the batches", "a vision-language model on this machine"),
+    *("hub name or folder", "its hub commit", "of one cue"),
+}
+"""The comments that the releases wrote. Any other is the user's, and stays."""
 
 
 @editing()
@@ -57,12 +68,17 @@ def upgrade_project() -> None:
     new = upgrade_params(values, old)
     new["pins"] = _pins(old) | (values.get("pins") or {})
     adopt_experts(params := validate(Params, new))
-    if not params.cogr:
+    if params.cogr:
+        adopt_mixture(params)
+    else:
         _upgrade_tables(Project(params), old)
     _clear_old_outputs()
     _renew_files()
     rewrite_params(PARAMS_FILE, params, lambda document: _make_equal(document, values, new))
     _write_lists(params)
+    lines = PARAMS_FILE.read_text(encoding="utf-8").splitlines(keepends=True)
+    kept = (line for line in lines if line.strip().removeprefix("# ") not in _OF_KEYS_NOW_GONE)
+    write_text(PARAMS_FILE, "".join(kept))
 
 
 def _write_lists(params: Params) -> None:
@@ -209,13 +225,13 @@ def _rekey(
 
 def _clear_old_outputs() -> None:
     """Of stages that are gone. DVC refuses an output folder in which Git holds a file."""
-    if (steps := Path("data/steps")).is_dir():
-        keep_only(steps, [])
-        with suppress(OSError):
-            steps.rmdir()
     git(Path(), "rm", "--cached", "--force", "--quiet", str(rules := layout.ROUTERS / ".gitignore"))
     for path in (rules, *(layout.CUES.parent / name for name in _OF_CHOICE)):
         remove(path)
+    for folder in filter(Path.is_dir, (Path("data/steps"), layout.CUES.parent / "questions")):
+        keep_only(folder, [])
+        with suppress(OSError):  # It holds files of the user's.
+            folder.rmdir()
 
 
 def _renew_files() -> None:
