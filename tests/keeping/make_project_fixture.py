@@ -5,7 +5,7 @@ holds the release that is to train it. Once a format has been released its file 
 a later release of the same format gets a further one, whose name ends with the second argument.
 
 The project has learned `exist` and `color`. `exist` is retired and its sources are gone, and the
-file of `count` is ready to be appended.
+file of `count` is ready to be appended. An ending in `_cogr` makes CoGR-MoE's project instead.
 """
 
 import json
@@ -26,16 +26,20 @@ SETTINGS = [
 LEFT_OUT = {".git", "cache", "tmp", "figures", "index.html"}
 
 
-def train(project: Path, checkout: Path) -> None:
+def train(project: Path, checkout: Path, *, cogr: bool) -> None:
     env = {**os.environ, "PYTHONPATH": str(checkout), "CVQA_CACHE": str(project.parent / "store")}
 
     def run(*command: str) -> None:
         subprocess.run([sys.executable, "-m", *command], cwd=project, env=env, check=True)
 
-    write_sources(project)
-    run("cvqa", "init", ".", "--preset", "smoke", *(f"--set={setting}" for setting in SETTINGS))
-    run("cvqa", "retire", "exist")
-    shutil.rmtree(project / "source/exist")
+    project.mkdir()
+    if cogr:
+        run("cvqa", "init", ".", "--preset", "smoke", "--preset", "cogr", "--set=mixture.hidden=8")
+    else:
+        write_sources(project)
+        run("cvqa", "init", ".", "--preset", "smoke", *(f"--set={own}" for own in SETTINGS))
+        run("cvqa", "retire", "exist")
+        shutil.rmtree(project / "source/exist")
     run("dvc", "repro")
 
 
@@ -47,8 +51,9 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def main(checkout: str, ending: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        train(project := Path(scratch, "project"), Path(checkout).resolve())
-        version = json.loads((project / "data/calibration.json").read_bytes())["format_version"]
+        project = Path(scratch, "project")
+        train(project, Path(checkout).resolve(), cogr=ending.endswith("_cogr"))
+        version = json.loads((project / "data/model/model.json").read_bytes())["format_version"]
         path = Path(__file__).with_name(f"format_{version}{ending}.tar.xz")
         with tarfile.open(path, "x:xz") as packed:
             packed.add(project, ".", filter=anonymous)

@@ -17,9 +17,10 @@ from cvqa.pipeline.params import read_params
 from cvqa.pipeline.project import Project
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
 from cvqa.storage import layout
+from cvqa.storage.files import read_json
 from cvqa.storage.parquet import read_table
 from cvqa.sweep.grid import leaves
-from tests.keeping.support import LAST_RELEASE, OLD_FORMATS, cvqa, edit_old, experts
+from tests.keeping.support import LAST_RELEASE, OLD_FORMATS, cvqa, edit_old, experts, status
 
 every_format = pytest.mark.parametrize("released", OLD_FORMATS, indirect=True)
 last_release = pytest.mark.parametrize("released", [LAST_RELEASE], indirect=True)
@@ -65,7 +66,9 @@ def test_the_recipe_the_comments_and_the_experts_stay_and_twice_is_once(released
     absent |= {"abstain.threshold": None, "abstain.unfamiliar": False, "stream.use_options": False}
     assert {key: now[key] for key in absent} == {key: old.get(key, absent[key]) for key in absent}
     assert (params.seed, params.expert.use_proposals) == (0, True)
-    assert [line for line in written if line not in PARAMS_FILE.read_text()] == []
+    lost = [line for line in written if line not in PARAMS_FILE.read_text()]
+    assert [line for line in lost if "`cvqa upgrade`" not in line and "One seed" not in line] == []
+    assert "combined with the task's id" not in PARAMS_FILE.read_text()
     assert experts() == before
     assert DVC_FILE.read_text() == PIPELINE.read_text()
     once = files()
@@ -189,6 +192,23 @@ def test_the_choice_pipeline_becomes_cogr(upgrade):
     assert params.cogr == params.stream.tasks == ["choice"]
     assert (params.mixture.seed, params.mixture.experts) == (3, 5)
     assert {"choice_data", "cues", "mixture", "choice_studies"} < read_yaml(PARAMS_FILE).keys()
+
+
+@pytest.mark.parametrize("released", [f"{LAST_RELEASE}_cogr"], indirect=True)
+@pytest.mark.parametrize(
+    ("settings", "due"),
+    [([], []), (["mixture.experts=5"], ["choice"]), (["stream.val_share=0.3"], ["choice"])],
+)
+def test_a_trained_mixture_becomes_the_expert_unless_it_is_out_of_date(released, settings, due):
+    mixture = Path("data/choice", layout.MIXTURE).read_bytes()
+    accuracy = read_json(layout.CHOICE_METRICS)["accuracy"]
+    edit_old(*settings)
+    cvqa("upgrade")
+    assert status()["train"] == due
+    if not due:
+        run_pipeline(released, last="choice")
+        assert (layout.EXPERTS / "choice" / layout.MIXTURE).read_bytes() == mixture
+        assert read_json(layout.CHOICE_METRICS)["accuracy"] == accuracy
 
 
 def test_a_refused_upgrade_changes_nothing(upgrade):

@@ -12,6 +12,7 @@ import pytest
 from cvqa.data.params import ScenesParams
 from cvqa.data.scenes.generate import write_scenes
 from cvqa.pipeline.create import WORKFLOW, create_project
+from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.presets import resolve
 from cvqa.pipeline.sections import read_yaml
@@ -61,6 +62,7 @@ def test_appending_a_task_does_only_its_own_work(two_tasks, appended):
     assert {stage for stage in ran if "@" in stage} == {"expert@count"}
     assert "Computed 5 of 9 cells" in output
     assert "Trained 1 of 3 routers" in output
+    assert "WARNING" not in output
     kept = "data/experts/*/*", "data/tables/*/*", "data/routers/*", "data/features/*"
     assert two_tasks.hashes(*kept).items() < project.hashes(*kept).items()
 
@@ -72,6 +74,18 @@ def test_nothing_reruns_nothing(project):
     assert project.repro() == set()
 
 
+def test_reordering_and_removing_tasks_load_no_model(two_tasks, project, monkeypatch, capsys):
+    monkeypatch.setenv("CVQA_CACHE", str(project.store))
+    for tasks, trained in ((["exist", "count", "color"], "2 of 3"), (["exist", "color"], "1 of 2")):
+        project.set(f"stream.tasks={tasks}")
+        run_pipeline(project.root, last="evaluate")
+        assert f"Trained {trained} routers" in capsys.readouterr().out
+    assert not project.loaded_a_model
+    results = "reports/metrics.json", "data/tables/*/*", "data/experts/*/*"
+    assert project.hashes(*results) == two_tasks.hashes(*results)
+
+
+@pytest.mark.slow
 def test_a_removed_task_leaves_no_trace(two_tasks, project):
     project.set("stream.tasks=[exist, color]")
     assert not any(stage.startswith("expert") for stage in project.repro("evaluate"))
@@ -82,6 +96,7 @@ def test_a_removed_task_leaves_no_trace(two_tasks, project):
     assert project.hashes(*results) == two_tasks.hashes(*results)
 
 
+@pytest.mark.slow
 def test_reordering_after_a_pull_needs_no_backbone_even_in_a_temporary_folder(project, tmp_path):
     project.run("dvc", "remote", "add", "--default", "backup", str(tmp_path / "remote"))
     project.run("git", "add", "--all")
@@ -111,7 +126,7 @@ def test_changing_one_tasks_rows_spares_the_other_experts(project):
     assert project.hashes("data/routers/exist.*").items() < before.items()
 
 
-def test_no_step_sees_a_later_task_or_a_test_row(project):
+def test_no_step_sees_a_later_task_or_a_test_row(project, monkeypatch, capsys):
     rows = pd.read_parquet(project.root / "data/stream/tasks")
     test_ids = set(rows["id"][rows["split"] == "test"])
     early = (
@@ -131,8 +146,9 @@ def test_no_step_sees_a_later_task_or_a_test_row(project):
     # Or the experts would be kept, which proves nothing.
     for path in (layout.EXPERTS, layout.LOCK):
         remove(project.root / path)
-    project.repro("evaluate")
-    assert "exist: train its expert" in project.output
+    monkeypatch.setenv("CVQA_CACHE", str(project.store))
+    run_pipeline(project.root, last="evaluate")
+    assert "exist: train its expert" in capsys.readouterr().out
     assert project.hashes(*early) == before[0]
     assert project.hashes("data/routers/count.*") != before[1]
     after = json.loads((project.root / "data/calibration.json").read_text())["steps"]
@@ -192,6 +208,7 @@ def test_the_workflow_reruns_cheap_stages_from_a_remote_without_the_data(project
     assert "The block stream of params.yaml has changed" in runner.output
 
 
+@pytest.mark.slow
 def test_edited_code_reruns_the_cheap_stages(project):
     source = project.root / "cvqa/routing/training.py"
     source.write_text(source.read_text() + "\n_MAX_GRADIENT_NORM = 1e-9\n")
@@ -216,6 +233,7 @@ def test_a_comment_a_moved_module_and_a_new_library_redo_no_costly_work(project)
     assert not project.loaded_a_model
 
 
+@pytest.mark.slow
 def test_retrain_reruns_that_expert_alone_and_says_why(project):
     project.run("cvqa", "retrain", "color")
     ran = project.repro("tables")
@@ -250,6 +268,7 @@ def test_a_clone_is_up_to_date_after_a_task_was_removed(project, tmp_path):
     assert json.loads(clone.output) == {"inputs": ["always changed"]}
 
 
+@pytest.mark.slow
 def test_baselines_are_cached_one_by_one_and_continue_when_a_task_is_added(two_tasks, tmp_path):
     project = two_tasks.copy(tmp_path)
     project.set("baselines.methods=[er]")
