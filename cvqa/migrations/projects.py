@@ -5,6 +5,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from cvqa.backbones.reader_files import backbone_reader, encoder_reader
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import digest
@@ -12,14 +14,14 @@ from cvqa.core.plugins import source_hash
 from cvqa.core.progress import print_warning
 from cvqa.core.section import validate
 from cvqa.experts.task import task_digest
-from cvqa.migrations.experts import adopt_experts
+from cvqa.migrations.experts import adopt_experts, adopt_mixture
 from cvqa.migrations.records import DEFAULTS, upgrade_expert, upgrade_task_settings
 from cvqa.migrations.tables import read_cell, upgrade_features
 from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
 from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE, write_pipeline
 from cvqa.pipeline.features import embeddings_entry, features_entry, task_columns
 from cvqa.pipeline.params import Params, read_params
-from cvqa.pipeline.params_file import editing, rewrite_params
+from cvqa.pipeline.params_file import editing, rewrite_params, update_params
 from cvqa.pipeline.presets import merge, resolve
 from cvqa.pipeline.project import Project, pin_label
 from cvqa.pipeline.sections import PARAMS_FILE, SEEDED, read_yaml
@@ -27,21 +29,30 @@ from cvqa.pipeline.tables import cell_entries
 from cvqa.pipeline.tools import git, read_lock
 from cvqa.pipeline.user_files import set_aside
 from cvqa.storage import layout
-from cvqa.storage.files import FORMAT_VERSION, copy, remove
+from cvqa.storage.files import FORMAT_VERSION, copy, remove, write_text
 from cvqa.storage.layout import MAIN_BACKBONE
 from cvqa.storage.parquet import read_notes, read_table, write_table
 from cvqa.storage.pruning import keep_only
 from cvqa.storage.store import StoreEntry
 
-_WORKFLOWS = (
-    "e88155f98e420e9b",
-    "e418738f185f33a0",
-)  # The hashes of those that the releases wrote.
+# The hashes of those that the releases wrote.
+_WORKFLOWS = ("e88155f98e420e9b", "e418738f185f33a0")
 _LONGEST_EMBEDDED = 64
 _OF_CHOICE = (
     *("questions/questions.parquet", "questions/images.parquet", "questions/summary.json"),
     *("questions/images", "features.parquet", "mixture.safetensors"),
 )
+_OF_KEYS_NOW_GONE = {
+    "continual or choice; after changing it, run `cvqa upgrade`",
+    "One seed for all training; null leaves each block its own",
+    "Take any question_type column for VQA v2's, when tasks come from wording",
+    "How stream.data names the right option: auto, text, letter, index0 or index1",
+    "over prototypes: uniform as published, or the batch's labels",
+    *("combined with the task's id", "of the router's weights and of the buffer's sample"),
+    *("of the weights and the batches", "a vision-language model on this machine"),
+    *("hub name or folder", "its hub commit", "of one cue"),
+}
+"""The comments that the releases wrote. Any other is the user's, and stays."""
 
 
 @editing()
@@ -51,16 +62,31 @@ def upgrade_project() -> None:
         adopt_experts(params := read_params())
         _renew_files()
         rewrite_params(PARAMS_FILE, params, lambda _: None)
+        _write_lists(params)
         return
     old = values | {name: block | (values.get(name) or {}) for name, block in DEFAULTS.items()}
     new = upgrade_params(values, old)
     new["pins"] = _pins(old) | (values.get("pins") or {})
     adopt_experts(params := validate(Params, new))
-    if not params.cogr:
+    if params.cogr:
+        adopt_mixture(params)
+    else:
         _upgrade_tables(Project(params), old)
     _clear_old_outputs()
     _renew_files()
     rewrite_params(PARAMS_FILE, params, lambda document: _make_equal(document, values, new))
+    _write_lists(params)
+    lines = PARAMS_FILE.read_text(encoding="utf-8").splitlines(keepends=True)
+    kept = (line for line in lines if line.strip().removeprefix("# ") not in _OF_KEYS_NOW_GONE)
+    write_text(PARAMS_FILE, "".join(kept))
+
+
+def _write_lists(params: Params) -> None:
+    """DVC makes its stages from these, and knows no defaults."""
+    values = read_yaml(PARAMS_FILE)
+    for block, key in (("stream", "tasks"), ("baselines", "methods")):
+        if key not in (values.get(block) or {}):
+            update_params(PARAMS_FILE, {block: {key: getattr(getattr(params, block), key)}})
 
 
 def upgrade_params(values: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
@@ -160,11 +186,13 @@ def _upgrade_tables(project: Project, old: dict[str, Any]) -> None:
             settings = [identity, [params.expert.reserved_share, takes], changed("tables")]
             contents = task_digest(layout.task_file(task), features)
             for expert, entry in cell_entries(project, task, tasks).items():
-                table, notes = read_cell(path := layout.cell_file(expert, task), features)
-                name = layout.expert_digest(layout.EXPERTS / expert)
-                if notes.get("key") == key({"cells": 2}, name, contents, settings):
-                    notes["key"] = entry.key
-                write_table(path, table, **notes)
+                with suppress(CvqaError):  # A task that was just appended has no cells yet.
+                    name = layout.expert_digest(layout.EXPERTS / expert)
+                    was, path = (
+                        key({"cells": 2}, name, contents, settings),
+                        layout.cell_file(expert, task),
+                    )
+                    _rekey(path, was, entry, read_cell(path, features))
             rows, proposals = task_columns(task), params.features.proposals
             reader = backbone_reader(params.backbone, project.weights().revision)
             whole = not any(reader.flaws(rows["question"], rows.get("options", ())))
@@ -183,22 +211,27 @@ def _upgrade_tables(project: Project, old: dict[str, Any]) -> None:
             _rekey(embeddings, whole and was, embeddings_entry(project, rows))
 
 
-def _rekey(path: Path, was: object, entry: StoreEntry) -> None:
-    notes = read_notes(path)
-    if notes.get("key") == was:
+def _rekey(
+    path: Path, was: object, entry: StoreEntry, cell: tuple[pa.Table, dict[str, Any]] | None = None
+) -> None:
+    """The store gets it too, since `dvc checkout` would bring back the old file."""
+    table, notes = cell or (upgrade_features(read_table(path)), read_notes(path))
+    if kept := notes.get("key") in (was, entry.key):
         notes["key"] = entry.key
-    write_table(path, upgrade_features(read_table(path)), **notes)
+    write_table(path, table, **notes)
+    if kept:
+        entry.restore(path)
 
 
 def _clear_old_outputs() -> None:
     """Of stages that are gone. DVC refuses an output folder in which Git holds a file."""
-    if (steps := Path("data/steps")).is_dir():
-        keep_only(steps, [])
-        with suppress(OSError):
-            steps.rmdir()
     git(Path(), "rm", "--cached", "--force", "--quiet", str(rules := layout.ROUTERS / ".gitignore"))
     for path in (rules, *(layout.CUES.parent / name for name in _OF_CHOICE)):
         remove(path)
+    for folder in filter(Path.is_dir, (Path("data/steps"), layout.CUES.parent / "questions")):
+        keep_only(folder, [])
+        with suppress(OSError):  # It holds files of the user's.
+            folder.rmdir()
 
 
 def _renew_files() -> None:

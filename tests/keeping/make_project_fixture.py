@@ -1,10 +1,11 @@
 """Write format_N.tar.xz, a tiny trained project that every later cvqa must keep whole.
 
 From the repository's root: `python -m tests.keeping.make_project_fixture CHECKOUT`, where CHECKOUT
-holds the release that is to train it. Once a format has been released its file is never made again.
+holds the release that is to train it. Once a format has been released its file is never made again:
+a later release of the same format gets a further one, whose name ends with the second argument.
 
 The project has learned `exist` and `color`. `exist` is retired and its sources are gone, and the
-file of `count` is ready to be appended.
+file of `count` is ready to be appended. An ending in `_cogr` makes CoGR-MoE's project instead.
 """
 
 import json
@@ -21,22 +22,24 @@ from tests.jobs.support import SOURCES, write_sources
 SETTINGS = [
     f"stream={{data: {SOURCES}, tasks: [exist, color]}}",
     "router={buffer: 20, min_steps: 20}",
-    "aggregate.scaling=temperature",
-    "expert={epochs: 1, head_epochs: 1}",
 ]
 LEFT_OUT = {".git", "cache", "tmp", "figures", "index.html"}
 
 
-def train(project: Path, checkout: Path) -> None:
+def train(project: Path, checkout: Path, *, cogr: bool) -> None:
     env = {**os.environ, "PYTHONPATH": str(checkout), "CVQA_CACHE": str(project.parent / "store")}
 
     def run(*command: str) -> None:
         subprocess.run([sys.executable, "-m", *command], cwd=project, env=env, check=True)
 
-    write_sources(project)
-    run("cvqa", "init", ".", "--preset", "smoke", *(f"--set={setting}" for setting in SETTINGS))
-    run("cvqa", "retire", "exist")
-    shutil.rmtree(project / "source/exist")
+    project.mkdir()
+    if cogr:
+        run("cvqa", "init", ".", "--preset", "smoke", "--preset", "cogr", "--set=mixture.hidden=8")
+    else:
+        write_sources(project)
+        run("cvqa", "init", ".", "--preset", "smoke", *(f"--set={own}" for own in SETTINGS))
+        run("cvqa", "retire", "exist")
+        shutil.rmtree(project / "source/exist")
     run("dvc", "repro")
 
 
@@ -46,11 +49,13 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
-def main(checkout: str) -> None:
+def main(checkout: str, ending: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        train(project := Path(scratch, "project"), Path(checkout).resolve())
-        version = json.loads((project / "data/calibration.json").read_bytes())["format_version"]
-        with tarfile.open(Path(__file__).with_name(f"format_{version}.tar.xz"), "x:xz") as packed:
+        project = Path(scratch, "project")
+        train(project, Path(checkout).resolve(), cogr=ending.endswith("_cogr"))
+        version = json.loads((project / "data/model/model.json").read_bytes())["format_version"]
+        path = Path(__file__).with_name(f"format_{version}{ending}.tar.xz")
+        with tarfile.open(path, "x:xz") as packed:
             packed.add(project, ".", filter=anonymous)
 
 
