@@ -15,7 +15,7 @@ from cvqa.core.progress import print_warning
 from cvqa.core.section import validate
 from cvqa.experts.task import task_digest
 from cvqa.migrations.experts import adopt_experts, adopt_mixture
-from cvqa.migrations.records import DEFAULTS, upgrade_expert, upgrade_task_settings
+from cvqa.migrations.records import CHOICE_TASK, DEFAULTS, upgrade_expert, upgrade_task_settings
 from cvqa.migrations.tables import read_cell, upgrade_features
 from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
 from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE, write_pipeline
@@ -228,6 +228,13 @@ def _clear_old_outputs() -> None:
     git(Path(), "rm", "--cached", "--force", "--quiet", str(rules := layout.ROUTERS / ".gitignore"))
     for path in (rules, *(layout.CUES.parent / name for name in _OF_CHOICE)):
         remove(path)
+    for output in filter(Path.is_dir, (layout.ROUTERS, layout.EXPERTS / CHOICE_TASK)):
+        # As DVC will, so that a commit before the next run does not take them.
+        rules = output.with_name(".gitignore")
+        lines = rules.read_text(encoding="utf-8").splitlines() if rules.exists() else []
+        write_text(
+            rules, "".join(f"{line}\n" for line in dict.fromkeys([*lines, f"/{output.name}"]))
+        )
     for folder in filter(Path.is_dir, (Path("data/steps"), layout.CUES.parent / "questions")):
         keep_only(folder, [])
         with suppress(OSError):  # It holds files of the user's.

@@ -67,7 +67,7 @@ class Provenance(JsonFile):
 
     @property
     def entry(self) -> StoreEntry:
-        return kinds.EXPERTS.entry(self.task, self.rows, self.settings, self.request)
+        return kinds.EXPERTS.entry(self.task, self.rows, self.settings, self.request, self.code)
 
     def of_trained(self, folder: Path) -> Self:
         libraries = {name: version(name) for name in _LIBRARIES}
