@@ -6,6 +6,8 @@ stages:
   # DVC cannot see code, installed packages or pinned weights. This takes a moment on every run, and
   # changes a file in data/inputs only when what it stands for has changed. Cheap stages depend on
   # code.json; features, experts, tables and baselines only on the versions of their results.
+  # A stage that reads most parameters has their digest there too, since DVC would copy them all into
+  # dvc.lock, which it parses twice after every stage.
   inputs:
     cmd: python -m cvqa.stage inputs
     always_changed: true
@@ -77,6 +79,7 @@ stages:
       - data/tables:
           persist: true
 
+  # Each router names its parameters, so the stages that read it need not.
   router:
     cmd: python -m cvqa.stage router
     deps:
@@ -105,9 +108,7 @@ stages:
       - data/tables
       - data/routers
     params:
-      - seed
       - stream.tasks
-      - router
       - aggregate
       - abstain
     outs:
@@ -127,7 +128,6 @@ stages:
       - data/calibration.json
     params:
       - stream.tasks
-      - router
       - aggregate
     outs:
       - data/predictions.parquet
@@ -173,16 +173,6 @@ stages:
       - data/calibration.json
       - reports/metrics.json
       - data/choice
-    params:
-      - stream.tasks
-      - backbone
-      - features
-      - expert
-      - expert_by_task
-      - tables
-      - router
-      - aggregate
-      - abstain
     outs:
       - data/model
 
@@ -222,12 +212,11 @@ stages:
       - data/stream/tasks
       - data/experts
       - data/tables
+      - data/routers
       - data/predictions.parquet
       - data/baselines
     params:
-      - seed
       - stream.tasks
-      - router
       - aggregate
       - baselines.methods
       - long_tail
@@ -242,6 +231,7 @@ stages:
     deps:
       - data/inputs/code.json
       - data/inputs/choice.json
+      - data/inputs/report.json
       - data/stream
       - data/features
       - data/embeddings
@@ -252,22 +242,6 @@ stages:
       - reports/studies.json
       - reports/comparison_details.json
       - data/choice
-    params:
-      - seed
-      - stream
-      - backbone
-      - features
-      - expert
-      - expert_by_task
-      - tables
-      - router
-      - aggregate
-      - abstain
-      - studies
-      - baselines
-      - long_tail
-      - cogr
-      - report
     outs:
       - reports/index.html
       - reports/figures

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import scipy  # It loads `special` on first use, which most stages are spared.
 from numpy.typing import NDArray
-from scipy.special import log_softmax, logsumexp
 
 from cvqa.backbones.reading import Flaw
 from cvqa.core.errors import CvqaError
@@ -60,7 +60,9 @@ class Opinion:
     @classmethod
     def of_logits(cls, logits: NDArray[np.floating[Any]], slots: Sequence[Sequence[str]]) -> Self:
         """Rounded as a cell keeps them, so that the tables and a saved model agree."""
-        return cls(log_softmax(logits, axis=1).astype(np.float16).astype(np.float32), slots)
+        return cls(
+            scipy.special.log_softmax(logits, axis=1).astype(np.float16).astype(np.float32), slots
+        )
 
     @classmethod
     def of_lists(cls, rows: Sequence[Listed], vocabulary_size: int = 0) -> Self:
@@ -125,7 +127,9 @@ class Opinion:
         rest = np.where(dense, -np.inf, self.logits[:, -1])
         if top and top < size:
             order = np.argsort(-known, axis=1, kind="stable")
-            rest[dense] = logsumexp(np.take_along_axis(known, order[:, top:], 1), axis=1)
+            rest[dense] = scipy.special.logsumexp(
+                np.take_along_axis(known, order[:, top:], 1), axis=1
+            )
             known = np.take_along_axis(known, kept := np.sort(order[:, :top]).astype(np.int32), 1)
         columns = [
             matrix_column(known.astype(np.float16), dense),

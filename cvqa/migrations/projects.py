@@ -18,10 +18,10 @@ from cvqa.migrations.experts import adopt_experts, adopt_mixture
 from cvqa.migrations.records import CHOICE_TASK, DEFAULTS, upgrade_expert, upgrade_task_settings
 from cvqa.migrations.tables import read_cell, upgrade_features
 from cvqa.pipeline.create import WORKFLOW, WORKFLOW_SOURCE
-from cvqa.pipeline.dvc_file import DVC_FILE, PIPELINE, write_pipeline
+from cvqa.pipeline.dvc_file import COMMAND, DVC_FILE, PIPELINE, write_pipeline
 from cvqa.pipeline.features import embeddings_entry, features_entry, task_columns
 from cvqa.pipeline.params import Params, read_params
-from cvqa.pipeline.params_file import editing, rewrite_params, update_params
+from cvqa.pipeline.params_file import editing, rewrite_params, update_params, yaml_text
 from cvqa.pipeline.presets import merge, resolve
 from cvqa.pipeline.project import Project, pin_label
 from cvqa.pipeline.sections import PARAMS_FILE, SEEDED, read_yaml
@@ -38,6 +38,7 @@ from cvqa.storage.store import StoreEntry
 # The hashes of those that the releases wrote.
 _WORKFLOWS = ("e88155f98e420e9b", "e418738f185f33a0")
 _LONGEST_EMBEDDED = 64
+_OLD_STAGES = ("steps", "questions", "mixture")
 _OF_CHOICE = (
     *("questions/questions.parquet", "questions/images.parquet", "questions/summary.json"),
     *("questions/images", "features.parquet", "mixture.safetensors"),
@@ -225,6 +226,14 @@ def _rekey(
 
 def _clear_old_outputs() -> None:
     """Of stages that are gone. DVC refuses an output folder in which Git holds a file."""
+    if layout.LOCK.exists():  # DVC would keep their entries, and parse them after every stage.
+        lock = read_yaml(layout.LOCK)
+        ours = (
+            name for name, own in lock.get("stages", {}).items() if COMMAND in str(own.get("cmd"))
+        )
+        for name in [name for name in ours if name.startswith("router@") or name in _OLD_STAGES]:
+            del lock["stages"][name]
+        write_text(layout.LOCK, yaml_text(lock))
     git(Path(), "rm", "--cached", "--force", "--quiet", str(rules := layout.ROUTERS / ".gitignore"))
     for path in (rules, *(layout.CUES.parent / name for name in _OF_CHOICE)):
         remove(path)

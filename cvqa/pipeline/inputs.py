@@ -29,6 +29,11 @@ from cvqa.storage.files import write_record
 from cvqa.storage.fingerprint import library_versions, package_digest
 from cvqa.storage.memo import hash_files
 
+_OF_THE_MODEL = {
+    *("stream", "backbone", "features", "expert", "expert_by_task"),
+    *("tables", "router", "aggregate", "abstain"),
+}
+
 
 def stage_inputs(project: Project) -> dict[str, dict[str, Any]]:
     """By the name of the file."""
@@ -63,7 +68,12 @@ def stage_inputs(project: Project) -> dict[str, dict[str, Any]]:
         "choice": params.model_dump(include={"mixture", "cues", "choice_studies"})
         if params.cogr
         else {},
-        "model": {"classes": code, "notes": files_digest([layout.CARD_NOTES])},
+        "model": {
+            "params": digest(params.model_dump(include=_OF_THE_MODEL)),
+            "classes": code,
+            "notes": files_digest([layout.CARD_NOTES]),
+        },
+        "report": {"params": digest(params.reported.model_dump())},
     }
     for task in tasks:
         own = params.for_task(task)

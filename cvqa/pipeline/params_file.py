@@ -100,12 +100,12 @@ def rewrite_params(path: Path, params: Params, edit: Callable[[CommentedMap], No
     present = read_yaml(path)
     absent = [text for name, text in _sections(params).items() if name not in present]
     document = _yaml().load("\n".join([source.rstrip("\n") + "\n", *absent]))
-    before = _dump(document)
+    before = yaml_text(document)
     edit(document)
-    write_text(path, with_comments_of(before, _dump(document)))
+    write_text(path, with_comments_of(before, yaml_text(document)))
 
 
-def _dump(document: CommentedMap) -> str:
+def yaml_text(document: dict[str, Any]) -> str:
     _yaml().dump(document, text := io.StringIO())
     return text.getvalue()
 

@@ -26,7 +26,7 @@ class ReportParams(Section):
 
 
 class ReportedParams(Section):
-    """The report stage lists the same blocks in dvc.yaml, or its record would go stale."""
+    """The blocks that the report records. A change to any of them makes it again."""
 
     seed: int
     stream: StreamParams

@@ -21,7 +21,7 @@ from cvqa.pipeline.tools import dvc, git
 from cvqa.storage import layout
 from cvqa.sweep.grid import Trial, leaves
 
-_UNUSED = ("model", "studies")
+_UNUSED = ("model", "report", "studies")
 _WITHOUT_BEARING = {"compute", "pins", "report", "studies"}
 
 

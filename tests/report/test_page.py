@@ -11,16 +11,16 @@ import pyarrow as pa
 import pytest
 
 from cvqa.analysis.evaluation.summary import summarize
+from cvqa.core.hashing import digest
 from cvqa.core.section import validate
 from cvqa.pipeline.dvc_file import run_pipeline
-from cvqa.pipeline.params import Params
+from cvqa.pipeline.params import Params, read_params
 from cvqa.pipeline.params_file import update_params
 from cvqa.pipeline.sections import read_yaml
 from cvqa.report.chapters import accuracy, confidence
 from cvqa.report.chapters.confidence import abstention
 from cvqa.report.chapters.examples import find_examples
 from cvqa.report.evidence import Evidence
-from cvqa.report.params import ReportedParams
 from cvqa.report.publishing import FIGURES, PAGE, TABLES
 from cvqa.report.verdicts import find_verdicts
 from cvqa.report.warnings import find_warnings
@@ -100,7 +100,9 @@ def test_the_same_results_give_the_same_bytes_in_any_folder(smoke_project, tmp_p
 def test_the_page_stays_out_of_git_and_reruns_for_all_that_it_records(smoke_project):
     stage = read_yaml(smoke_project / "dvc.yaml")["stages"]["report"]
     assert PAGE.as_posix() in stage["outs"]
-    assert stage["params"] == list(ReportedParams.model_fields)
+    assert (inputs := layout.inputs_file("report")).as_posix() in stage["deps"]
+    recorded = read_params(smoke_project).reported.model_dump()
+    assert read_record(smoke_project / inputs) == {"params": digest(recorded)}
 
 
 def test_raw_ece_stands_beside_raw_and_calibrated_ece_is_labelled(smoke_project):
