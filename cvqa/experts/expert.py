@@ -127,5 +127,9 @@ def load_expert(folder: Path, config: ExpertConfig, backbone: Backbone) -> Exper
     expert = new_expert(config, backbone)
     expert.vocabulary = read_vocabulary(folder)
     allow_folder(folder)
-    expert.load(folder)
+    try:
+        expert.load(folder)
+    except OSError as error:
+        advice = f"If its class has changed, run `cvqa retrain {folder.name}`."
+        raise CvqaError(f"{config.kind} could not load {folder}: {error}. {advice}") from error
     return expert

@@ -1,6 +1,7 @@
 """Heads: from the backbone's feature to a logit for each of an expert's columns."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
@@ -228,6 +229,12 @@ def list_options(
     if not proposed and vocabulary.option_rule != "sum":
         lacking = [text for text in options if not vocabulary.columns(text, [])]
         found |= dict.fromkeys(lacking, stand_in(logits[: len(vocabulary)], offered))
+    key, judged = (
+        vocabulary.rule.key,
+        {vocabulary.rule.key(text): own for text, own in found.items()},
+    )
+    alike = Counter(map(key, options))  # Options that share a column share its probability.
+    found = {t: judged[key(t)] - math.log(alike[key(t)]) for t in options if key(t) in judged}
     shares = torch.stack(list(found.values())).log_softmax(0)
     return sorted(zip(found, shares.tolist(), strict=True))
 

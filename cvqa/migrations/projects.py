@@ -79,7 +79,8 @@ def upgrade_project() -> None:
     _write_lists(params)
     lines = PARAMS_FILE.read_text(encoding="utf-8").splitlines(keepends=True)
     kept = (line for line in lines if line.strip().removeprefix("# ") not in _OF_KEYS_NOW_GONE)
-    write_text(PARAMS_FILE, "".join(kept))
+    text = "".join(kept).replace("; true: only pretrained ones", "")
+    write_text(PARAMS_FILE, text.replace("cosine, balanced or generative", "cosine or balanced"))
 
 
 def _write_lists(params: Params) -> None:

@@ -82,6 +82,7 @@ def stage_inputs(project: Project) -> dict[str, dict[str, Any]]:
             "settings": own.model_dump(include={"expert", "seed"}) | {"own seed": own.expert.seed},
             "backbone": backbones[params.expert_config(task).backbone],
             "files": files_digest(own.expert.files),
+            "class": code["experts"].get(task),  # So that the stage says that it was edited.
             "retrain": params.retrain.get(task),
         }
     for name in params.baselines.methods:

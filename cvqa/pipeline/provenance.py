@@ -12,8 +12,9 @@ from pydantic import Field, field_validator
 
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import file_digest
+from cvqa.core.plugins import check_settings
 from cvqa.data.rows import read_rule, read_task
-from cvqa.experts.expert import class_digest
+from cvqa.experts.expert import Expert, class_digest, own_expert
 from cvqa.migrations.records import provenance_file, upgrade_expert_settings
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.project import Project
@@ -80,8 +81,10 @@ class Provenance(JsonFile):
             reasons.append("`cvqa retrain` asked for it")
         if self.rows not in (None, wanted.rows):
             reasons.append("its training or validation rows changed")
-        for key, value in wanted.settings.items():
-            # Another kind has other keys, and its name is reason enough.
+        # Another kind has other keys, and its name is reason enough.
+        same_kind = self.settings["expert.kind"] == wanted.settings["expert.kind"]
+        for key in wanted.settings if same_kind else ["expert.kind"]:
+            value = wanted.settings[key]
             if (recorded := self.settings.get(key, value)) != value:
                 if isinstance(recorded, dict):  # Of a class's own settings, those that differ.
                     same = {name for name in value if recorded.get(name, ...) == value[name]}
@@ -125,6 +128,8 @@ def wanted_expert(project: Project, task: str, rows: Path, request: str | None) 
     params, config = project.params.for_task(task), project.params.expert_config(task)
     answer_list = file_digest(params.expert.files[0]) if params.expert.files else None
     settings = expert_settings(params, project.weights(config.backbone).weights, answer_list)
+    if (own := own_expert(config)) is not None:  # With the defaults of those that are not given.
+        settings["expert.settings"] = check_settings(type(own), Expert, config.settings, "expert")
     if task in params.cogr and layout.TRAINING_CUES.exists():
         settings["cues"] = content_digest(read_table(layout.TRAINING_CUES))
     return Provenance(

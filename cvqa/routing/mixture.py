@@ -45,13 +45,20 @@ class Vote(NamedTuple):
 
 
 def pool_votes(
-    space: AnswerSpace, rows: Rows, weights: Floats, votes: Mapping[int, Vote], ranks: int
+    space: AnswerSpace,
+    rows: Rows,
+    weights: Floats,
+    votes: Mapping[int, Vote],
+    ranks: int,
+    options: Sequence[object],
 ) -> tuple[Pooled, list[Flaw | None]]:
     """Each row's best answers, and why an expert that was asked did not read or write it whole.
 
     `votes` holds each expert's, on at least the `rows` that give it weight.
     """
-    pooled = space.pool(weights, lambda expert, chosen: votes[expert].on(rows[chosen]), ranks)
+    pooled = space.pool(
+        weights, lambda expert, chosen: votes[expert].on(rows[chosen]), ranks, options
+    )
     flaws: list[Flaw | None] = [None] * len(rows)
     for answers in pooled.answers:
         answers += [""] * (not answers)  # Every expert declined.
@@ -146,7 +153,9 @@ class StepModels:
                 if not len(rows := part.rows[span := part.within(chunk)]):
                     continue
                 space = self._spaces[part.weights.shape[1] - 1]
-                pooled, flaws = pool_votes(space, rows, part.weights[span], votes, 2)
+                pooled, flaws = pool_votes(
+                    space, rows, part.weights[span], votes, 2, task.options(rows)
+                )
                 routed = task.flaws(self._inputs, rows)
                 outcome.flaws.extend(own or flaw for own, flaw in zip(routed, flaws, strict=True))
                 answers = [best for best, *_ in pooled.answers]

@@ -82,18 +82,25 @@ class AnswerSpace:
         ]
 
     def pool(
-        self, weights: Floats, vote: Callable[[int, Rows], Distribution], ranks: int = 1
+        self,
+        weights: Floats,
+        vote: Callable[[int, Rows], Distribution],
+        ranks: int = 1,
+        options: Sequence[object] = (),
     ) -> Pooled:
         """p(a) = sum_t w_t p_t(a), with 0 where expert t lacks answer a (Eq. 8).
 
         `weights` is (rows, experts). `vote(t, rows)` gives p_t, and is asked only for rows that
-        give expert t weight.
+        give expert t weight. Where a row has `options`, each is its own answer, however alike.
         """
         votes, others = [], [dict[str, int]() for _ in weights]
         for expert in np.flatnonzero(weights.any(axis=0)).tolist():
             rows = np.flatnonzero(weights[:, expert])
             shares, slots = vote(expert, rows)
-            places = self._places(expert, shares.shape[1], slots, [others[row] for row in rows])
+            exact = [bool(options and options[row]) for row in rows.tolist()]
+            places = self._places(
+                expert, shares.shape[1], slots, [others[row] for row in rows], exact
+            )
             votes.append((expert, rows, places, shares * weights[rows, expert, None], slots))
         width = _FIRST + len(self._index) + max(map(len, others), default=0)
         pooled: Floats = np.zeros((len(weights), width))
@@ -131,19 +138,26 @@ class AnswerSpace:
         return Pooled(answers, probabilities)
 
     def _places(
-        self, expert: int, columns: int, slots: Slots, others: Sequence[dict[str, int]]
+        self,
+        expert: int,
+        columns: int,
+        slots: Slots,
+        others: Sequence[dict[str, int]],
+        apart: Sequence[bool],
     ) -> Rows:
         """Where each column of each row is pooled. `others` gains the answers of no vocabulary."""
         known, size = self._columns[expert], len(self._index)
 
-        def place(text: str, other: dict[str, int]) -> int:
-            found = self._index.get(key := self._key(text))
+        def place(text: str, other: dict[str, int], is_option: bool) -> int:
+            key = text if is_option else self._key(text)
+            found = None if is_option else self._index.get(key)
             return _FIRST + (other.setdefault(key, size + len(other)) if found is None else found)
 
         places = np.empty((len(slots), columns), np.intp)
         places[:, : len(known)] = _FIRST + known
         places[:, len(known) :] = [
-            [place(text, other) for text in own] + [_NO_ANSWER] * (columns - len(known) - len(own))
-            for own, other in zip(slots, others, strict=True)
+            [place(text, other, exact) for text in own]
+            + [_NO_ANSWER] * (columns - len(known) - len(own))
+            for own, other, exact in zip(slots, others, apart, strict=True)
         ]
         return places

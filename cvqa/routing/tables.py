@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cvqa.backbones.reading import Flaw
 from cvqa.core.errors import CvqaError
 from cvqa.core.hashing import memory_priority
-from cvqa.data.rows import read_rule
+from cvqa.data.rows import read_rule, uses_options
 from cvqa.experts.opinion import COLUMNS, Opinion
 from cvqa.experts.vocabulary import Vocabulary
 from cvqa.metrics.rules import ScoringRule
@@ -98,6 +98,14 @@ class TaskTables:
     def column(self, name: str, rows: Rows) -> list[Any]:
         """One of the stream's columns: image, question, answers and so on."""
         return self._stream[name].take(rows).to_pylist()
+
+    def options(self, rows: Rows) -> list[list[str] | None]:
+        """Each row's, if the task is learned among them."""
+        return self.column("options", rows) if self._uses_options else []
+
+    @cached_property
+    def _uses_options(self) -> bool:
+        return uses_options(self._tables.root / layout.task_file(self.name))
 
     @cached_property
     def rule(self) -> ScoringRule:

@@ -182,7 +182,7 @@ def load(
     ):
         predictor = Predictor(parts, manifest, sources, device, threshold, remembered_images)
     for sentence in predictor.judge.refusals():
-        print_warning(sentence)
+        print_warning(f"{folder}: {sentence}")
     if (model := Model(predictor)).thresholds != predictor.judge.cutoffs:
         print_warning(f"{folder} has int8 weights, so its error rate is no longer guaranteed.")
     return model

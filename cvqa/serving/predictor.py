@@ -146,7 +146,9 @@ class Predictor:
         weights = self._router.weights(np.hstack([vectors[name] for name in inputs]))
         votes = self._votes(seen, weights := keep_top(weights, self.manifest.top_k))
         ranks = max(len(row.options) for row in rows) or 1 + _ALTERNATIVES
-        pooled, of_experts = pool_votes(self._space, np.arange(len(rows)), weights, votes, ranks)
+        pooled, of_experts = pool_votes(
+            self._space, np.arange(len(rows)), weights, votes, ranks, [row.options for row in rows]
+        )
         read = [q.flaw or flaw for q, flaw in zip(seen[MAIN_BACKBONE], of_experts, strict=True)]
         flaws = read
         if self._encoder:

@@ -59,6 +59,11 @@ def plan_trials(
         overlay = nested(
             {"seed": seed, "stream.tasks": order, "baselines.methods": compared, **point}
         )
+        for task, settings in params.expert_by_task.items():
+            if "seed" in settings:  # Or every seed would share that task's expert.
+                merge(
+                    overlay, {"expert_by_task": {task: {"seed": settings["seed"] + seed - first}}}
+                )
         merge(overlay, nested(own))
         drop_stale_settings(overlay, params)
         trials.append(Trial(method, point, seed, order, overlay))

@@ -116,3 +116,8 @@ def test_a_sweep_stops_if_its_project_is_edited_under_it(smoke_project, tmp_path
         experiment.run()
     with pytest.raises(CvqaError, match="is gone"):
         experiment.read(PARAMS_FILE)
+
+
+def test_a_tasks_own_seed_moves_with_the_sweeps():
+    trials = plan_trials(Params(expert_by_task={"color": {"seed": 7}}), 3, 1, [], [], [])
+    assert [trial.overlay["expert_by_task"]["color"]["seed"] for trial in trials] == [7, 8, 9]

@@ -1,5 +1,6 @@
 """Hand-worked cases of choosing and scaling among options."""
 
+import math
 from math import log
 from types import SimpleNamespace
 
@@ -20,7 +21,7 @@ from cvqa.experts.options import option_logits
 from cvqa.experts.params import ExpertConfig
 from cvqa.experts.questions import Question
 from cvqa.experts.vocabulary import Vocabulary
-from cvqa.metrics.rules import PLAIN
+from cvqa.metrics.rules import OFFICIAL, PLAIN
 from cvqa.migrations.records import upgrade_vocabulary
 from cvqa.routing.scaling import Scaling
 
@@ -106,3 +107,10 @@ def test_vector_scaling_leaves_listed_rows_to_the_temperature():
     assert both.slots == [["a", "b"], []]
     expected = [[0, 0, 1 / 3, 2 / 3, 0], [0.75, 0.25, 0, 0, 0]]
     assert found / found.sum(1, keepdims=True) == pytest.approx(np.array(expected))
+
+
+def test_options_that_share_a_heads_column_share_its_probability():
+    vocabulary, logits = Vocabulary(["c", "java"], OFFICIAL), torch.tensor([3.0, 1.0]).log()
+    listed = dict(list_options(logits, vocabulary, [], ["C", "C++", "java"]))
+    shares = {text: math.exp(log_prob) for text, log_prob in listed.items()}
+    assert shares == pytest.approx({"C": 0.375, "C++": 0.375, "java": 0.25})

@@ -115,3 +115,14 @@ def test_the_calibrator_keeps_order_and_needs_no_rows():
     probability = np.linspace(0.01, 0.99, 200)
     backwards = Calibrator.fit(probability, 1 - probability, np.ones(200))
     assert (np.diff(backwards.apply(probability)) > 0).all()
+
+
+def test_options_stay_apart_though_the_rule_takes_them_for_one_answer():
+    space = AnswerSpace([Vocabulary(["5"], OFFICIAL)])
+
+    def vote(expert, rows):
+        return np.array([[0, 0.6, 0.4]] * 2), [["5", "-5"]] * 2
+
+    pooled = space.pool(np.ones((2, 1)), vote, 2, options=[["5", "-5"], None])
+    assert pooled.answers == [["5", "-5"], ["5"]]
+    np.testing.assert_allclose(pooled.probabilities, [[0.6, 0.4], [1, 0]])
