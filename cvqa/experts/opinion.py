@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -59,10 +59,7 @@ class Opinion:
 
     @classmethod
     def of_logits(cls, logits: NDArray[np.floating[Any]], slots: Sequence[Sequence[str]]) -> Self:
-        """Rounded as a cell keeps them, so that the tables and a saved model agree."""
-        return cls(
-            scipy.special.log_softmax(logits, axis=1).astype(np.float16).astype(np.float32), slots
-        )
+        return cls(scipy.special.log_softmax(logits, axis=1).astype(np.float32), slots)
 
     @classmethod
     def of_lists(cls, rows: Sequence[Listed], vocabulary_size: int = 0) -> Self:
@@ -88,6 +85,12 @@ class Opinion:
         for row in range(rows) if self.listed is None else np.flatnonzero(~self.listed).tolist():
             if np.isfinite(self.logits[row, len(vocabulary) + len(self.slots[row]) :]).any():
                 raise CvqaError(f"{expert} gave a logit to a column that has no answer.")
+
+    def rounded(self, size: int) -> "Opinion":
+        """As a cell keeps a vocabulary of this size, so that a model agrees with its tables."""
+        logits = self.logits.copy()
+        logits[:, :size] = logits[:, :size].astype(np.float16)
+        return replace(self, logits=logits)
 
     def take(self, rows: NDArray[np.intp]) -> "Opinion":
         listed, places = None if self.listed is None else self.listed[rows], rows.tolist()
@@ -123,7 +126,7 @@ class Opinion:
         """`size` is the vocabulary's. With `top`, only so many of its answers are kept in a row."""
         count = len(self.logits)
         dense = np.ones(count, bool) if self.listed is None else ~self.listed
-        known, kept = self.logits[dense, :size], None
+        known, kept = self.rounded(size).logits[dense, :size], None
         rest = np.where(dense, -np.inf, self.logits[:, -1])
         if top and top < size:
             order = np.argsort(-known, axis=1, kind="stable")

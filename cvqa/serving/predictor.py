@@ -215,7 +215,9 @@ class Predictor:
             for expert, rows in chosen.items()
         ]
         return {
-            expert: Vote.of(rows, opinion, steps[expert].scaling)
+            expert: Vote.of(
+                rows, opinion.rounded(len(self._experts[expert].vocabulary)), steps[expert].scaling
+            )
             for (expert, rows), opinion in zip(chosen.items(), ask(shares), strict=True)
         }
 

@@ -112,7 +112,7 @@ def test_following_the_advice_gives_answers_that_are_marked_as_estimated(
     export_model(closed / layout.MODEL, tmp_path / "out", False, {})
     assert capsys.readouterr().err == said
     cvqa.load(closed / layout.MODEL, device="cpu")
-    assert capsys.readouterr().err == said
+    assert capsys.readouterr().err == said.replace(": ", f": {closed / layout.MODEL}: ", 1)
     advice = re.search(r"every question\..*abstain.estimate: true .* of ([\d.]+),", said)
 
     opened = rerouted(closed, tmp_path / "opened", "abstain.estimate=true")

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from dvc.utils.hydra import apply_overrides
 
 from cvqa.analysis.params import StudyParams
 from cvqa.analysis.studies import runs
@@ -19,7 +20,6 @@ from cvqa.analysis.studies.runs import RouterVariant
 from cvqa.analysis.studies.suite import run_studies
 from cvqa.pipeline.dvc_file import run_pipeline
 from cvqa.pipeline.params_file import update_params
-from cvqa.pipeline.presets import resolve
 from cvqa.routing.params import AggregateParams, RouterParams
 from cvqa.routing.tables import Tables
 from cvqa.storage import layout
@@ -95,7 +95,7 @@ def test_the_printed_settings_repeat_a_row(studied, results, tmp_path, study, la
     words = shlex.split(lines[results.comparisons[study].title, label].removeprefix("dvc exp run"))
     assert set(words[::2]) == {"-S"}
     project = shutil.copytree(studied, tmp_path / "project")
-    update_params(project / "params.yaml", resolve([], words[1::2]))
+    apply_overrides(str(project / "params.yaml"), words[1::2])  # As `dvc exp run` does.
     run_pipeline(project, "router", "evaluate")
     row, metrics = rows_of(results, study)[label], read_metrics(project)
     for name in METRICS:
