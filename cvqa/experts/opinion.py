@@ -126,7 +126,7 @@ class Opinion:
         """`size` is the vocabulary's. With `top`, only so many of its answers are kept in a row."""
         count = len(self.logits)
         dense = np.ones(count, bool) if self.listed is None else ~self.listed
-        known, kept = self.rounded(size).logits[dense, :size], None
+        known, kept = self.logits[dense, :size], None
         rest = np.where(dense, -np.inf, self.logits[:, -1])
         if top and top < size:
             order = np.argsort(-known, axis=1, kind="stable")

@@ -27,7 +27,7 @@ def rows_of_a_cell(draw):
         texts = draw(TEXTS)
         logits = draw(st.lists(st.floats(-5, 5), min_size=size + 4, max_size=size + 4))
         if size and draw(st.booleans()):
-            row = Opinion.of_logits(np.array([logits[: size + len(texts)]]), [texts])
+            row = Opinion.of_logits(np.array([logits[: size + len(texts)]]), [texts]).rounded(size)
         else:
             shares = softmax(logits[: len(texts) + (not texts or draw(st.booleans()))])
             row = Opinion.of_lists([list(zip(texts, np.log(shares), strict=False))], size)
@@ -58,7 +58,7 @@ def test_a_cell_gives_back_each_row_whatever_its_neighbours(case):
     found = Opinion.from_table(table, size)
     assert table.schema == COLUMNS
     for at, row in enumerate(rows):
-        known, own, rest = said(row.rounded(size), 0, size)
+        known, own, rest = said(row, 0, size)
         wanted = [*evened(known, top), *own, rest]
         np.testing.assert_allclose(np.hstack(said(found, at, size)), wanted, rtol=1e-5)
         assert found.slots[at] == row.slots[0]
