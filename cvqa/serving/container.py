@@ -15,9 +15,9 @@ MODEL = "model"
 # What `cvqa serve` imports, and what transformers reads a model and splits its text with.
 # A slow test serves from an environment that has nothing else.
 _SERVING = (
-    "accelerate fastapi fastapi-offline huggingface-hub jinja2 numpy pillow pillow-heif "
-    "platformdirs prometheus-client protobuf psutil pyarrow pydantic python-multipart regex "
-    "safetensors scipy sentencepiece tokenizers torch tqdm transformers typer uvicorn"
+    "accelerate cachetools fastapi fastapi-offline huggingface-hub jinja2 numpy pillow pillow-heif "
+    "platformdirs prometheus-client protobuf psutil pyarrow pydantic python-multipart rapidfuzz "
+    "regex safetensors scipy sentencepiece tokenizers torch tqdm transformers typer uvicorn"
 )
 _INT8 = "onnx onnxruntime"
 _DOCKERFILE = """\
