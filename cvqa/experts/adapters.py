@@ -11,7 +11,6 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
-from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
 from cvqa.backbones.base import Backbone
@@ -29,6 +28,8 @@ _hooked: "WeakSet[Backbone]" = WeakSet()
 
 
 def add_lora(backbone: Backbone, params: ExpertParams) -> Any:
+    from peft import LoraConfig, get_peft_model  # A saved model runs without it.
+
     config = LoraConfig(
         r=params.rank, lora_alpha=params.alpha, target_modules=backbone.lora_targets()
     )
