@@ -68,7 +68,7 @@ def adopt_mixture(params: Params) -> None:
     if not locked or folder.exists():
         return
     then = DEFAULTS["backbone"] | (locked.params.get("backbone") or {})
-    if BackboneParams(**then | {"max_answer_tokens": "auto"}) != params.backbone:
+    if BackboneParams.model_validate(then | {"max_answer_tokens": "auto"}) != params.backbone:
         return
     kept = _OLD_MIXTURE, _OLD_QUESTIONS, layout.TRAINING_CUES
     if not all(path.exists() for path in kept):

@@ -111,4 +111,4 @@ def test_a_cell_keeps_what_it_says(case):
     for questions in case.ways(range(6)):
         [opinion], size = ask([(case.expert, questions)]), len(case.expert.vocabulary)
         kept = Opinion.from_table(opinion.to_table(size), size)
-        np.testing.assert_array_equal(kept.logits, opinion.logits)
+        np.testing.assert_array_equal(kept.logits, opinion.rounded(size).logits)
