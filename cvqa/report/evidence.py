@@ -16,6 +16,7 @@ from cvqa.storage import layout
 from cvqa.storage.files import read_json, read_record
 from cvqa.storage.parquet import read_table
 
+_FEWEST_IMAGES = 5
 RIGHT = 0.5
 """The least score of an answer that is called right."""
 
@@ -67,6 +68,9 @@ class Evidence:
         return self._among_answers(1 - self.column("score"), task)
 
     def overconfidence_of_answers(self, task: str) -> Estimate | None:
+        """None for answers about so few images that resampling them gives no honest interval."""
+        if len(set(self._images[~self.column("abstained") & self._rows_of(task)])) < _FEWEST_IMAGES:
+            return None
         return self._among_answers(self.column("confidence") - self.column("score"), task)
 
     def _among_answers(self, values: Floats, task: str | None) -> Estimate | None:
