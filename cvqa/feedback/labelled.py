@@ -30,7 +30,7 @@ class Labelled:
 
 
 def project_rows(root: Path) -> list[Labelled]:
-    if not (summary := root / layout.STREAM / "summary.json").exists():
+    if not (summary := root / layout.SUMMARY).exists():
         raise CvqaError(
             f"{root} has no test rows of tasks yet. Run `dvc repro` or `dvc pull` there."
         )

@@ -92,7 +92,7 @@ def present_expert(task: str) -> Provenance | None:
     if not (folder := layout.EXPERTS / task).is_dir():
         return None
     recorded = Provenance.of(folder)
-    if recorded and recorded.files == layout.expert_digest(folder):
+    if recorded and recorded.describes(folder):
         return recorded
     if recorded and packed_provenance(recorded.entry.path) == recorded:
         return None
@@ -113,8 +113,7 @@ def recover_experts(tasks: Iterable[str]) -> None:
 def shelve_expert(task: str) -> None:
     """Before it leaves the workspace, so that undoing the edit trains nothing."""
     present = Provenance.of(folder := layout.EXPERTS / task)
-    whole = present and present.files == layout.expert_digest(folder)
-    if present and whole and packed_provenance(present.entry.path) != present:
+    if present and present.describes(folder) and packed_provenance(present.entry.path) != present:
         present.store(folder)
 
 

@@ -18,7 +18,7 @@ from cvqa.core.hashing import digest
 from cvqa.data.params import source_paths
 from cvqa.experts.vocabulary import read_answer_list
 from cvqa.pipeline.dvc_file import DVC_FILE, is_frozen
-from cvqa.pipeline.own_code import own_digests
+from cvqa.pipeline.own_code import own_digests, scoring_digests
 from cvqa.pipeline.params import Params
 from cvqa.pipeline.project import Project
 from cvqa.pipeline.sections import PARAMS_FILE, read_yaml
@@ -101,7 +101,7 @@ def stream_inputs(params: Params) -> dict[str, Any]:
     files = [] if DVC_FILE.exists() and is_frozen("stream") else row_files(params)
     files += [path for task in params.stream.retired for path in Archive(task).folder.rglob("*")]
     sets = params.choice_data.model_dump() if params.cogr else None
-    return {"files": files_digest(files), "scoring": own_digests(params)["scoring"], "sets": sets}
+    return {"files": files_digest(files), "scoring": scoring_digests(params), "sets": sets}
 
 
 def row_files(params: Params) -> list[Path]:

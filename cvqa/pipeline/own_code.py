@@ -25,12 +25,14 @@ def own_digests(params: Params) -> dict[str, Any]:
 
         (load := partial(pooling_rule, name, settings := params.aggregate.pooling_settings))()
         found["pooling"] = [name, settings, code_digest("pooling", name, load)]
-    scorer = partial(build_scorer, settings=params.stream.scoring_settings)
-    found["scoring"] = [
-        code_digest("scoring", n, partial(scorer, n)) for n in _scoring_classes(params)
-    ]
+    found["scoring"] = scoring_digests(params)
     found["experts"] = {task: class_digest(own) for task, own in _own_experts(params).items()}
     return found
+
+
+def scoring_digests(params: Params) -> list[str]:
+    scorer = partial(build_scorer, settings=params.stream.scoring_settings)
+    return [code_digest("scoring", n, partial(scorer, n)) for n in _scoring_classes(params)]
 
 
 def own_classes(params: Params) -> list[str]:

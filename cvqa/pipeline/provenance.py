@@ -70,6 +70,10 @@ class Provenance(JsonFile):
     def entry(self) -> StoreEntry:
         return kinds.EXPERTS.entry(self.task, self.rows, self.settings, self.request, self.code)
 
+    def describes(self, folder: Path) -> bool:
+        """Whether these are the files that were trained."""
+        return self.files == expert_digest(folder)
+
     def of_trained(self, folder: Path) -> Self:
         libraries = {name: version(name) for name in _LIBRARIES}
         return self.model_copy(update={"libraries": libraries, "files": expert_digest(folder)})

@@ -72,7 +72,7 @@ def _added_to_results() -> Iterator[Path]:
     folders = [layout.STREAM, *layout.BASELINES.glob("[!.]*/")]
     for folder in layout.EXPERTS.glob("[!.]*/"):
         recorded = Provenance.of(folder)  # An expert of the user's own class may save any file.
-        if not recorded or recorded.files != layout.expert_digest(folder):
+        if not (recorded and recorded.describes(folder)):
             folders.append(folder)
     for folder in folders:
         for path in _files(folder):

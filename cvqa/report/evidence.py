@@ -27,7 +27,7 @@ class Evidence:
         self.metrics = read_json(root / layout.METRICS)
         self.tasks: list[str] = list(self.metrics["tasks"])
         self.predictions = read_table(root / layout.PREDICTIONS)
-        self.stream = read_record(root / layout.STREAM / "summary.json")
+        self.stream = read_record(root / layout.SUMMARY)
         self.studies = (
             StudyResults.read(root / STUDIES_FILE) if params.studies.chosen else StudyResults()
         )

@@ -33,7 +33,7 @@ _TRAINED_ON = {
 
 
 def find_warnings(root: Path, metrics: Mapping[str, Any], backbone: str, buffer: int) -> list[str]:
-    stream = read_record(root / layout.STREAM / "summary.json")
+    stream = read_record(root / layout.SUMMARY)
     return [
         *_about_data(root, stream, backbone),
         *(found.statement for found in merging_experts(root, list(metrics["tasks"]))),

@@ -79,7 +79,7 @@ def write_archive(task: str, params: Params) -> Archive:
     # The next step remembers the most rows, and every later one only some of those.
     places = np.union1d(own.rows("test", "reserved"), replayed_rows(own, len(seen), params.router))
     ids = pa.array([own.ids[place] for place in places], pa.string())
-    summary = read_record(layout.STREAM / "summary.json")
+    summary = read_record(layout.SUMMARY)
     with atomic(Archive(task).folder) as scratch:
         archive = Archive(task, scratch)
         _keep_rows(archive, ids, _stand_ins(seen, tables, params))
